@@ -1,0 +1,1 @@
+"""Everything that touches Kafka, RocksDB, files, HTTP or other processes."""

@@ -1,0 +1,1 @@
+"""The live roles as Faust apps, and the transactional runtime under them."""

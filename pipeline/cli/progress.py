@@ -1,0 +1,35 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[float], None]
+
+_LINE_EVERY_S = 5.0
+
+
+@contextmanager
+def progress(doing: str, total: float | None) -> Iterator[Advance]:
+    """Gives a function to call with each amount of work done."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(escape(doing), total=total)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    done, printed_at = 0.0, time.monotonic()
+
+    def advance(amount: float) -> None:
+        nonlocal done, printed_at
+        done += amount
+        if time.monotonic() - printed_at >= _LINE_EVERY_S:
+            printed_at = time.monotonic()
+            print(f"{doing}: {done / total:.0%}" if total else f"{doing}: {done:,.0f}", file=sys.stderr)
+
+    yield advance

@@ -1,0 +1,9 @@
+"""The errors that a user can act on."""
+
+
+class PctrError(Exception):
+    """Shown as one line, with no traceback. It names the place, the cause and the way out."""
+
+
+class FormatError(PctrError):
+    """Stored bytes are damaged, or in a format that this release does not know."""

@@ -1,0 +1,1 @@
+"""Replay, its metrics and the simulator."""

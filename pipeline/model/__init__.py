@@ -1,0 +1,1 @@
+"""The learner, its versions and its metrics."""
