@@ -1,0 +1,274 @@
+"""Kafka clients, all connected and secured from one set of settings."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+    TopicMetadata,
+)
+
+from pipeline.adapters.kafka_errors import connection_error, is_refusal, one_line
+from pipeline.errors import PctrError
+from pipeline.settings import Security, Settings
+
+Offsets = dict[tuple[str, int], int]
+"""An offset for each (topic, partition)."""
+
+T = TypeVar("T")
+
+_CONNECT_TIMEOUT_S = 8.0
+_ALL_DOWN_PATIENCE_S = 2.0
+_REQUEST_TIMEOUT_S = 10.0
+_RETRY_EVERY_S = 0.05
+# What a cluster answers while a topic is being made or a leader is being elected.
+_PASSING_ERRORS = {
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._TRANSPORT,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+}
+
+
+def client_config(settings: Settings) -> dict[str, Any]:
+    """What every confluent-kafka client needs to reach the cluster."""
+    security = settings.security
+    _require_addresses(settings.bootstrap_servers)
+    _require_consistent(security)
+    config = {
+        "bootstrap.servers": settings.bootstrap_servers,
+        "client.id": "pctr",
+        "security.protocol": security.protocol,
+        "enable.ssl.certificate.verification": True,
+        "ssl.endpoint.identification.algorithm": "https",
+        "ssl.ca.location": security.ca_file,
+        "ssl.certificate.location": security.certificate_file,
+        "ssl.key.location": security.key_file,
+        "ssl.key.password": security.key_password,
+        "sasl.mechanism": security.sasl_mechanism if security.username else None,
+        "sasl.username": security.username,
+        "sasl.password": security.password,
+        "allow.auto.create.topics": False,
+        "enable.metrics.push": False,
+        "socket.keepalive.enable": True,
+        "reconnect.backoff.max.ms": 1000,
+        # librdkafka would print every failed attempt to connect. What matters reaches the caller as an error.
+        "log_level": 0,
+        "log.queue": True,
+    }
+    return {name: value for name, value in config.items() if value not in (None, "")}
+
+
+def producer(settings: Settings, **overrides: Any) -> Producer:
+    """An idempotent producer that partitions as Java's does. Overrides take librdkafka's names."""
+    defaults = {
+        "enable.idempotence": True,
+        "partitioner": "murmur2_random",
+        "compression.type": "lz4",
+        # A transaction that starts while the last one is still being closed has to retry.
+        "retry.backoff.ms": 10,
+    }
+    return _client(Producer, settings, defaults | overrides)
+
+
+def consumer(settings: Settings, **overrides: Any) -> Consumer:
+    """A reader of committed records, for `assign()`. It reports each partition's end, and any deleted offset."""
+    defaults = {
+        # librdkafka insists on a group, which this reader never joins or commits to.
+        "group.id": f"{settings.prefix}reader",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+        "fetch.wait.max.ms": 50,
+        "fetch.error.backoff.ms": 50,
+        # By default a full queue stops fetching for a second, which starves a fast reader.
+        "fetch.queue.backoff.ms": 10,
+    }
+    return _client(Consumer, settings, defaults | overrides)
+
+
+class Cluster:
+    """A connection for asking about topics and making them. Any failure is a `PctrError`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        errors: list[KafkaError] = []
+        self._admin = _client(AdminClient, settings, {"error_cb": errors.append})
+        started = time.monotonic()
+        while True:
+            try:
+                self.broker_count = len(self._admin.list_topics(timeout=0.5).brokers)
+                return
+            except KafkaException:
+                self._admin.poll(0)
+            waited_s = time.monotonic() - started
+            all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
+            hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))
+            if hopeless or waited_s > _CONNECT_TIMEOUT_S:
+                raise connection_error(settings, errors)
+
+    def existing(self, topics: Iterable[str]) -> dict[str, TopicMetadata]:
+        """Those of `topics` that exist, in the order given."""
+        found = {}
+        for topic in topics:
+            # Asked by name, because the full list silently leaves out what this user may not describe.
+            metadata = self._ask(f"describe {topic}", self._metadata, topic)
+            if metadata is not None:
+                found[topic] = metadata
+        return found
+
+    def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        wanted = list(topics)
+        found = self.existing(wanted)
+        if missing := [topic for topic in wanted if topic not in found]:
+            raise PctrError(
+                f"Kafka at {self._settings.bootstrap_servers} has no topic {', '.join(missing)}. "
+                "Run `pctr topics create`, or check --prefix."
+            )
+        return {topic: len(metadata.partitions) for topic, metadata in found.items()}
+
+    def topic_id(self, topic: str) -> str:
+        """Changes when a topic is deleted and made again under the same name."""
+        self.partition_counts([topic])
+
+        def describe() -> str:
+            answers = self._admin.describe_topics(TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
+            return str(answers[topic].result().topic_id)
+
+        return self._ask(f"describe {topic}", describe)
+
+    def topic_config(self, topic: str) -> dict[str, str] | None:
+        """The settings in force, or None if this user may not read them."""
+
+        def describe() -> dict[str, str] | None:
+            resource = ConfigResource(ResourceType.TOPIC, topic)
+            try:
+                entries = self._admin.describe_configs([resource], request_timeout=_REQUEST_TIMEOUT_S)[
+                    resource
+                ].result()
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    return None
+                raise
+            return {name: entry.value for name, entry in entries.items() if entry.value is not None}
+
+        return self._ask(f"read the settings of {topic}", describe)
+
+    def start_offsets(self, topics: Iterable[str]) -> Offsets:
+        """The first offset that retention has left in each partition."""
+        earliest = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        return self._offsets(list(topics), earliest, IsolationLevel.READ_UNCOMMITTED)
+
+    def end_offsets(self, topics: Iterable[str], committed: bool = True) -> Offsets:
+        """The last stable offsets, which stop at an open transaction; or, if not `committed`, the high watermarks."""
+        isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        return self._offsets(list(topics), OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+
+    def create(self, topics: Sequence[NewTopic]) -> list[str]:
+        """Returns the names of those it made, once all have leaders. Someone else may have made the rest meanwhile."""
+        if not topics:
+            return []
+        made = []
+        for topic, answer in self._admin.create_topics(list(topics), request_timeout=3 * _REQUEST_TIMEOUT_S).items():
+            try:
+                answer.result()
+                made.append(topic)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise self._failure(f"create {topic}", error) from None
+        names = [topic.topic for topic in topics]
+        self._ask("find the new topics", self._require_known, names)
+        # Only a partition's leader can answer this.
+        self.end_offsets(names)
+        return made
+
+    def _metadata(self, topic: str) -> TopicMetadata | None:
+        metadata = self._admin.list_topics(topic, timeout=_REQUEST_TIMEOUT_S).topics[topic]
+        if metadata.error is None:
+            return metadata
+        if metadata.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        raise KafkaException(metadata.error)
+
+    def _require_known(self, topics: Iterable[str]) -> None:
+        if any(self._metadata(topic) is None for topic in topics):
+            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+
+    def _offsets(self, topics: list[str], which: OffsetSpec, isolation: IsolationLevel) -> Offsets:
+        counts = self.partition_counts(topics)
+        wanted = {TopicPartition(topic, index): which for topic, count in counts.items() for index in range(count)}
+
+        def list_offsets() -> Offsets:
+            answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=_REQUEST_TIMEOUT_S)
+            return {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+
+        return self._ask(f"read the offsets of {', '.join(topics)}", list_offsets) if wanted else {}
+
+    def _ask(self, purpose: str, request: Callable[..., T], *arguments: object) -> T:
+        deadline = time.monotonic() + _REQUEST_TIMEOUT_S
+        while True:
+            try:
+                return request(*arguments)
+            except KafkaException as error:
+                if error.args[0].code() not in _PASSING_ERRORS or time.monotonic() > deadline:
+                    raise self._failure(purpose, error) from None
+            time.sleep(_RETRY_EVERY_S)
+
+    def _failure(self, purpose: str, error: KafkaException) -> PctrError:
+        denied = "AUTHORIZATION" in error.args[0].name()
+        way_out = " Ask the cluster's owner for that permission." if denied else ""
+        cause = one_line(error.args[0])
+        return PctrError(f"Kafka at {self._settings.bootstrap_servers}: cannot {purpose}: {cause}.{way_out}")
+
+
+def _client(kind: Callable[[dict[str, Any]], T], settings: Settings, config: dict[str, Any]) -> T:
+    try:
+        return kind(client_config(settings) | config)
+    except KafkaException as error:
+        raise connection_error(settings, [error.args[0]]) from None
+
+
+def _require_addresses(servers: str) -> None:
+    for server in servers.split(","):
+        address = re.fullmatch(r"(?:\w+://)?(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?", server.strip())
+        if not address or not 0 < int(address[1] or 1) < 2**16:
+            # Not quoted, since what was typed may be a URL with a password in it.
+            raise PctrError("bootstrap_servers must be host:port, or several of those separated by commas.")
+
+
+def _require_consistent(security: Security) -> None:
+    """Refuses settings that would be ignored, so that nobody takes a plain connection for a secured one."""
+    files = {name: getattr(security, name) for name in ("ca_file", "certificate_file", "key_file")}
+    for name, file in files.items():
+        if file and not security.protocol.endswith("ssl"):
+            raise PctrError(f'security.{name} is set, so security.protocol must be "ssl" or "sasl_ssl".')
+        if file and not Path(file).is_file():
+            raise PctrError(f"security.{name}: there is no file {file}.")
+    if bool(security.certificate_file) != bool(security.key_file):
+        raise PctrError("Mutual TLS needs both security.certificate_file and security.key_file.")
+    if security.protocol.startswith("sasl"):
+        if not (security.username and security.password):
+            raise PctrError(f'security.protocol "{security.protocol}" needs security.username and security.password.')
+    elif security.username or security.password:
+        raise PctrError('A user name or password is set, so security.protocol must be "sasl_ssl" or "sasl_plaintext".')
