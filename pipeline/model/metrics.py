@@ -1,0 +1,103 @@
+"""How good predictions are: as probabilities (RIG, NRIG, log loss, calibration) and as a ranking (AUC)."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import ArrayLike, NDArray
+
+_MARGIN = 1e-15
+"""How far a probability is kept from 0 and 1, so that one certain mistake has a finite cost."""
+_SIEVE_CELLS_PER_CLICK = 64
+_MOST_SIEVE_BITS = 26
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Quality(Struct, frozen=True, kw_only=True):
+    """A metric that is undefined on the data is None."""
+
+    nrig: float | None = None
+    """RIG after scaling the predictions so that their mean is the click rate."""
+    rig: float | None = None
+    """The share of the click rate's entropy that the predictions remove."""
+    auc: float | None = None
+    """Within each request that has a clicked and an unclicked ad, then averaged over those requests."""
+    log_loss: float | None = None
+    calibration: float | None = None
+    """The mean prediction over the click rate."""
+    shown: int = 0
+    clicks: int = 0
+
+
+def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
+    """Scores shown ads, a row each and in any order. The ads of one request share an int64 key in `request`."""
+    pctr = np.asarray(pctr, np.float64)
+    clicked = np.asarray(clicked, np.bool_)
+    request = np.asarray(request, np.int64)
+    if not len(pctr) == len(clicked) == len(request):
+        raise ValueError(f"{len(pctr)} predictions, {len(clicked)} labels and {len(request)} requests do not line up")
+
+    shown, clicks = len(pctr), int(np.count_nonzero(clicked))
+    if not shown or not np.isfinite(pctr).all():
+        return Quality(shown=shown, clicks=clicks)
+
+    rate = clicks / shown
+    calibration = float(pctr.mean()) / rate if clicks else None
+    log_loss = _log_loss(pctr, clicked)
+    if clicks in (0, shown):
+        return Quality(log_loss=log_loss, calibration=calibration, shown=shown, clicks=clicks)
+
+    entropy = -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+    return Quality(
+        nrig=1 - _log_loss(pctr / calibration, clicked) / entropy if calibration else None,
+        rig=1 - log_loss / entropy,
+        auc=_mean_request_auc(pctr, clicked, request),
+        log_loss=log_loss,
+        calibration=calibration,
+        shown=shown,
+        clicks=clicks,
+    )
+
+
+def _log_loss(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> float:
+    likelihood = 1 - pctr
+    likelihood[clicked] = pctr[clicked]
+    np.clip(likelihood, _MARGIN, 1 - _MARGIN, out=likelihood)
+    return -float(np.log(likelihood, out=likelihood).mean())
+
+
+def _mean_request_auc(
+    pctr: NDArray[np.float64], clicked: NDArray[np.bool_], request: NDArray[np.int64]
+) -> float | None:
+    """By the rank-sum identity, in which tied ads share their mean rank."""
+    rows = _sift_clicked_requests(clicked, request)
+    rows = rows[np.lexsort((pctr[rows], request[rows]))]
+    pctr, clicked, request = pctr[rows], clicked[rows], request[rows]
+
+    opens_request = np.append(True, request[1:] != request[:-1])
+    opens_tie = opens_request | np.append(True, pctr[1:] != pctr[:-1])
+    request_starts, tie_starts = np.flatnonzero(opens_request), np.flatnonzero(opens_tie)
+    tie_sizes = np.diff(tie_starts, append=len(rows))
+    place = np.repeat(tie_starts + (tie_sizes - 1) / 2, tie_sizes)
+
+    clicks = np.add.reduceat(clicked, request_starts, dtype=np.int64)
+    skips = np.diff(request_starts, append=len(rows)) - clicks
+    ads_below_clicks = np.add.reduceat(place * clicked, request_starts) - clicks * request_starts
+    skips_below_clicks = ads_below_clicks - clicks * (clicks - 1) / 2
+    pairs = clicks * skips
+    has_both = pairs > 0
+    return float((skips_below_clicks[has_both] / pairs[has_both]).mean()) if has_both.any() else None
+
+
+def _sift_clicked_requests(clicked: NDArray[np.bool_], request: NDArray[np.int64]) -> NDArray[np.intp]:
+    """The rows of every request with a click, and of a few without, which have no AUC and so do no harm.
+
+    A one-hash Bloom filter, because an exact test (`np.isin`) would sort all the rows.
+    """
+    bits = min((int(np.count_nonzero(clicked)) * _SIEVE_CELLS_PER_CLICK).bit_length(), _MOST_SIEVE_BITS)
+    hashed = request.view(np.uint64) * _GOLDEN_RATIO
+    hashed >>= np.uint64(64 - bits)
+    cells = hashed.view(np.int64)
+    sieve = np.zeros(1 << bits, np.bool_)
+    sieve[cells[clicked]] = True
+    return np.flatnonzero(sieve[cells])
