@@ -1,0 +1,75 @@
+"""A DuckDB that stays offline, spills to a scratch folder, and reports progress."""
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+Advance = Callable[[float], None]
+
+_MEMORY = "1GB"
+_MOST_THREADS = 4  # each holds buffers of its own, which come out of _MEMORY
+_POLL_S = 0.2
+
+
+def literal(text: str) -> str:
+    """The only way that users' text gets into SQL. Columns go by number, so it is never an identifier."""
+    return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def file_literal(path: Path) -> str:
+    """For DuckDB's readers, which take any path for a pattern."""
+    return literal(glob.escape(str(path.absolute())))
+
+
+class Database:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, worker: ThreadPoolExecutor) -> None:
+        self.scratch = scratch
+        self._connection = connection
+        self._worker = worker
+
+    def rows(self, query: str, advance: Advance = lambda _: None) -> list[tuple[Any, ...]]:
+        """Runs a query. The amounts given to `advance` add up to 1."""
+        # On a thread of its own, so that this one can report progress and take Ctrl-C.
+        running = self._worker.submit(lambda: self._connection.execute(query).fetchall())
+        done = 0.0
+        try:
+            while wait([running], _POLL_S).not_done:
+                step = max(self._connection.query_progress() / 100 - done, 0)
+                done += step
+                advance(step)
+        finally:
+            while not running.done():
+                self._connection.interrupt()
+                wait([running], _POLL_S)
+        advance(1 - done)
+        return running.result()
+
+    def row(self, query: str) -> tuple[Any, ...]:
+        return self.rows(query)[0]
+
+    def copy(self, query: str, path: Path, how: str, advance: Advance) -> int:
+        """Writes a query's rows to a file, and counts them."""
+        return int(self.rows(f"COPY ({query}) TO {literal(str(path))} ({how})", advance)[0][0])
+
+
+@contextmanager
+def open_database(scratch: Path) -> Iterator[Database]:
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "memory_limit": _MEMORY,
+        "temp_directory": str(scratch / "spill"),
+        "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+    }
+    with duckdb.connect(config=config) as connection, ThreadPoolExecutor(1) as worker:
+        connection.execute(
+            "SET TimeZone = 'UTC'; SET Calendar = 'gregorian';"
+            "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
+        )
+        yield Database(connection, scratch, worker)

@@ -1,0 +1,75 @@
+"""Writes the three event files, each in time order.
+
+Every row is a request record of its own. The join knows an ad by its three ids, so rows that share a request meet
+again there, and each keeps its own time and features.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline.adapters.tables import numbers
+from pipeline.adapters.tables.database import Advance, literal
+from pipeline.adapters.tables.plan import Plan
+from pipeline.adapters.tables.roles import NUMBER_ROLES
+from pipeline.adapters.tables.table import Table
+
+_LARGEST_EVENT_BYTES = 1_000_000
+_MOST_FEATURE_VALUES = 4096
+_BYTES_PER_ESCAPE = 6
+_BYTES_BESIDE_FEATURES = 200_000  # ids, field names and punctuation, with room to spare
+_VERBATIM = "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''"
+
+
+def write_events(table: Table, plan: Plan, folder: Path, advance: Advance) -> None:
+    """Advances by 1 in all."""
+    fields = plan.fields
+    ids = {"request_id": _text(fields["request"]), "user_id": _text(fields["user"])}
+    request = _request(plan, ids)
+    _refuse_large_rows(table, plan, request)
+    callback = ids | {"ad_id": _text(fields["ad"]), "timestamp": "time_ms"}
+
+    def write(stream: str, line: str, time_ms: str, wanted: str, share: float) -> None:
+        # Sorting cells moves far fewer bytes than sorting the JSON that is made of them.
+        ordered = f"SELECT *, {time_ms} AS time_ms FROM cells WHERE {wanted} ORDER BY time_ms, number"
+        path = folder / f"{stream}.jsonl"
+        table.database.copy(f"SELECT {line} FROM ({ordered})", path, _VERBATIM, lambda step: advance(step * share))
+
+    write("requests", request, fields["time"], "true", 0.8)
+    write("impressions", _object(callback), fields["time"], "true", 0.15)
+    write("engagements", _object(callback | {"kind": _text("'click'")}), fields["click-time"], fields["click"], 0.05)
+
+
+def _request(plan: Plan, ids: Mapping[str, str]) -> str:
+    def owned_by(owner: str) -> str:
+        members = {feature.name: feature.json for feature in plan.features if feature.owner == owner}
+        return _object(dict(sorted(members.items()))) if members else "NULL"
+
+    fields = plan.fields
+    ad = {"ad_id": _text(fields["ad"]), "advertiser_id": _text(fields.get("advertiser", "NULL"))}
+    ad |= {role: numbers.as_json(fields[role]) for role in NUMBER_ROLES if role in fields}
+    ads = f"concat('[', {_object(ad | {'features': owned_by('ad')})}, ']')"
+    return _object(
+        {**ids, "timestamp": "time_ms", "user": owned_by("user"), "context": owned_by("context"), "ads": ads}
+    )
+
+
+def _refuse_large_rows(table: Table, plan: Plan, request: str) -> None:
+    if len(plan.features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in plan.features):
+        counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in plan.features)
+        problem = f"has more than {_MOST_FEATURE_VALUES:,} feature values. Leave some columns out with --ignore."
+        table.refuse(f"list_sum([{counts}]) > {_MOST_FEATURE_VALUES}", None, problem)
+    if plan.widest_bytes * _BYTES_PER_ESCAPE + _BYTES_BESIDE_FEATURES > _LARGEST_EVENT_BYTES:
+        size = f"(SELECT strlen({request}) FROM (SELECT {plan.fields['time']} AS time_ms))"
+        problem = "makes an event of more than 1 MB. Leave its longest column out with --ignore."
+        table.refuse(f"{size} > {_LARGEST_EVENT_BYTES}", None, problem)
+
+
+def _text(value: str) -> str:
+    return f"to_json({value})::VARCHAR"
+
+
+def _object(members: Mapping[str, str]) -> str:
+    """A JSON object from values that are JSON already. Those that are null are left out."""
+    pairs = (f"{literal(json.dumps(name, ensure_ascii=False) + ':')} || ({value})" for name, value in members.items())
+    return f"concat('{{', concat_ws(',', {', '.join(pairs)}), '}}')"

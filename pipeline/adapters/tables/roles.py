@@ -1,0 +1,42 @@
+"""Reads the columns that have a role, and holds them to the pipeline's limits."""
+
+from pipeline.adapters.tables import numbers
+from pipeline.adapters.tables.table import Table
+
+_LONGEST_ID_BYTES = 256
+_CLICKED = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
+_UNCLICKED = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
+
+NUMBER_ROLES = {
+    "position": ("{0} BETWEEN 0 AND 1000000 AND {0} = trunc({0})", "a whole number from 0 to 1,000,000"),
+    "pctr": ("{0} BETWEEN 0 AND 1", "a probability from 0 to 1"),
+    "price": ("{0} >= 0 AND isfinite({0})", "a number that is 0 or more"),
+}
+"""What each must satisfy, in SQL and in words."""
+
+
+def read_clicks(table: Table, name: str) -> str:
+    word = f"lower({table.cells[name]})"
+    problem = "does not say whether the ad was clicked. Use 0 or 1, true or false, or yes or no."
+    table.refuse(f"coalesce({word}, '') NOT IN {_CLICKED + _UNCLICKED}", name, problem)
+    return f"({word} IN {_CLICKED})"
+
+
+def read_ids(table: Table, name: str, *, required: bool) -> str:
+    cell = table.cells[name]
+    if required:
+        table.refuse(f"{cell} IS NULL", name, "is empty, so it is no id. Fill it in, or remove the row.")
+    problem = f"is longer than an id's {_LONGEST_ID_BYTES} bytes. Shorten or hash the ids."
+    table.refuse(f"strlen({cell}) > {_LONGEST_ID_BYTES}", name, problem)
+    problem = "is an id that was rounded as a number, so it may stand for several. Export the column as text."
+    table.refuse(rf"regexp_full_match({cell}, '\d([.,]\d+)?[eE]\+\d\d')", name, problem)
+    return cell
+
+
+def read_numbers(table: Table, name: str, role: str, mark: str) -> str:
+    cell = table.cells[name]
+    number = numbers.value(cell, mark)
+    rule, words = NUMBER_ROLES[role]
+    problem = f"is not {words}, as --{role} needs. Correct it, or empty the cell."
+    table.refuse(f"NOT {numbers.missing(cell)} AND NOT coalesce({rule.format(number)}, false)", name, problem)
+    return number
