@@ -1,0 +1,104 @@
+"""Runs a world, and deals out its events in order of time."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.evaluation.simulator.audience import Audience
+from pipeline.evaluation.simulator.callbacks import report
+from pipeline.evaluation.simulator.lines import Event, Speller
+from pipeline.evaluation.simulator.serving import serve
+from pipeline.evaluation.simulator.traffic import Traffic
+from pipeline.evaluation.simulator.truth import Truth
+from pipeline.evaluation.simulator.users import MAX_SKEW_MS
+from pipeline.evaluation.simulator.world import World
+from pipeline.settings import Settings
+from pipeline.times import DAY_MS, MINUTE_MS
+
+START_MS = 1_767_571_200_000
+"""Monday 2026-01-05, at midnight UTC."""
+WEEK_MS = 7 * DAY_MS
+
+_DEFAULTS = Settings()
+_DEFAULT_WORLD = World()
+_PILOT_REQUESTS = 16_000
+_timestamp = itemgetter(0)
+
+
+class Slice(NamedTuple):
+    """A stretch of event time, which may be empty."""
+
+    end_ms: int
+    events: list[Event]
+    """All those before `end_ms` that no earlier slice held, in order of their timestamps."""
+    truth: Truth
+    """For the requests among them, whose callbacks may be in other slices."""
+
+
+class _Block(NamedTuple):
+    events: Iterable[Event]
+    truth: Truth
+    complete_until_ms: int
+
+
+def simulate(
+    requests: int,
+    seed: int = 0,
+    start_ms: int = START_MS,
+    duration_ms: int = WEEK_MS,
+    slots: Sequence[int] = _DEFAULTS.slots,
+    *,
+    slice_ms: int = 10 * MINUTE_MS,
+    label_window_ms: int = _DEFAULTS.join.label_window,
+    world: World = _DEFAULT_WORLD,
+) -> Iterator[Slice]:
+    """Exactly `requests` requests within the duration. Slices go on past it until the last callback is out.
+
+    The events depend neither on `slice_ms` nor on `label_window_ms`, which only defines the truth's label.
+    """
+    if min(requests, duration_ms, slice_ms, len(slots)) < 1:
+        raise ValueError("a simulation needs at least one request, one slot, and a positive duration and slice")
+    world_rng, pilot_rng, traffic_rng, serving_rng, response_rng = np.random.default_rng(seed).spawn(5)
+    traffic = Traffic(world_rng, world, world.population(requests), start_ms, duration_ms)
+    audience = Audience(world_rng, world, traffic.users, traffic.ads, top_position=min(slots))
+    audience.calibrate(
+        (pilot, serve(pilot_rng, world, traffic, pilot, slots)) for pilot in traffic.draw(pilot_rng, _PILOT_REQUESTS)
+    )
+    speller = Speller(traffic.users, traffic.ads)
+
+    def blocks() -> Iterator[_Block]:
+        for asked in traffic.draw(traffic_rng, requests):
+            served = serve(serving_rng, world, traffic, asked, slots)
+            reactions = audience.react(response_rng, asked, served)
+            reports = report(response_rng, world, traffic.users, asked, served, reactions, label_window_ms)
+            # A slow clock can stamp a callback of the next block before that block begins.
+            complete_until_ms = asked.end_ms - MAX_SKEW_MS
+            yield _Block(speller.spell(asked, served, reports), Truth.of(asked, served, reports), complete_until_ms)
+
+    return _slices(blocks(), start_ms, slice_ms)
+
+
+def _slices(blocks: Iterator[_Block], start_ms: int, slice_ms: int) -> Iterator[Slice]:
+    events: list[Event] = []
+    truth = Truth.empty()
+    end_ms = start_ms
+
+    def next_slice() -> Slice:
+        nonlocal end_ms, truth
+        end_ms += slice_ms
+        due = events[: bisect_left(events, end_ms, key=_timestamp)]
+        del events[: len(due)]
+        due_truth, truth = truth.split(end_ms)
+        return Slice(end_ms, due, due_truth)
+
+    for block in blocks:
+        events.extend(block.events)
+        events.sort(key=_timestamp)
+        truth = Truth.concatenate([truth, block.truth])
+        while end_ms + slice_ms <= block.complete_until_ms:
+            yield next_slice()
+    while events:
+        yield next_slice()

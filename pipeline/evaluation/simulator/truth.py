@@ -1,0 +1,47 @@
+"""What the simulator knows and a model has to guess."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.evaluation.simulator.arrays import Flags, Floats, Ints
+from pipeline.evaluation.simulator.callbacks import Reports
+from pipeline.evaluation.simulator.serving import Served
+from pipeline.evaluation.simulator.traffic import Requests
+
+
+class Truth(NamedTuple):
+    """A row per ad that the join will find shown, in order of its request's time."""
+
+    request_ms: Ints
+    request: Ints
+    """The number in its `request_id`: 7 for "r7"."""
+    ad: Ints
+    """The number in its `ad_id`."""
+    pctr: Floats
+    """The probability of `clicked`."""
+    clicked: Flags
+    """Whether a positive engagement arrives within the label window."""
+
+    @classmethod
+    def of(cls, requests: Requests, served: Served, reports: Reports) -> "Truth":
+        shown = reports.shown
+        row = served.request[shown]
+        return cls(
+            requests.time_ms[row], requests.number[row], served.ad[shown], reports.pctr[shown], reports.clicked[shown]
+        )
+
+    @classmethod
+    def empty(cls) -> "Truth":
+        none = np.empty(0, np.int64)
+        return cls(none, none, none, none.astype(np.float64), none.astype(np.bool_))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Truth"]) -> "Truth":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def split(self, time_ms: int) -> tuple["Truth", "Truth"]:
+        """The ads requested before that time, and the rest."""
+        cut = np.searchsorted(self.request_ms, time_ms)
+        return self._make(column[:cut] for column in self), self._make(column[cut:] for column in self)
