@@ -12,8 +12,8 @@ import duckdb
 
 Advance = Callable[[float], None]
 
-_MEMORY = "1GB"
-_MOST_THREADS = 4  # each holds buffers of its own, which come out of _MEMORY
+_MEMORY = "600MB"
+_MOST_THREADS = 2  # each holds buffers of its own, which come out of _MEMORY
 _POLL_S = 0.2
 
 

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from pipeline.adapters.tables.database import Database, file_literal, literal
 from pipeline.adapters.tables.options import Options, canonical
-from pipeline.adapters.tables.wording import listed
+from pipeline.adapters.tables.wording import counted, listed
 from pipeline.errors import PctrError
 
 _DELIMITERS = ",;\t|"
@@ -55,12 +55,13 @@ class DelimitedFile:
     def unreadable(self, cause: str) -> PctrError:
         """Finds the record that DuckDB stopped at."""
         width = len(self.names)
+        last_named = max(index for index, name in enumerate(self.names) if name)
         for line, cells in self._numbered(strict=True):
             if sum(len(cell.encode()) + 1 for cell in cells) > _LONGEST_RECORD:
                 return PctrError(f"{self.path}:{line}: the row is over 2 MB. Shorten it, or close its open quote.")
-            if len(cells) != width and any(map(str.strip, cells)):
+            if any(cells[width:]) or (len(cells) <= last_named and any(map(str.strip, cells))):
                 return PctrError(
-                    f"{self.path}:{line}: the row has {len(cells)} cells and the header has {width}. "
+                    f"{self.path}:{line}: the row has {counted(len(cells), 'cell')} and the header has {width}. "
                     f"Give it a cell for each column, with quotes around any that holds {self.delimiter!r}."
                 )
         return PctrError(f"{self.path}: {cause}. Export the table again as CSV.")

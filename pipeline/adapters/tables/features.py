@@ -12,14 +12,13 @@ from pipeline.errors import PctrError
 
 IGNORED = "ignore"
 _DESTINATIONS = {"user-columns": "user", "ad-columns": "ad", "context-columns": "context", "ignore": IGNORED}
-_MOSTLY = 0.8
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
     owner: str
-    """ "user", "ad" or "context"."""
+    """The user, the ad or the context."""
     kind: str
     """In the words of the summary."""
     json: str
@@ -60,7 +59,7 @@ def other_feature(table: Table, name: str, owner: str, profile: Profile) -> Feat
         return _nested_feature(table, name, owner)
     if profile.numeric == profile.present and profile.codes:
         return category(table, name, owner, "category, to keep its digits exact")
-    if profile.word and profile.numeric >= _MOSTLY * profile.present:
+    if profile.word and 2 * profile.numeric > profile.present:
         return category(table, name, owner, f"category, because {quoted(profile.word)} is no number")
     return category(table, name, owner)
 

@@ -16,7 +16,9 @@ def missing(cell: str) -> str:
 def fits(cell: str, mark: str) -> str:
     """Whether the cell is a number with this decimal mark. The other mark, or a space, may group thousands."""
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_other(mark)}{_SPACERS}]\d{{3}})+)"
-    pattern = rf"(?i)[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)"
+    digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)"
+    # Accountants write -5 as (5) or 5-.
+    pattern = rf"(?i)[-+−]?({digits}(e[-+]?\d+)?|inf|infinity)|\({digits}\)|{digits}-"
     return f"regexp_full_match({cell}, {literal(pattern)})"
 
 
@@ -29,8 +31,9 @@ def value(cell: str, mark: str, *, plain: bool = False) -> str:
     """The number as a DOUBLE. `plain` promises that each cell is a number or empty, with no mark but a point."""
     if plain:
         return f"try_cast({cell} AS DOUBLE)"
-    bare = f"translate({cell}, {literal(f'{mark}−{_other(mark)}{_SPACERS}')}, '.-')"
-    return f"CASE WHEN {fits(cell, mark)} THEN try_cast({bare} AS DOUBLE) END"
+    bare = f"translate({cell}, {literal(f'{mark}−(){_other(mark)}{_SPACERS}')}, '.--')"
+    signed = rf"regexp_replace({bare}, '(.*)-$', '-\1')"
+    return f"CASE WHEN {fits(cell, mark)} THEN try_cast({signed} AS DOUBLE) END"
 
 
 def as_json(number: str) -> str:

@@ -10,7 +10,7 @@ _UNCLICKED = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
 NUMBER_ROLES = {
     "position": ("{0} BETWEEN 0 AND 1000000 AND {0} = trunc({0})", "a whole number from 0 to 1,000,000"),
     "pctr": ("{0} BETWEEN 0 AND 1", "a probability from 0 to 1"),
-    "price": ("{0} >= 0 AND isfinite({0})", "a number that is 0 or more"),
+    "price": ("{0} >= 0 AND isfinite({0})", "a finite number that is 0 or more"),
 }
 """What each must satisfy, in SQL and in words."""
 

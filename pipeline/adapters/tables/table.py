@@ -91,9 +91,12 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Table:
         last = max(map(file.names.index, cells))
         with file.records(database) as records:
             query = f"""
-                SELECT {rows} + row_number() OVER () AS number, {index} AS file, record,
-                    CASE WHEN c{last} IS NULL THEN error('a row ends early') END::BOOLEAN AS short, {values}
-                FROM (SELECT row_number() OVER () AS record, * FROM {records}) WHERE coalesce({filled}) IS NOT NULL"""
+                SELECT {rows} + row_number() OVER () AS number, {index} AS file, record, {values}
+                FROM (SELECT row_number() OVER () AS record, * FROM {records})
+                WHERE CASE
+                    WHEN coalesce({filled}) IS NULL THEN false
+                    WHEN c{last} IS NULL THEN error('a row ends early')
+                    ELSE true END"""
             try:
                 rows += database.copy(query, part, how, advance)
             except (duckdb.IOException, duckdb.OutOfMemoryException):
@@ -103,7 +106,17 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Table:
     if not rows:
         raise PctrError(f"{files[0].path}: there are no rows below the header. Export the table again.")
     database.rows(f"CREATE VIEW cells AS FROM read_parquet([{', '.join(parts)}], hive_partitioning = false)")
-    return Table(database, files, cells, rows)
+    table = Table(database, files, cells, rows)
+    _refuse_swallowed_rows(table)
+    return table
+
+
+def _refuse_swallowed_rows(table: Table) -> None:
+    """TSV is often written with no quoting. Two stray quotes then make one cell of all the rows between them."""
+    if tabbed := [str(index) for index, file in enumerate(table.files) if file.delimiter == "\t"]:
+        tests = (f"contains({cell}, chr(10)) AND contains({cell}, chr(9))" for cell in table.cells.values())
+        problem = "has a quoted cell that holds tabs and line breaks, so it may hide other rows. Pass --no-quotes."
+        table.refuse(f"file IN ({', '.join(tabbed)}) AND true IN ({', '.join(tests)})", None, problem)
 
 
 def _open(path: Path, database: Database, options: Options) -> File:
