@@ -116,12 +116,16 @@ class Cluster:
         errors: list[KafkaError] = []
         self._admin = _client(AdminClient, settings, {"error_cb": errors.append})
         started = time.monotonic()
+        answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
         while True:
             try:
-                self.broker_count = len(self._admin.list_topics(timeout=0.5).brokers)
+                self.broker_count = len(answer.result(_RETRY_EVERY_S).nodes)
                 return
-            except KafkaException:
+            except TimeoutError:
                 self._admin.poll(0)
+            except KafkaException:
+                self._admin.poll(_RETRY_EVERY_S)
+                answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
             waited_s = time.monotonic() - started
             all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
             hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))

@@ -8,12 +8,13 @@ from confluent_kafka import KafkaError
 from pipeline.errors import PctrError
 from pipeline.settings import Settings
 
+_SILENCE = "it is unreachable, or does not answer. Check --bootstrap-servers, security.protocol and the network"
 # librdkafka's codes are too coarse to tell these apart. The first pattern that matches wins.
 _DIAGNOSES = (
-    (r"ssl\.ca\.location", "security.ca_file holds no certificate. It must be PEM"),
-    (r"ssl\.certificate\.location", "security.certificate_file holds no certificate. It must be PEM"),
+    (r"ssl\.ca\.location failed", "security.ca_file holds no certificate. It must be PEM"),
+    (r"ssl\.certificate\.location failed", "security.certificate_file holds no certificate. It must be PEM"),
     (
-        r"ssl\.key\.location|Private key check",
+        r"ssl\.key\.location failed|Private key check",
         "security.key_file cannot be used. It must be the PEM key of security.certificate_file, "
         "with security.key_password if it is encrypted",
     ),
@@ -36,15 +37,17 @@ _DIAGNOSES = (
     ),
     (r"Failed to resolve", "its host name is not known. Check --bootstrap-servers"),
     (
-        r"Connection refused",
+        # "localhost" is also tried over IPv6, where a refusal says nothing about a broker that listens on IPv4.
+        r"(ipv4#|\]:\d+/).*Connection refused",
         "it is unreachable: nothing listens there. Start one with `pctr broker`, or check --bootstrap-servers",
     ),
+    (r"No route to host|ipv4#.*unreachable|timed out", _SILENCE),
     (
-        r"Disconnected|SSL|SASL|Invalid response size|reset by peer",
+        # A broker that expects TLS or SASL just hangs up, which is reported only as its being down.
+        r"Disconnected|SSL|SASL|Invalid response size|brokers are down",
         'it does not speak Kafka with security.protocol "{security.protocol}". Check that setting, and the port',
     ),
 )
-_SILENCE = "it is unreachable, or does not answer. Check --bootstrap-servers, security.protocol and the network"
 
 
 def is_refusal(error: KafkaError) -> bool:
