@@ -90,13 +90,11 @@ def _flattened(table: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, 
 def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str, Any]]:
     names = {variable_name(name): name for name in _TYPES}
     for variable, text in environment.items():
+        if _SERVICE_LINK.fullmatch(f"{variable}={text}"):
+            continue
         if variable in names:
             yield variable, names[variable], text
-        elif (
-            variable.startswith("PCTR_")
-            and variable != FILE_VARIABLE
-            and not _SERVICE_LINK.fullmatch(f"{variable}={text}")
-        ):
+        elif variable.startswith("PCTR_") and variable != FILE_VARIABLE:
             raise PctrError(f"{variable} is not a setting. Did you mean {_nearest(variable, names)}?")
 
 
@@ -104,14 +102,24 @@ def _checked(place: str, name: str, value: Any) -> Any:
     if name not in _TYPES:
         raise PctrError(f"{place}: {name} is not a setting. Did you mean {_nearest(name, _TYPES)}?")
     wanted = _TYPES[name]
-    if isinstance(value, str) and any(get_origin(part) is tuple for part in get_args(wanted)):
-        value = [item.strip(" \"'") for item in value.strip("[] ").split(",") if item.strip()]
+    if isinstance(value, str):
+        value = _from_text(value, wanted)
     try:
         return msgspec.convert(value, wanted, strict=False, dec_hook=_decode)
     except msgspec.ValidationError as error:
         described = msgspec.inspect.type_info(wanted)
         choices = f". Use one of: {', '.join(map(str, described.values))}" if hasattr(described, "values") else ""
         raise PctrError(f"{place}: {name}: {error}{choices}.") from None
+
+
+def _from_text(text: str, wanted: Any) -> Any:
+    parts = get_args(wanted)
+    # Deployment templates leave a variable empty rather than unset.
+    if not text and type(None) in parts:
+        return None
+    if any(get_origin(part) is tuple for part in parts):
+        return [item.strip(" \"'") for item in text.strip("[] ").split(",") if item.strip()]
+    return next((choice for choice in parts if isinstance(choice, str) and choice.lower() == text.lower()), text)
 
 
 def _decode(wanted: type, value: Any) -> Any:
