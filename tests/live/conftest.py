@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.adapters.broker import LocalBroker
 from pipeline.settings import Settings
+from tests.live.secured import secured_kafka
 
 
 def docker_answers():
@@ -38,6 +39,13 @@ def kafka_address(tmp_path_factory):
     else:
         with LocalBroker(tmp_path_factory.mktemp("kafka")) as broker:
             yield broker.address
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    """A second broker. `secured.settings(mode, prefix)` connects to it in each of `tests.live.secured.MODES`."""
+    with secured_kafka(tmp_path_factory.mktemp("secured")) as kafka:
+        yield kafka
 
 
 @pytest.fixture
