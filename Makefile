@@ -1,0 +1,44 @@
+# Each target sets up .venv first. It takes only Python 3.11 or later, and Java 17 or later for Kafka.
+
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
+
+.PHONY: help demo test lint install
+
+help:
+	@echo "make demo      run the whole pipeline on a local Kafka, with simulated traffic"
+	@echo "make test      run the tests"
+	@echo "make lint      check style, types and the direction of imports"
+	@echo "make install   only install, as $(BIN)/pctr"
+	@echo 'demo and test take options, as in: make demo ARGS="--seconds 60"'
+
+demo: .venv/.installed
+	@$(BIN)/pctr demo $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.installed
+
+# pip comes last, so a half-made environment is made again.
+$(BIN)/pip:
+	$(if $(PYTHON),,$(error pctr needs Python 3.11 or later. Install it, or name it with PYTHON=/path/to/python))
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing pctr into .venv. The first time takes a minute or two."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing pctr and its test tools into .venv. The first time takes a minute or two."
+	$(PIP) --editable '.[dev]'
+	@touch .venv/.installed $@
