@@ -1,0 +1,19 @@
+# The full image has the compilers for any dependency that has no wheel on this processor.
+FROM python:3.11-bookworm AS build
+COPY . /source
+RUN python -m venv /opt/pctr && /opt/pctr/bin/pip install --no-cache-dir /source
+
+# There is no Java here: this image is for workers and commands, against a Kafka that runs elsewhere.
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 10001 --create-home --home-dir /var/lib/pctr pctr
+COPY --from=build /opt/pctr /opt/pctr
+# Compiled kernels are kept beside the state, so that a restart does not compile them again.
+ENV PATH=/opt/pctr/bin:$PATH \
+    PYTHONUNBUFFERED=1 \
+    NUMBA_CACHE_DIR=/var/lib/pctr/kernels \
+    PCTR_STATE_DIR=/var/lib/pctr/state
+USER 10001
+WORKDIR /var/lib/pctr
+EXPOSE 8080
+ENTRYPOINT ["pctr"]
+CMD ["run"]
