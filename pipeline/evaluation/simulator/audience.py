@@ -70,8 +70,8 @@ class Audience:
         return 0.94 * np.exp(-0.2 * self._depth(served))
 
     def _depth(self, served: Served) -> Floats:
-        depth: Floats = np.log1p(served.position - self._top_position)
-        return depth
+        places_down: Floats = (served.position - self._top_position).astype(np.float64)
+        return np.log1p(places_down)
 
     def _log_odds(self, requests: Requests, served: Served) -> Floats:
         user, ad = requests.user[served.request], served.ad
@@ -98,4 +98,5 @@ class Audience:
 
 
 def _sigmoid(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-log_odds))
+    chance: Floats = 1 / (1 + np.exp(-log_odds))
+    return chance

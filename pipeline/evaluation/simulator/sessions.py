@@ -68,10 +68,9 @@ class Sessions:
     def _draw_users(self, rng: np.random.Generator, opened_ms: Floats) -> Ints:
         """A country by its local time, then one of its residents by their activity."""
         country = choose_by_row(rng, self._traffic_by_country(opened_ms))
-        place: Floats = (
-            np.cumsum(self._country_activity)[country] - rng.random(len(country)) * self._country_activity[country]
-        )
-        return self._residents[np.searchsorted(self._activity_up_to_resident[:-1], place)]
+        place = np.cumsum(self._country_activity)[country] - rng.random(len(country)) * self._country_activity[country]
+        user: Ints = self._residents[np.searchsorted(self._activity_up_to_resident[:-1], place)]
+        return user
 
     def _draw_refreshes(self, rng: np.random.Generator, opened_ms: Floats, length: Ints) -> Ints:
         elapsed_ms = np.cumsum(_MEDIAN_REFRESH_MS * rng.lognormal(0, 1, length.sum()))
@@ -80,4 +79,5 @@ class Sessions:
         # A session that would outlast the run is hurried, not cut, so that the count stays exact.
         pace = np.minimum(1, (self._end_ms - opened_ms) / (elapsed_ms[last] + 1))
         time_ms = np.repeat(opened_ms, length) + elapsed_ms * np.repeat(pace, length)
-        return np.minimum(time_ms.astype(np.int64), self._end_ms - 1)
+        whole_ms: Ints = np.minimum(time_ms.astype(np.int64), self._end_ms - 1)
+        return whole_ms

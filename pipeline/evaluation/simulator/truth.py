@@ -44,4 +44,7 @@ class Truth(NamedTuple):
     def split(self, time_ms: int) -> tuple["Truth", "Truth"]:
         """The ads requested before that time, and the rest."""
         cut = np.searchsorted(self.request_ms, time_ms)
-        return self._make(column[:cut] for column in self), self._make(column[cut:] for column in self)
+        return self._rows(slice(cut)), self._rows(slice(cut, None))
+
+    def _rows(self, rows: slice) -> "Truth":
+        return Truth(self.request_ms[rows], self.request[rows], self.ad[rows], self.pctr[rows], self.clicked[rows])
