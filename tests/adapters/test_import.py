@@ -96,6 +96,14 @@ def test_each_row_becomes_a_request_and_an_impression_in_time_order():
     assert events("engagements") == [first | {"ad_id": "a1", "timestamp": NOON_MS + 35_000, "kind": "click"}]
 
 
+def test_a_long_table_keeps_each_row_whole_when_it_is_sorted():
+    rows = 140_000
+    parquet(f"SELECT {NOON_MS} - range AS time, range AS ad, 0 AS click, range AS x FROM range({rows})")
+    imported(None, file="log.parquet")
+    written = [(int(r["request_id"]), r["timestamp"], r["ads"][0]["features"]["x"]) for r in events("requests")]
+    assert written == [(row + 1, NOON_MS - row, row) for row in reversed(range(rows))]
+
+
 SPELLINGS = {
     "tabs": text(delimiter="\t"),
     "gzip": gzip.compress(text().encode()),
@@ -202,6 +210,9 @@ def test_digits_that_look_like_a_date_can_be_declared_an_epoch():
         (["1,234.5", "1,234"], ",", [1234.5, 1234]),
         (["1.234,5", "1.234", "1\xa0000"], ";", [1234.5, 1234, 1000]),
         (["(0.5)", "2.5-", "−3", "1e-3", "1e20"], ",", [-0.5, -2.5, -3, 0.001, 1e20]),
+        (["$0.5", "-$1,200", "3"], ",", [0.5, -1200, 3]),
+        (["0,5 €", "2 €"], ";", [0.5, 2]),
+        (["$5", "€5"], ",", ["$5", "€5"]),
         (["1", "NaN", "n/a", ""], ",", [1, None, None, None]),
         (["NZ", "NA"], ",", ["NZ", "NA"]),
         (["01234", "90210"], ",", ["01234", "90210"]),
@@ -307,6 +318,7 @@ def test_stray_quotes_cannot_swallow_the_rows_between_them():
         (f"{HEADER},x,X\n", [], 'more than one column is named "x"'),
         (text(), ["--ignore", "citty"], 'Did you mean "city"?'),
         (text(), ["--user-columns", "city", "--ad-columns", "c*"], "Choose one"),
+        (with_column(["$5", "€5"]), ["--price", "x"], "mixes currencies"),
         (text(), ["--time-format", "%Q"], "is not a format"),
         (text(), ["--time-format", "%d/%m/%Y"], "does not fit --time-format"),
         (gzip.compress(text().encode(), mtime=0)[:-20], [], "cut short"),

@@ -40,7 +40,7 @@ def destinations(names: Sequence[str], options: Options, place: str) -> dict[str
 
 
 def is_numeric(profile: Profile) -> bool:
-    return 0 < profile.numeric == profile.present and not profile.codes
+    return 0 < profile.numeric == profile.present and not profile.codes and profile.currencies <= 1
 
 
 def number_feature(table: Table, name: str, owner: str, profile: Profile, mark: str) -> Feature:

@@ -11,13 +11,12 @@ from pathlib import Path
 from pipeline.adapters.tables import numbers
 from pipeline.adapters.tables.database import Advance, literal
 from pipeline.adapters.tables.plan import Plan
+from pipeline.adapters.tables.reorder import Lines
 from pipeline.adapters.tables.roles import NUMBER_ROLES
 from pipeline.adapters.tables.table import Table
 
 _LARGEST_EVENT_BYTES = 1_000_000
 _MOST_FEATURE_VALUES = 4096
-_BYTES_PER_ESCAPE = 6
-_BYTES_BESIDE_FEATURES = 200_000  # ids, field names and punctuation, with room to spare
 _VERBATIM = "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''"
 
 
@@ -25,19 +24,31 @@ def write_events(table: Table, plan: Plan, folder: Path, advance: Advance) -> No
     """Advances by 1 in all."""
     fields = plan.fields
     ids = {"request_id": _text(fields["request"]), "user_id": _text(fields["user"])}
-    request = _request(plan, ids)
-    _refuse_large_rows(table, plan, request)
     callback = ids | {"ad_id": _text(fields["ad"]), "timestamp": "time_ms"}
 
-    def write(stream: str, line: str, time_ms: str, wanted: str, share: float) -> None:
-        # Sorting cells moves far fewer bytes than sorting the JSON that is made of them.
+    def write(stream: str, line: str, time_ms: str, wanted: str) -> None:
         ordered = f"SELECT *, {time_ms} AS time_ms FROM cells WHERE {wanted} ORDER BY time_ms, number"
-        path = folder / f"{stream}.jsonl"
-        table.database.copy(f"SELECT {line} FROM ({ordered})", path, _VERBATIM, lambda step: advance(step * share))
+        table.database.copy(
+            f"SELECT {line} FROM ({ordered})", folder / f"{stream}.jsonl", _VERBATIM, _share(advance, 0.1)
+        )
 
-    write("requests", request, fields["time"], "true", 0.8)
-    write("impressions", _object(callback), fields["time"], "true", 0.15)
-    write("engagements", _object(callback | {"kind": _text("'click'")}), fields["click-time"], fields["click"], 0.05)
+    _refuse_too_many_values(table, plan)
+    _write_requests(table, _request(plan, ids), fields["time"], folder / "requests.jsonl", _share(advance, 0.8))
+    write("impressions", _object(callback), fields["time"], "true")
+    write("engagements", _object(callback | {"kind": _text("'click'")}), fields["click-time"], fields["click"])
+
+
+def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance: Advance) -> None:
+    database = table.database
+    unsorted, order = database.scratch / "requests.jsonl", database.scratch / "order.txt"
+    timed = f"(SELECT *, {time_ms} AS time_ms FROM cells)"
+    database.copy(f"SELECT {line} FROM {timed}", unsorted, _VERBATIM, _share(advance, 0.7))
+    lines = Lines(unsorted, table.rows)
+    if number := lines.first_longer_than(_LARGEST_EVENT_BYTES):
+        problem = "makes an event of more than 1 MB. Leave its longest column out with --ignore."
+        table.refuse(f"number = {number}", None, problem)
+    database.copy(f"SELECT number FROM {timed} ORDER BY time_ms, number", order, _VERBATIM, _share(advance, 0.1))
+    lines.write(order, target, _share(advance, 0.2))
 
 
 def _request(plan: Plan, ids: Mapping[str, str]) -> str:
@@ -54,15 +65,15 @@ def _request(plan: Plan, ids: Mapping[str, str]) -> str:
     )
 
 
-def _refuse_large_rows(table: Table, plan: Plan, request: str) -> None:
+def _refuse_too_many_values(table: Table, plan: Plan) -> None:
     if len(plan.features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in plan.features):
         counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in plan.features)
         problem = f"has more than {_MOST_FEATURE_VALUES:,} feature values. Leave some columns out with --ignore."
         table.refuse(f"list_sum([{counts}]) > {_MOST_FEATURE_VALUES}", None, problem)
-    if plan.widest_bytes * _BYTES_PER_ESCAPE + _BYTES_BESIDE_FEATURES > _LARGEST_EVENT_BYTES:
-        size = f"(SELECT strlen({request}) FROM (SELECT {plan.fields['time']} AS time_ms))"
-        problem = "makes an event of more than 1 MB. Leave its longest column out with --ignore."
-        table.refuse(f"{size} > {_LARGEST_EVENT_BYTES}", None, problem)
+
+
+def _share(advance: Advance, share: float) -> Advance:
+    return lambda step: advance(step * share)
 
 
 def _text(value: str) -> str:

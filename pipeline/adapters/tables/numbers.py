@@ -3,6 +3,7 @@
 from pipeline.adapters.tables.database import literal
 
 MARKS = (".", ",")
+CURRENCIES = "$€£¥₹"
 
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
 _SPACERS = " '’\xa0\u202f"
@@ -17,8 +18,9 @@ def fits(cell: str, mark: str) -> str:
     """Whether the cell is a number with this decimal mark. The other mark, or a space, may group thousands."""
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_other(mark)}{_SPACERS}]\d{{3}})+)"
     digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)"
+    money = rf"([{CURRENCIES}][{_SPACERS}]?{digits}|{digits}[{_SPACERS}]?[{CURRENCIES}]|{digits})"
     # Accountants write -5 as (5) or 5-.
-    pattern = rf"(?i)[-+−]?({digits}(e[-+]?\d+)?|inf|infinity)|\({digits}\)|{digits}-"
+    pattern = rf"(?i)[-+−]?({digits}(e[-+]?\d+)?|{money}|inf|infinity)|\({money}\)|{money}-"
     return f"regexp_full_match({cell}, {literal(pattern)})"
 
 
@@ -31,7 +33,7 @@ def value(cell: str, mark: str, *, plain: bool = False) -> str:
     """The number as a DOUBLE. `plain` promises that each cell is a number or empty, with no mark but a point."""
     if plain:
         return f"try_cast({cell} AS DOUBLE)"
-    bare = f"translate({cell}, {literal(f'{mark}−(){_other(mark)}{_SPACERS}')}, '.--')"
+    bare = f"translate({cell}, {literal(f'{mark}−(){_other(mark)}{_SPACERS}{CURRENCIES}')}, '.--')"
     signed = rf"regexp_replace({bare}, '(.*)-$', '-\1')"
     return f"CASE WHEN {fits(cell, mark)} THEN try_cast({signed} AS DOUBLE) END"
 

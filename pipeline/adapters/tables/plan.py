@@ -11,6 +11,8 @@ from pipeline.adapters.tables.leaks import find_leak
 from pipeline.adapters.tables.options import Options
 from pipeline.adapters.tables.profile import Profile, profile, tally
 from pipeline.adapters.tables.table import Table
+from pipeline.adapters.tables.wording import quoted
+from pipeline.errors import PctrError
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,6 @@ class Plan:
     left_out: dict[str, str]
     leaks: dict[str, str]
     """Both give the reason for each column."""
-    widest_bytes: int
-    """No row's features are longer than this, names included."""
 
 
 def make_plan(table: Table, choices: Choices, options: Options, advance: Advance) -> Plan:
@@ -71,6 +71,11 @@ def make_plan(table: Table, choices: Choices, options: Options, advance: Advance
         for name, found in profiles.items()
         if name in number_roles.values() or (features.is_numeric(found) and name not in choices.categories)
     }
+    for name, found in numeric.items():
+        if found.currencies > 1:
+            raise PctrError(
+                f"{table.files[0].path}: column {quoted(name)} mixes currencies. Convert them to one, or leave it out."
+            )
     marks = {name: decimal_mark(table, name, numeric, options.decimal) for name in numeric}
     fields |= {role: roles.read_numbers(table, name, role, marks[name]) for role, name in number_roles.items()}
 
@@ -82,8 +87,7 @@ def make_plan(table: Table, choices: Choices, options: Options, advance: Advance
         return features.other_feature(table, name, owner, profiles[name])
 
     made = [feature(name, owner) for name, owner in choices.destinations.items() if name in profiles]
-    widest_bytes = sum(len(name.encode()) + found.longest_bytes for name, found in profiles.items())
-    return Plan(fields, made, left_out, leaks, widest_bytes)
+    return Plan(fields, made, left_out, leaks)
 
 
 def _read_required(table: Table, columns: dict[str, str], options: Options) -> dict[str, str]:

@@ -27,7 +27,8 @@ class Profile(NamedTuple):
     codes: int
     booleans: int
     nested: int
-    longest_bytes: int
+    currencies: int
+    """How many different currency signs its numbers have."""
     word: str | None
     """A value that is no number."""
 
@@ -52,7 +53,8 @@ def profile(table: Table) -> Profile:
             count(*) FILTER ({numbers.is_code("value")}),
             count(*) FILTER (lower(value) IN {tuple(BOOLEANS)}),
             count(*) FILTER (CASE WHEN value[1] IN ('[', '{{') THEN json_valid(value) END),
-            coalesce(max(strlen(value)), 0), min(value) FILTER (present AND NOT point AND NOT comma)
+            count(DISTINCT nullif(regexp_extract(value, '[{numbers.CURRENCIES}]'), '')) FILTER (point OR comma),
+            min(value) FILTER (present AND NOT point AND NOT comma)
         FROM (
             SELECT value, NOT {numbers.missing("value")} AS present,
                 {numbers.fits("value", ".")} AS point, {numbers.fits("value", ",")} AS comma
