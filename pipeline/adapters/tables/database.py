@@ -1,7 +1,6 @@
 """A DuckDB that stays offline, spills to a scratch folder, and reports progress."""
 
 import glob
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import duckdb
 Advance = Callable[[float], None]
 
 _MEMORY = "600MB"
-_MOST_THREADS = 2  # each holds buffers of its own, which come out of _MEMORY
+_THREADS = 2  # each holds buffers of its own, which come out of _MEMORY
 _POLL_S = 0.2
 
 
@@ -55,7 +54,11 @@ class Database:
 
     def copy(self, query: str, path: Path, how: str, advance: Advance) -> int:
         """Writes a query's rows to a file, and counts them."""
-        return int(self.rows(f"COPY ({query}) TO {literal(str(path))} ({how})", advance)[0][0])
+        # One thread streams. Several hold finished batches back to keep the order, and wide rows then fill the memory.
+        self.rows("SET threads = 1")
+        ((count,),) = self.rows(f"COPY ({query}) TO {literal(str(path))} ({how})", advance)
+        self.rows(f"SET threads = {_THREADS}")
+        return int(count)
 
 
 @contextmanager
@@ -65,7 +68,7 @@ def open_database(scratch: Path) -> Iterator[Database]:
         "autoload_known_extensions": False,
         "memory_limit": _MEMORY,
         "temp_directory": str(scratch / "spill"),
-        "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+        "threads": _THREADS,
     }
     with duckdb.connect(config=config) as connection, ThreadPoolExecutor(1) as worker:
         connection.execute(

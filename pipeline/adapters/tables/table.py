@@ -17,7 +17,9 @@ from pipeline.errors import PctrError
 
 File = DelimitedFile | ParquetFile
 
-_CELLS_PER_ROW_GROUP = 1_000_000  # a row group is held in memory whole, however wide the table is
+# A row group is held in memory whole, however many columns it has and however long their text is.
+_CELLS_PER_ROW_GROUP = 1_000_000
+_ROWS_PER_ROW_GROUP = 8192
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def column_names(file: File) -> list[str]:
 def stage(files: Sequence[File], database: Database, advance: Advance) -> Table:
     """Advances by 1 for each file."""
     cells = {name: f"cell{index}" for index, name in enumerate(column_names(files[0]))}
-    how = f"FORMAT parquet, ROW_GROUP_SIZE {max(_CELLS_PER_ROW_GROUP // len(cells), 2048)}"
+    how = f"FORMAT parquet, ROW_GROUP_SIZE {min(_CELLS_PER_ROW_GROUP // len(cells), _ROWS_PER_ROW_GROUP)}"
     rows, parts = 0, []
     for index, file in enumerate(files):
         part = database.scratch / f"cells-{index}.parquet"
