@@ -23,7 +23,7 @@ class Secret(str):
         return "'<hidden>'"
 
 
-class Security(Section):
+class Security(Section, frozen=True):
     """How every command and agent connects to a secured cluster."""
 
     protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
@@ -38,7 +38,7 @@ class Security(Section):
     password: Secret | None = None
 
 
-class Topics(Section):
+class Topics(Section, frozen=True):
     """Names to use in place of the prefix plus the topic's own name."""
 
     requests: Name | None = None
@@ -52,7 +52,7 @@ class Topics(Section):
     """An overridden input topic is someone else's. Set this to let pctr create it and write to it."""
 
 
-class Join(Section):
+class Join(Section, frozen=True):
     label_window: Duration = Duration.parse("8h")
     """How far a callback's time may be from its request's."""
     session_window: Duration = Duration.parse("15m")
@@ -71,7 +71,7 @@ class Join(Section):
     """Memory for the features of recent ads, over all partitions. The rest are read from RocksDB."""
 
 
-class Model(Section):
+class Model(Section, frozen=True):
     targets: Annotated[tuple[str, ...], Meta(min_length=1)] = ("click", "retweet", "reply", "favorite")
     """The kinds of engagement that count as positive."""
     bits: Annotated[int, Meta(ge=10, le=28)] = 22
@@ -80,18 +80,19 @@ class Model(Section):
     """What a pair counts for, beside a single instance."""
 
 
-class Models(Section):
+class Models(Section, frozen=True):
     default: Model = field(default_factory=Model)
 
 
-class Http(Section):
+class Http(Section, frozen=True):
     host: str = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    """By default 8080, or a free port if that is taken."""
     token: Secret | None = None
     """Callers must send it as a bearer token. Required unless the host is loopback."""
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     bootstrap_servers: Annotated[str, Meta(min_length=1)] = "127.0.0.1:9092"
     """Kafka brokers, as host:port separated by commas."""
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = "pctr."

@@ -1,6 +1,7 @@
 """Durations and instants as people write them. Inside pctr both are whole milliseconds."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 SECOND_MS = 1000
@@ -35,6 +36,18 @@ class Duration(int):
         return next(whole) if self else "0s"
 
 
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
 def format_instant(time_ms: int) -> str:
     """RFC 3339 in UTC, to the second."""
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_instant(text: str) -> int:
+    """RFC 3339, or a date alone. Without a zone it is UTC."""
+    leap = text[16:19] == ":60"
+    instant = datetime.fromisoformat((f"{text[:17]}59{text[19:]}" if leap else text).upper())
+    since = instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH
+    return (since.days * 86_400 + since.seconds + leap) * SECOND_MS + (since.microseconds + 500) // 1000

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pipeline.adapters.config import load_settings
+from pipeline.times import Duration, now_ms, parse_instant
 
 Command = Callable[..., None]
 
@@ -47,3 +49,32 @@ def with_kafka_settings(command: Command) -> Command:
     )
     prefix = setting_flag("--prefix", "prefix", metavar="TEXT", help="Goes before each topic's name. [default: pctr.]")
     return servers(prefix(with_settings(command)))
+
+
+class _Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], int]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return self._parse(value) if isinstance(value, str) else int(value)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def _parse_time(text: str) -> int:
+    """As an event's timestamp is read. Also a date, or a duration, which means that long ago."""
+    with suppress(ValueError):
+        return now_ms() - Duration.parse(text)
+    with suppress(ValueError):
+        if "-" in text:
+            return parse_instant(text)
+
+        from pipeline.features.parse import parse_timestamp
+
+        return parse_timestamp(text)
+    raise ValueError(f'"{text}" is not a time. Use RFC 3339, a date, milliseconds since 1970, or an age such as "7d"')
+
+
+DURATION = _Parsed("duration", Duration.parse)
+TIME = _Parsed("time", _parse_time)

@@ -1,0 +1,27 @@
+"""Writes a file so that it is whole or not there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[IO[bytes]]:
+    """What was at `file` stays until the block has ended well. A pipe, a device or a link is written through."""
+    if file.is_symlink() or (file.exists() and not file.is_file()):
+        with file.open("wb") as out:
+            yield out
+        return
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        out = draft.open("wb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(file)) from None
+    try:
+        with out:
+            yield out
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

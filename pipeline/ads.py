@@ -1,0 +1,120 @@
+"""An ad as it travels: its ids, position and base features, in a run of 64-bit words.
+
+Ads lie one after another in a *heap*, and events and instances point into it.
+
+    word 0     size in words | number of features << 16 | (position + 1) << 32, with 0 for no position
+    word 1     the byte lengths of user_id, request_id, ad_id and arm, 16 bits each
+    words 2-4  bid, price and served pctr, as float64; NaN if absent
+    then       the base features, sorted
+    then       the four texts, padded with zeros
+"""
+
+import numpy as np
+
+from pipeline.kernels import Array, inline, kernel, shared, view
+
+WORD = np.dtype("<i8")
+SHAPE, TEXT_SIZES, BID, PRICE, SERVED_PCTR, HEADER_WORDS = range(6)
+NO_AD = -1
+NO_POSITION = -1
+
+MAX_VALUES_PER_AD = 16_384
+# The header, the features for the user's id and the ad's, and a word of text.
+_MIN_WORDS = HEADER_WORDS + 3
+
+
+@inline
+def shape_of(size: int, features: int, position: int) -> int:
+    return size | features << 16 | (position + 1) << 32
+
+
+@shared
+def size_of(heap: Array, at: int) -> int:
+    return int(heap[at] & 0xFFFF)
+
+
+@view
+def features_of(heap: Array, at: int) -> Array:
+    return heap[at + HEADER_WORDS : at + HEADER_WORDS + (heap[at] >> 16 & 0xFFFF)]
+
+
+@inline
+def position_of(heap: Array, at: int) -> int:
+    return int(heap[at] >> 32) - 1
+
+
+def ids_of(heap: Array, places: Array) -> tuple[list[str], list[str], list[str]]:
+    """The user_id, request_id and ad_id of the ad at each place."""
+    text = heap.tobytes()
+    edges = [8 * (places + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))]
+    for shift in 0, 16, 32:
+        edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
+    users, requests, ads = (
+        [text[start:end].decode(errors="replace") for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        for starts, ends in zip(edges, edges[1:], strict=False)
+    )
+    return users, requests, ads
+
+
+def gather(heap: Array, places: Array) -> tuple[Array, Array]:
+    """A heap of just the ads at `places`, each once and in order of first use, and their places in it."""
+    moved = places.astype(np.int64)
+    originals = np.empty(places.size, np.int64)
+    count, size = _renumber(heap, moved.reshape(-1), np.zeros(len(heap) // _MIN_WORDS + 1, np.int32), originals)
+    out = np.empty(size, WORD)
+    _copy_ads(heap, originals[:count], out)
+    return out, moved
+
+
+def holds_ads_at(heap: Array, places: Array) -> bool:
+    """Whether the heap is whole, and an ad starts at each place."""
+    return _holds_ads_at(heap, places.astype(np.int64).reshape(-1), np.zeros(len(heap), np.bool_))
+
+
+def is_heap_of(heap: Array, places: Array) -> bool:
+    """Whether the heap is whole, and holds the ads at these places, in this order, and no others."""
+    return holds_ads_at(heap, places) and np.array_equal(
+        np.append(places, len(heap)), np.cumsum(np.append(0, heap[places] & 0xFFFF))
+    )
+
+
+@kernel
+def _renumber(heap: Array, places: Array, new_places: Array, originals: Array) -> tuple[int, int]:
+    count = size = 0
+    for index in range(len(places)):
+        at = places[index]
+        if at != NO_AD:
+            if not new_places[at // _MIN_WORDS]:
+                new_places[at // _MIN_WORDS], originals[count] = size + 1, at
+                count, size = count + 1, size + size_of(heap, at)
+            places[index] = new_places[at // _MIN_WORDS] - 1
+    return count, size
+
+
+@kernel
+def _copy_ads(heap: Array, places: Array, out: Array) -> None:
+    filled = 0
+    for at in places:
+        copy_words(heap[at : at + size_of(heap, at)], out[filled:])
+        filled += size_of(heap, at)
+
+
+@inline
+def copy_words(source: Array, target: Array) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@kernel
+def _holds_ads_at(heap: Array, places: Array, starts: Array) -> bool:
+    at = 0
+    while at < len(heap):
+        size, features = size_of(heap, at), heap[at] >> 16 & 0xFFFF
+        if size < max(_MIN_WORDS, HEADER_WORDS + features) or at + size > len(heap) or features > MAX_VALUES_PER_AD:
+            return False
+        starts[at] = True
+        at += size
+    for place in places:  # noqa: SIM110 (numba has no generator expressions)
+        if place < 0 or place >= len(heap) or not starts[place]:
+            return False
+    return True

@@ -1,0 +1,39 @@
+"""Counts and metrics as plain text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_METRICS = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def printable(text: str) -> str:
+    """Users' text, with nothing left in it that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[cell(value) for value in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
+
+
+def describe_counts(summary: Mapping[str, Any]) -> str:
+    events = summary["events"]
+    lines = [table([["", *events["requests"]], *([stream, *counts.values()] for stream, counts in events.items())])]
+    if summary["ignored_kinds"]:
+        lines.append(f"Ignored kinds: {listed(summary['ignored_kinds'])}")
+    return "\n".join([*lines, "", f"Instances: {listed(summary['instances'])}"])
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {printable(name)}" for name, count in counts.items())
+
+
+def describe_metrics(metrics: Mapping[str, Any]) -> str:
+    return "  ".join(f"{title} {cell(metrics[name])}" for name, title in _METRICS.items())

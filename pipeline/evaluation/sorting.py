@@ -1,0 +1,79 @@
+"""Sorts batches of events by time, in bounded memory, however much there is and whatever its order."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import WORD
+from pipeline.events import EVENT, Events
+
+_RUN_BYTES = 32 << 20
+_PAGE_BYTES = 256 << 10
+_IN_MEMORY_BYTES = 128 << 20
+
+
+class _Page(NamedTuple):
+    first_ms: int
+    start: int
+    rows: int
+    words: int
+
+
+class TimeSorter:
+    """Writes sorted runs, cut into pages, and then reads the pages in order of their first times.
+
+    At any moment each run has at most one page partly used, so memory is a page for every 128 written.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, prefix="pctr-")  # noqa: SIM115 (see `close`)
+        self._pages: list[_Page] = []
+        self._run: list[Events] = []
+        self._run_bytes = 0
+        self.rows = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, events: Events) -> None:
+        self._run.append(events)
+        self._run_bytes += events.rows.nbytes + events.heap.nbytes
+        self.rows += len(events.rows)
+        if self._run_bytes >= _RUN_BYTES:
+            self._write_run()
+
+    def in_order(self, batch_rows: int) -> Iterator[tuple[Events, int]]:
+        """Batches, each with a time: together with those before, it holds every event up to that time, and no other."""
+        self._write_run()
+        pages = sorted(self._pages)
+        loaded: list[Events] = []
+        fresh = 0
+        for page, following in zip(pages, [*pages[1:], None], strict=False):
+            loaded.append(self._read(page))
+            fresh += page.rows
+            if following and fresh < batch_rows:
+                continue
+            through_ms = following.first_ms - 1 if following else max(int(part.rows["time"][-1]) for part in loaded)
+            cuts = [int(np.searchsorted(part.rows["time"], through_ms, side="right")) for part in loaded]
+            parts = list(zip(loaded, cuts, strict=True))
+            yield Events.of([part.between(0, cut) for part, cut in parts]), through_ms
+            loaded, fresh = [part.between(cut, len(part.rows)) for part, cut in parts if cut < len(part.rows)], 0
+
+    def _write_run(self) -> None:
+        run = Events.of(self._run)
+        self._run, self._run_bytes = [], 0
+        run = run.take(np.argsort(run.rows["time"], kind="stable"))
+        page_rows = 1 + _PAGE_BYTES * len(run.rows) // (1 + run.rows.nbytes + run.heap.nbytes)
+        for start in range(0, len(run.rows), page_rows):
+            page = run.between(start, start + page_rows)
+            self._pages.append(_Page(int(page.rows["time"][0]), self._file.tell(), len(page.rows), len(page.heap)))
+            self._file.writelines([page.rows.view(np.uint8).data, page.heap.data])
+
+    def _read(self, page: _Page) -> Events:
+        events = Events(np.empty(page.rows, EVENT), np.empty(page.words, WORD))
+        self._file.seek(page.start)
+        for array in events:
+            self._file.readinto(array.view(np.uint8).data)
+        return events

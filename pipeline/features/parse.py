@@ -1,0 +1,141 @@
+"""Parses many JSON events at once, into columns."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import MAX_VALUES_PER_AD, WORD, ids_of
+from pipeline.events import EVENT, IMPRESSIONS, Events
+from pipeline.features.envelope import (
+    BEFORE_1970,
+    CURSOR,
+    IN_THE_FUTURE,
+    MAX_ADS,
+    MAX_EVENT_BYTES,
+    MAX_WORDS_PER_REQUEST,
+    MEMBERS,
+    NOT_A_TIME,
+    SPARE_BYTES,
+    VALID,
+    VERDICT,
+    Workspace,
+    read_events,
+)
+from pipeline.features.tape import TOKEN
+from pipeline.kernels import Array, Record
+from pipeline.packing import take_rows
+from pipeline.times import FOREVER, HOUR_MS, parse_instant
+
+MAX_AHEAD_MS = HOUR_MS
+_TIMESTAMP = MEMBERS.index("timestamp")
+_PADDING = b"\n" * (1 + SPARE_BYTES)
+
+
+class Texts(NamedTuple):
+    """Many records in one buffer, each but the last followed by a newline."""
+
+    data: bytes
+    starts: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, records: Sequence[bytes]) -> "Texts":
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        ends = np.cumsum(sizes + 1) - 1
+        return cls(b"\n".join(records), ends - sizes, ends)
+
+    @classmethod
+    def of_lines(cls, lines: bytes) -> "Texts":
+        ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+        if not lines.endswith(b"\n"):
+            ends = np.append(ends, len(lines))
+        return cls(lines, np.concatenate([[0], ends[:-1] + 1]), ends)
+
+    def record(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+
+class Parsed(NamedTuple):
+    first: int
+    """Which of the texts the first verdict is for."""
+    verdicts: Array
+    events: Events
+    """Of the valid records, in their order."""
+    text: bytearray
+    """With its strings unescaped. Verdicts point into it."""
+
+    def events_of(self, wanted: Array) -> Events:
+        """Those of some of the valid records, given a flag for each verdict."""
+        kept = np.repeat(wanted, self.verdicts["rows"])
+        return self.events if kept.all() else Events(take_rows(self.events.rows, kept), self.events.heap)
+
+    def requests(self, wanted: Array) -> Iterator[tuple[str, str, int]]:
+        """The user_id, the request_id and the number of ads of each."""
+        user_ids, request_ids, _ = ids_of(self.events.heap, self.verdicts["place"][wanted])
+        return zip(user_ids, request_ids, self.verdicts["rows"][wanted].tolist(), strict=True)
+
+    def label(self, verdict: Record) -> str | None:
+        return self.text[verdict["label_start"] : verdict["label_end"]].decode() if verdict["label_end"] else None
+
+
+def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
+    """`written_ms` is each record's Kafka time, or now. Mostly gives one part; more when ads share many features."""
+    count, text = len(texts.starts), bytearray(texts.data)
+    text += _PADDING
+    verdicts, cursor = np.zeros(count, VERDICT), np.zeros(1, CURSOR)
+    longest = min(int((texts.ends - texts.starts).max(initial=0)), MAX_EVENT_BYTES)
+    while (first := int(cursor["record"][0])) < count:
+        cursor["rows"] = cursor["words"] = 0
+        work = Workspace(
+            text=np.frombuffer(text, np.uint8),
+            tape=np.empty(longest + 2, TOKEN),
+            event_members=np.empty(len(MEMBERS), np.int64),
+            ad_members=np.empty(len(MEMBERS), np.int64),
+            features=np.empty(MAX_VALUES_PER_AD, WORD),
+            rows=np.empty(MAX_ADS + count + len(text) // 128, EVENT),
+            heap=np.empty(MAX_WORDS_PER_REQUEST + len(text) // 4, WORD),
+            cursor=cursor,
+        )
+        read_events(work, texts.starts, texts.ends, stream, to_score, verdicts)
+        last, rows, words = cursor[0].item()
+        part = Parsed(first, verdicts[first:last], Events(work.rows[:rows], work.heap[:words]), text)
+        yield _with_times(part, written_ms if isinstance(written_ms, int) else written_ms[first:last])
+
+
+def parse_timestamp(number: str) -> int:
+    """An epoch time in any unit, read as an event's is."""
+    event = b'{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": %b}' % number.encode()
+    (parsed,) = parse(Texts.of([event]), IMPRESSIONS, FOREVER)
+    if parsed.verdicts["fault"][0] != VALID:
+        raise ValueError(number)
+    return int(parsed.verdicts["time"][0])
+
+
+def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
+    verdicts = part.verdicts
+    faults, times = verdicts["fault"], verdicts["time"]
+    was_valid = faults == VALID
+    spelled = np.flatnonzero(was_valid & (verdicts["time_end"] > 0))
+    if len(spelled):
+        spans = zip(verdicts["time_start"][spelled].tolist(), verdicts["time_end"][spelled].tolist(), strict=True)
+        found = [_rfc_3339_ms(part.text[start:end].decode()) for start, end in spans]
+        times[spelled] = [time or 0 for time in found]
+        faults[spelled[[time is None for time in found]]] = NOT_A_TIME
+    faults[was_valid & (times < 0)] = BEFORE_1970
+    faults[was_valid & (times - MAX_AHEAD_MS > written_ms)] = IN_THE_FUTURE
+    part.events.rows["time"] = np.repeat(times, verdicts["rows"])
+
+    mistimed = was_valid & (faults != VALID)
+    if mistimed.any():
+        part = part._replace(events=part.events_of(~mistimed))
+        verdicts["member"][mistimed], verdicts["rows"][mistimed] = _TIMESTAMP, 0
+    return part
+
+
+def _rfc_3339_ms(text: str) -> int | None:
+    try:
+        # Python would also take a date alone, and digits that could as well be an epoch time.
+        return parse_instant(text) if text[4:5] == "-" and text[13:14] == ":" else None
+    except ValueError:
+        return None

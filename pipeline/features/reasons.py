@@ -1,0 +1,91 @@
+"""Says why a record was rejected."""
+
+import codecs
+from typing import NamedTuple
+
+import orjson
+
+from pipeline.ads import MAX_VALUES_PER_AD
+from pipeline.features.envelope import (
+    BEFORE_1970,
+    EMPTY,
+    HUGE_NUMBER,
+    IN_THE_FUTURE,
+    MAX_ADS,
+    MAX_EVENT_BYTES,
+    MAX_ID_BYTES,
+    MAX_POSITION,
+    MAX_VALUES_PER_REQUEST,
+    MEMBERS,
+    MISSING,
+    NOT_A_LIST,
+    NOT_A_POSITION,
+    NOT_A_TIME,
+    NOT_AN_AMOUNT,
+    NOT_AN_ID,
+    NOT_AN_OBJECT,
+    NOT_JSON,
+    NOT_TEXT,
+    TOO_LONG,
+    TOO_MANY_ADS,
+    TOO_MANY_VALUES,
+    TOO_NESTED,
+    WHOLE,
+)
+from pipeline.features.tape import MAX_DEPTH
+from pipeline.kernels import Record
+
+_SHOWN_CHARACTERS = 60
+
+_WORDING = {
+    EMPTY: ("empty", "the record is empty."),
+    TOO_LONG: ("too_long", f"the event is longer than {MAX_EVENT_BYTES:,} bytes. Send its ads in several records."),
+    NOT_JSON: ("not_json", "not valid JSON{syntax}."),
+    TOO_NESTED: ("too_nested", f"the event is nested more than {MAX_DEPTH} deep."),
+    NOT_AN_OBJECT: ("not_an_object", "{place}{value} is not a JSON object."),
+    MISSING: ("missing", "{place} is missing."),
+    NOT_AN_ID: ("not_an_id", f"{{place}}{{value}} is not an id. Use text or an integer, of 1 to {MAX_ID_BYTES} bytes."),
+    NOT_A_TIME: ("not_a_time", "{place}{value} is not a time. Use milliseconds since 1970, or RFC 3339."),
+    NOT_A_LIST: ("not_a_list", "{place}{value} is not a list."),
+    NOT_TEXT: ("not_text", "{place}{value} is not text."),
+    NOT_A_POSITION: ("not_a_position", f"{{place}}{{value}} is not a whole number from 0 to {MAX_POSITION:,}."),
+    NOT_AN_AMOUNT: ("not_a_number", "{place}{value} is not a finite number."),
+    HUGE_NUMBER: ("huge_number", "{place} holds a number too large for a 64-bit float."),
+    TOO_MANY_ADS: ("too_many_ads", f"the request has more than {MAX_ADS:,} ads."),
+    TOO_MANY_VALUES: (
+        "too_many_features",
+        f"too many feature values. With its user and context an ad may have {MAX_VALUES_PER_AD:,}, "
+        f"and the ads of a request {MAX_VALUES_PER_REQUEST:,} together.",
+    ),
+    BEFORE_1970: ("before_1970", "{place}{value} is before 1970."),
+    IN_THE_FUTURE: ("in_the_future", "{place}{value} is more than an hour in the future. Check the sender's clock."),
+}
+
+
+class Reason(NamedTuple):
+    code: str
+    """The kind of fault and the field, such as "missing:user_id". There are few, so they can be counted."""
+    text: str
+
+
+def explain(verdict: Record, record: bytes) -> Reason:
+    fault, member, ad = int(verdict["fault"]), int(verdict["member"]), int(verdict["ad"])
+    code, wording = _WORDING[fault]
+    path: list[str | int] = [*(("ads", ad) if ad != WHOLE else ()), *((MEMBERS[member],) if member != WHOLE else ())]
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+    value = syntax = ""
+    if "{value}" in wording or "{syntax}" in wording:
+        try:
+            found = orjson.loads(record.removeprefix(codecs.BOM_UTF8))
+            for step in path:
+                found = found[step]
+            shown = orjson.dumps(found).decode()
+            value = " " + (shown if len(shown) <= _SHOWN_CHARACTERS else shown[:_SHOWN_CHARACTERS] + "...")
+        except orjson.JSONDecodeError as error:
+            syntax = f": {error.msg}, at character {error.pos + 1}" if _is_utf8(record) else ": it is not UTF-8"
+    text = wording.format(place=place or "the event", value=value, syntax=syntax)
+    return Reason(code if member == WHOLE else f"{code}:{MEMBERS[member]}", text)
+
+
+def _is_utf8(record: bytes) -> bool:
+    return record.decode(errors="ignore").encode() == record

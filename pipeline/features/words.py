@@ -1,0 +1,78 @@
+"""Splits text into hashed words, in any script and whatever the letter case."""
+
+import unicodedata
+
+import numpy as np
+
+from pipeline.features.base import WORD, hashed_feature
+from pipeline.features.tape import read_point
+from pipeline.hashing import FNV_START, absorb
+from pipeline.kernels import Array, Record, inline, inner
+
+_SEPARATOR = 0
+
+
+def _folded(letter: str) -> int:
+    # Unicode 3.2 is the same in every Python, so a word's hash does not change with an upgrade.
+    category = unicodedata.ucd_3_2_0.category(letter)
+    if category == "Cn":
+        return ord(letter)
+    return ord(letter.upper().lower()[0] if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
+
+
+_FOLDED = np.array([_folded(chr(point)) for point in range(0x3040)], np.uint16)
+
+
+@inline
+def _fold(point: int) -> int:
+    if point < len(_FOLDED):
+        return int(_FOLDED[point])
+    if 0xFF01 <= point <= 0xFF5E:  # full-width ASCII
+        return int(_FOLDED[point - 0xFEE0])
+    return _SEPARATOR if 0xFE00 <= point <= 0xFE6F or 0xFF5F <= point <= 0xFF65 else point
+
+
+@inline
+def _is_unspaced(point: int) -> bool:
+    """Thai to Myanmar, Khmer, kana, ideographs and emoji: written with no spaces between words."""
+    return point >= 0x0E00 and (
+        point < 0x10A0 or 0x1780 <= point < 0x1800 or 0x3040 <= point < 0xA000 or point >= 0x1F000
+    )
+
+
+@inner
+def hash_ignoring_case(text: Array, token: Record) -> int:
+    """For a string of one word, this is that word's hash."""
+    state, at = FNV_START, token.start + 0
+    while at < token.end:
+        point, at = read_point(text, at)
+        state = absorb(state, _fold(point) or point)
+    return state
+
+
+@inner
+def add_words(text: Array, token: Record, field: int, out: Array, count: int) -> int:
+    """Where a script has no spaces, each character is a word, and so is each pair of neighbours."""
+    state, previous, at = FNV_START, FNV_START, token.start + 0
+    while at <= token.end:
+        point, at = read_point(text, at) if at < token.end else (_SEPARATOR, at + 1)
+        point = _fold(point)
+        if point != _SEPARATOR and not _is_unspaced(point):
+            state, previous = absorb(state, point), FNV_START
+            continue
+        if state != FNV_START:
+            count = add(out, count, hashed_feature(field, WORD, state))
+        if point != _SEPARATOR:
+            count = add(out, count, hashed_feature(field, WORD, absorb(FNV_START, point)))
+            if previous != FNV_START:
+                count = add(out, count, hashed_feature(field, WORD, absorb(previous, point)))
+        state, previous = FNV_START, absorb(FNV_START, point) if point != _SEPARATOR else FNV_START
+    return count
+
+
+@inline
+def add(out: Array, count: int, word: int) -> int:
+    """Counts on when `out` is full, so that the caller need check the limit only once."""
+    if count < len(out):
+        out[count] = word
+    return count + 1

@@ -1,0 +1,142 @@
+"""Instances, in columns, and the one order in which they are learned."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.ads import NO_AD, WORD, gather, holds_ads_at, ids_of
+from pipeline.counts import INSTANCE_KINDS
+from pipeline.kernels import Array
+from pipeline.ordering import sort_order
+from pipeline.packing import Format, join_rows, record_type, take_rows
+from pipeline.times import NEVER
+
+# In the order that they take at one instant. A SERVED row is not an instance and teaches nothing: it tells the learner
+# when an ad was requested, which is when progressive validation predicts it.
+SERVED, NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR = range(5)
+
+INSTANCE = record_type(
+    # The Mark at which it is learned.
+    learn_ms="i8",
+    turn="i8",
+    time="i8",
+    # A hash of the ad's ids and request time, or of both ads' in a pair.
+    key="i8",
+    # Of the ad, or of the clicked ad in a pair.
+    request="i8",
+    request_time="i8",
+    skipped_request_time="i8",
+    weight="f8",
+    # Where the ads lie in the heap.
+    place="i4",
+    skipped_place="i4",
+    kind="i4",
+    formed_by_click="i4",
+)
+
+
+class Mark(NamedTuple):
+    """A point in the learning order.
+
+    An instance that is on time is learned at (its time, 0). One that is not is learned at (the join's clock, a turn).
+    Turns rise with the input that the join has seen, so it comes after all that the join has already announced.
+    """
+
+    time_ms: int
+    turn: int
+
+
+START = Mark(NEVER, 0)
+
+
+class Instances(NamedTuple):
+    rows: Array
+    heap: Array
+
+    @classmethod
+    def of(cls, parts: Sequence["Instances"]) -> "Instances":
+        rows = join_rows([part.rows for part in parts], INSTANCE)
+        start = base = 0
+        for part in parts:
+            moved = rows[start : start + len(part.rows)]
+            moved["place"] += base
+            moved["skipped_place"] += base * (moved["skipped_place"] != NO_AD)
+            start, base = start + len(part.rows), base + len(part.heap)
+        return cls(rows, join_rows([part.heap for part in parts], WORD))
+
+    def take(self, which: Array) -> "Instances":
+        """Those rows, with a heap of their ads alone."""
+        rows = take_rows(self.rows, which)
+        return Instances.gathered(rows, self.heap, places_of(rows))
+
+    @classmethod
+    def gathered(cls, rows: Array, heap: Array, places: Array) -> "Instances":
+        heap, places = gather(heap, places)
+        rows["place"], rows["skipped_place"] = places.T
+        return cls(rows, heap)
+
+    def in_learning_order(self) -> "Instances":
+        order = sort_order(self.rows, "learn_ms", "turn", "time", "kind", "key")
+        return Instances(take_rows(self.rows, order), self.heap)
+
+    def exported(self) -> Iterator[dict[str, Any]]:
+        """Each instance as `--instances` and `pctr tail` show it."""
+        rows = take_rows(self.rows, self.rows["kind"] != SERVED)
+        _, *skipped_ids = ids_of(self.heap, rows["skipped_place"][rows["kind"] >= SESSION_PAIR])
+        skipped = zip(*skipped_ids, strict=True)
+        columns = (rows[name].tolist() for name in ("kind", "time", "weight"))
+        for kind, time, weight, user, request, ad in zip(*columns, *ids_of(self.heap, rows["place"]), strict=True):
+            if kind < SESSION_PAIR:
+                yield {
+                    "kind": "single",
+                    "label": kind - NEGATIVE,
+                    "timestamp": time,
+                    "user_id": user,
+                    "request_id": request,
+                    "ad_id": ad,
+                }
+            else:
+                skipped_request, skipped_ad = next(skipped)
+                yield {
+                    "kind": "session_pair" if kind == SESSION_PAIR else "pseudo_pair",
+                    "weight": weight,
+                    "timestamp": time,
+                    "user_id": user,
+                    "clicked": {"request_id": request, "ad_id": ad},
+                    "skipped": {"request_id": skipped_request, "ad_id": skipped_ad},
+                }
+
+
+def places_of(rows: Array) -> Array:
+    """A row of two places for each instance."""
+    return np.column_stack([rows["place"], rows["skipped_place"]]).astype(np.int64)
+
+
+def count_kinds(rows: Array) -> dict[str, int]:
+    return dict(zip(INSTANCE_KINDS, np.bincount(rows["kind"], minlength=PSEUDO_PAIR + 1)[NEGATIVE:].tolist(), strict=True))
+
+
+_FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD))
+
+
+class InstanceBatch(NamedTuple):
+    """A message on the `instances` topic. Its partition will hold nothing more to learn at or before `through`."""
+
+    through: Mark
+    instances: Instances
+
+    def pack(self) -> bytes:
+        return _FORMAT.pack(np.array(self.through, WORD), *self.instances)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "InstanceBatch":
+        through, rows, heap = _FORMAT.unpack(packed)
+        kinds, weights, paired = rows["kind"], rows["weight"], rows["skipped_place"] != NO_AD
+        _FORMAT.require(
+            len(through) == len(START)
+            and ((kinds >= SERVED) & (kinds <= PSEUDO_PAIR) & (weights >= 0) & (weights <= 1)).all()
+            and (paired == (kinds >= SESSION_PAIR)).all()
+            and holds_ads_at(heap, np.concatenate([rows["place"], rows["skipped_place"][paired]]))
+        )
+        return cls(Mark(*through.tolist()), Instances(rows, heap))

@@ -1,0 +1,187 @@
+"""The window's index in memory: an entry for each ad, and for each callback that still waits for its ad.
+
+Entries are found through three hash tables with chains, and through two forests of treaps that keep each user's
+skipped ads and clicked ads in order of request time. So no step scans a user's history, however long a bot makes it.
+The links are derived: only the entries are stored, and `link_all` rebuilds the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.packing import record_type
+
+UNSHOWN, SKIPPED, CLICKED, EARLY_IMPRESSION, EARLY_ENGAGEMENT, MATCHED = range(6)
+"""The states of an ad, and then of a callback."""
+
+ENTRY = record_type(
+    user="i8",
+    request="i8",
+    ad="i8",
+    # The request's time, or the callback's.
+    time="i8",
+    # UNSHOWN: its earliest engagement. SKIPPED: when it was shown. CLICKED: when it was clicked.
+    stamp="i8",
+    # Where the ad's features are stored. A callback has a negative serial number, so this names any entry.
+    place="i8",
+    # Engagements that wait for the ad to be shown.
+    waiting="i4",
+    state="i2",
+    unsaved="i2",
+)
+
+NONE = -1
+BY_AD, BY_REQUEST, EARLY = range(3)
+"""Hash tables. An entry is in EARLY or else in both others, so two links serve all three."""
+_LEFT, _RIGHT = 0, 1
+_LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+class Index(NamedTuple):
+    entries: Array
+    heads: Array
+    """[table, bucket]: the newest entry in that chain."""
+    links: Array
+    """[entry, table % 2]: the next older one."""
+    tree: Array
+    """Each entry's two children, and after them two roots for each bucket of users. A `slot` is a place in here."""
+
+    @classmethod
+    def with_room(cls, capacity: int) -> "Index":
+        buckets = 1 << (capacity // 2).bit_length()
+        return cls(
+            entries=np.zeros(capacity, ENTRY),
+            heads=np.full((3, buckets), NONE, np.int32),
+            links=np.empty((capacity, 2), np.int32),
+            tree=np.full(2 * capacity + 2 * buckets, NONE, np.int32),
+        )
+
+
+@kernel
+def link_all(index: Index, count: int) -> None:
+    for number in range(count):
+        link(index, number)
+        if index.entries[number].state in (SKIPPED, CLICKED):
+            plant(index, number)
+
+
+@inline
+def bucket_of(index: Index, fingerprint: int) -> int:
+    # Not the low bits: they choose the user's partition, so they are the same for all here.
+    return int(fingerprint >> 32 & index.heads.shape[1] - 1)
+
+
+@inner
+def link(index: Index, number: int) -> None:
+    entry = index.entries[number]
+    if entry.state >= EARLY_IMPRESSION:
+        _push(index, EARLY, entry.ad, number)
+    else:
+        _push(index, BY_AD, entry.ad, number)
+        _push(index, BY_REQUEST, entry.request, number)
+
+
+@inline
+def _push(index: Index, table: int, fingerprint: int, number: int) -> None:
+    bucket = bucket_of(index, fingerprint)
+    index.links[number, table % 2], index.heads[table, bucket] = index.heads[table, bucket], number
+
+
+@inline
+def first_in(index: Index, table: int, fingerprint: int) -> int:
+    return int(index.heads[table, bucket_of(index, fingerprint)])
+
+
+@inline
+def next_in(index: Index, table: int, number: int) -> int:
+    return int(index.links[number, table % 2])
+
+
+@inline
+def unlink(index: Index, table: int, newer: int, number: int) -> None:
+    """`newer` is the entry before it in its chain, or NONE."""
+    if newer == NONE:
+        index.heads[table, bucket_of(index, index.entries[number].ad)] = next_in(index, table, number)
+    else:
+        index.links[newer, table % 2] = next_in(index, table, number)
+
+
+@inline
+def root_slot(index: Index, user: int, state: int) -> int:
+    return 2 * len(index.entries) + 2 * bucket_of(index, user) + (state == CLICKED)
+
+
+@inline
+def _precedes(entry: Record, user: int, time: int, request: int, ad: int) -> bool:
+    if entry.user != user:
+        return bool(entry.user < user)
+    if entry.time != time:
+        return bool(entry.time < time)
+    return bool(entry.request < request if entry.request != request else entry.ad < ad)
+
+
+@inline
+def _side_of(other: Record, entry: Record) -> int:
+    return _RIGHT if _precedes(other, entry.user, entry.time, entry.request, entry.ad) else _LEFT
+
+
+@inner
+def plant(index: Index, number: int) -> None:
+    """Adds an ad to its user's tree for its state. Its fingerprint is its priority, which keeps the tree shallow."""
+    entries, tree = index.entries, index.tree
+    entry = entries[number]
+    slot = root_slot(index, entry.user, entry.state)
+    while tree[slot] != NONE and _priority(entries[tree[slot]]) > _priority(entry):
+        slot = 2 * tree[slot] + _side_of(entries[tree[slot]], entry)
+    below, tree[slot] = tree[slot], number
+    left, right = 2 * number + _LEFT, 2 * number + _RIGHT
+    while below != NONE:
+        if _side_of(entries[below], entry) == _RIGHT:
+            tree[left], left = below, 2 * below + _RIGHT
+            below = tree[left]
+        else:
+            tree[right], right = below, 2 * below + _LEFT
+            below = tree[right]
+    tree[left] = tree[right] = NONE
+
+
+@inner
+def uproot(index: Index, number: int) -> None:
+    entries, tree = index.entries, index.tree
+    entry = entries[number]
+    slot = root_slot(index, entry.user, entry.state)
+    while tree[slot] != number:
+        slot = 2 * tree[slot] + _side_of(entries[tree[slot]], entry)
+    left, right = tree[2 * number + _LEFT], tree[2 * number + _RIGHT]
+    while left != NONE and right != NONE:
+        if _priority(entries[left]) > _priority(entries[right]):
+            tree[slot], slot = left, 2 * left + _RIGHT
+            left = tree[slot]
+        else:
+            tree[slot], slot = right, 2 * right + _LEFT
+            right = tree[slot]
+    tree[slot] = left if left != NONE else right
+
+
+@inline
+def _priority(entry: Record) -> int:
+    return int(entry.ad)
+
+
+@inner
+def latest_before(index: Index, state: int, user: int, time: int, request: int, ad: int) -> int:
+    """The user's last ad in that state that comes before (time, request, ad), or NONE."""
+    found, number = NONE, index.tree[root_slot(index, user, state)]
+    while number != NONE:
+        if _precedes(index.entries[number], user, time, request, ad):
+            found, number = number, index.tree[2 * number + _RIGHT]
+        else:
+            number = index.tree[2 * number + _LEFT]
+    return found if found != NONE and index.entries[found].user == user else NONE
+
+
+@inline
+def before_request_of(index: Index, entry: Record) -> int:
+    """The next in the tree, past all that were requested together with this one."""
+    return latest_before(index, entry.state, entry.user, entry.time, entry.request, _LOWEST)

@@ -1,0 +1,119 @@
+"""The join of one partition of users: holds events until the clock passes them, and then runs the rules."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.counts import Counts
+from pipeline.events import STREAMS, Events, in_time_order
+from pipeline.instances import INSTANCE, START, InstanceBatch, Instances, Mark, count_kinds
+from pipeline.join.blocks import Blocks
+from pipeline.join.held import Held
+from pipeline.join.table import Table
+from pipeline.join.window import Window
+from pipeline.kernels import Array
+from pipeline.packing import join_rows
+from pipeline.settings import Join
+from pipeline.times import FOREVER, NEVER
+
+STEP_ROWS = 32_768
+"""About the most events that one step releases, which bounds its memory and its transaction."""
+_SWEEPS_PER_WINDOW = 16
+
+
+class Limits(NamedTuple):
+    """What the input allows."""
+
+    release_ms: int
+    """Events up to here may be joined."""
+    expiry_ms: int
+    """No event older than this is expected."""
+    turn: int
+    """Even. It rises with every event, and is the same in all partitions that have seen the same input."""
+    quiet: bool
+    """All input has stopped: nothing may be left waiting."""
+
+
+class Saved(msgspec.Struct):
+    """All that the table does not hold."""
+
+    mark: Mark = START
+    horizon_ms: int = NEVER
+    next_block: int = 0
+    next_run: int = 0
+    serial: int = 0
+    counts: dict[str, int] = {}
+
+
+def retention_ms(settings: Join) -> int:
+    return max(settings.label_window, settings.session_window, settings.pseudo_window) + settings.allowed_lateness
+
+
+class Joiner:
+    def __init__(self, settings: Join, table: Table, saved: Saved, cache_bytes: int) -> None:
+        self.mark = saved.mark
+        self.counts: Counts = Counter(saved.counts)
+        self._retention_ms = retention_ms(settings)
+        self._window = Window(settings, table, self.counts, saved.horizon_ms, saved.serial)
+        self._blocks = Blocks(table, saved.next_block, cache_bytes)
+        self._held = Held(table, saved.next_run)
+
+    def saved(self) -> Saved:
+        window = self._window
+        return Saved(
+            self.mark, window.horizon_ms, self._blocks.next_number, self._held.next_serial, window.serial, self.counts
+        )
+
+    def has_work(self, limits: Limits) -> bool:
+        return limits.release_ms > self.mark.time_ms or limits.turn + limits.quiet > self.mark.turn
+
+    def step(self, arrived: Events, limits: Limits) -> InstanceBatch:
+        """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
+        clock_ms = self.mark.time_ms
+        self._blocks.store(arrived)
+        rows = in_time_order(arrived.rows)
+        late = int(np.searchsorted(rows["time"], clock_ms, side="right"))
+        self._held.add(rows[late:])
+        parts = [self._join_out_of_turn(rows[:late], Mark(clock_ms, limits.turn), "late")]
+
+        through_ms = max(clock_ms, self._held.reach_within(STEP_ROWS, limits.release_ms))
+        if through_ms > clock_ms:
+            instances, places = self._window.apply(in_time_order(self._held.release(clock_ms, through_ms)))
+            # A callback for an ad that was joined ahead of the clock gives an instance that is ahead too.
+            instances["learn_ms"] = np.minimum(instances["time"], through_ms)
+            instances["turn"] = (instances["time"] > through_ms) * limits.turn
+            parts.append((instances, places))
+
+        flush = limits.quiet and through_ms >= limits.release_ms
+        self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush))
+        if flush and self._held:
+            # The clock does not follow these few, since they may be strays.
+            ahead = in_time_order(self._held.release(through_ms, FOREVER))
+            parts.append(self._join_out_of_turn(ahead, self.mark, "ahead"))
+        self._held.save()
+
+        batch = InstanceBatch(self.mark, self._with_ads(parts))
+        horizon_ms = min(limits.expiry_ms, through_ms) - self._retention_ms
+        if horizon_ms > self._window.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
+            self.expire(horizon_ms)
+        return batch
+
+    def expire(self, horizon_ms: int) -> None:
+        self._window.expire(horizon_ms)
+        self._blocks.expire(horizon_ms)
+
+    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> tuple[Array, Array]:
+        if not len(events):
+            return np.empty(0, INSTANCE), np.empty((0, 2), np.int64)
+        counts = np.bincount(events["stream"][events["first"] != 0], minlength=len(STREAMS)).tolist()
+        self.counts.update({f"{stream}.{timing}": count for stream, count in zip(STREAMS, counts, strict=True)})
+        instances, places = self._window.apply(events)
+        instances["learn_ms"], instances["turn"] = learn_at
+        return instances, places
+
+    def _with_ads(self, parts: list[tuple[Array, Array]]) -> Instances:
+        rows = join_rows([instances for instances, _ in parts], INSTANCE)
+        self.counts.update({f"instances.{kind}": count for kind, count in count_kinds(rows).items()})
+        return Instances.gathered(rows, *self._blocks.load(np.concatenate([places for _, places in parts])))

@@ -1,0 +1,306 @@
+"""The join rules. Every state transition of the window is in this file.
+
+An ad is UNSHOWN from its request, SKIPPED once an impression matches, and CLICKED once it has both an impression and
+an engagement, in either order. A callback that finds no ad waits as an entry of its own, for a request still to come.
+
+Events are taken an instant at a time. First all of the instant's events change the state, and each change is noted as
+*news*. Then each piece of news gives its single instance and its pairs. So nothing depends on the order within an
+instant, and an ad that is shown and clicked at once is never the skipped one of a pair.
+
+A late event takes the same path, and finds the window as it is by then.
+"""
+
+import math
+from typing import NamedTuple
+
+from pipeline.ads import NO_AD
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.hashing import combine
+from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR
+from pipeline.join.index import (
+    BY_AD,
+    BY_REQUEST,
+    CLICKED,
+    EARLY,
+    EARLY_ENGAGEMENT,
+    EARLY_IMPRESSION,
+    HIGHEST,
+    MATCHED,
+    NONE,
+    SKIPPED,
+    UNSHOWN,
+    Index,
+    before_request_of,
+    first_in,
+    latest_before,
+    link,
+    next_in,
+    plant,
+    root_slot,
+    unlink,
+    uproot,
+)
+from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.packing import record_type
+from pipeline.times import FOREVER
+
+RULES = record_type(
+    label_window_ms="i8",
+    session_window_ms="i8",
+    pseudo_window_ms="i8",
+    max_pseudo_pairs="i8",
+    impressions_pair="i8",
+    # Entries before this have expired, though they may still be in the index.
+    horizon_ms="i8",
+    # How many entries there are, and how many callbacks have ever waited.
+    entries="i8",
+    serial="i8",
+)
+NEWS = record_type(time="i8", entry="i4", kind="i4")
+CURSOR = record_type(event="i8", news="i8", told="i8", emitted="i8", changed="i8")
+OUTCOMES = ("used", "duplicate", "unmatched")
+USED, DUPLICATE, UNMATCHED = range(3)
+
+
+class Run(NamedTuple):
+    """One pass over some events."""
+
+    rules: Array
+    cursor: Array
+    news: Array
+    changed: Array
+    """The entries to save."""
+    outcomes: Array
+    """[stream, outcome]"""
+    instances: Array
+    places: Array
+    """[instance, 2]: where its ad and its skipped ad are stored."""
+
+
+@kernel
+def apply_rules(index: Index, run: Run, events: Array) -> bool:
+    """Events must be in time order. False means that `instances` is full: make it longer, and call again."""
+    cursor = run.cursor[0]
+    while True:
+        while cursor.told < cursor.news:
+            before = cursor.emitted
+            _tell(index, run, run.news[cursor.told])
+            if cursor.emitted > len(run.instances):
+                cursor.emitted = before
+                return False
+            cursor.told += 1
+        if cursor.event == len(events):
+            return True
+        cursor.news = cursor.told = 0
+        now = events[cursor.event].time
+        while cursor.event < len(events) and events[cursor.event].time == now:
+            if events[cursor.event].stream == REQUESTS:
+                cursor.event = _on_request(index, run, events, cursor.event)
+            else:
+                _on_callback(index, run, events[cursor.event])
+                cursor.event += 1
+
+
+@inner
+def _on_request(index: Index, run: Run, events: Array, row: int) -> int:
+    """Takes all the rows of one request, and gives the row after them."""
+    outcome = DUPLICATE if events[row].time >= run.rules[0].horizon_ms else UNMATCHED
+    while True:
+        if outcome != UNMATCHED and _find_ad(index, run.rules[0], events[row]) == NONE:
+            outcome = USED
+            number = _add(index, run, events[row], UNSHOWN, events[row].place)
+            _note(run, SERVED, number, events[row].time)
+            _take_early_callbacks(index, run, number)
+        row += 1
+        if row == len(events) or events[row].first:
+            run.outcomes[REQUESTS, outcome] += 1
+            return row
+
+
+@inner
+def _on_callback(index: Index, run: Run, event: Record) -> None:
+    rules = run.rules[0]
+    number = _find_ad(index, rules, event)
+    if number != NONE and event.stream == IMPRESSIONS:
+        _on_impressions(index, run, number, event.time, 1)
+    elif number != NONE:
+        _on_engagements(index, run, number, event.time, 1)
+    elif event.time < rules.horizon_ms:
+        run.outcomes[event.stream, UNMATCHED] += 1
+    else:
+        rules.serial += 1
+        _add(index, run, event, EARLY_IMPRESSION if event.stream == IMPRESSIONS else EARLY_ENGAGEMENT, -rules.serial)
+
+
+@inline
+def _matches(rules: Record, entry: Record, other: Record) -> bool:
+    return bool(
+        entry.ad == other.ad
+        and entry.request == other.request
+        and abs(entry.time - other.time) <= rules.label_window_ms
+        and entry.time >= rules.horizon_ms
+    )
+
+
+@inner
+def _find_ad(index: Index, rules: Record, event: Record) -> int:
+    """The earliest ad that the event matches."""
+    found, number = NONE, first_in(index, BY_AD, event.ad)
+    while number != NONE:
+        entry = index.entries[number]
+        if _matches(rules, entry, event) and (found == NONE or entry.time < index.entries[found].time):
+            found = number
+        number = next_in(index, BY_AD, number)
+    return found
+
+
+@inner
+def _take_early_callbacks(index: Index, run: Run, ad: int) -> None:
+    impressions = engagements = 0
+    impression_ms = engagement_ms = FOREVER
+    newer, number = NONE, first_in(index, EARLY, index.entries[ad].ad)
+    while number != NONE:
+        entry = index.entries[number]
+        if _matches(run.rules[0], entry, index.entries[ad]):
+            if entry.state == EARLY_IMPRESSION:
+                impressions, impression_ms = impressions + 1, min(impression_ms, entry.time)
+            else:
+                engagements, engagement_ms = engagements + 1, min(engagement_ms, entry.time)
+            _change(index, run, number, MATCHED, entry.stamp)
+            unlink(index, EARLY, newer, number)
+        else:
+            newer = number
+        number = next_in(index, EARLY, number)
+    if engagements:
+        _on_engagements(index, run, ad, engagement_ms, engagements)
+    if impressions:
+        _on_impressions(index, run, ad, impression_ms, impressions)
+
+
+@inner
+def _on_impressions(index: Index, run: Run, number: int, earliest_ms: int, count: int) -> None:
+    entry = index.entries[number]
+    run.outcomes[IMPRESSIONS, DUPLICATE] += count - (entry.state == UNSHOWN)
+    if entry.state != UNSHOWN:
+        return
+    run.outcomes[IMPRESSIONS, USED] += 1
+    engagement_ms, engagements = entry.stamp, entry.waiting
+    entry.waiting = 0
+    _change(index, run, number, SKIPPED, max(earliest_ms, entry.time))
+    plant(index, number)
+    _note(run, NEGATIVE, number, entry.stamp)
+    if engagements:
+        _on_engagements(index, run, number, engagement_ms, engagements)
+
+
+@inner
+def _on_engagements(index: Index, run: Run, number: int, earliest_ms: int, count: int) -> None:
+    entry = index.entries[number]
+    if entry.state == UNSHOWN:
+        entry.waiting += count
+        _change(index, run, number, UNSHOWN, min(entry.stamp, earliest_ms))
+        return
+    run.outcomes[ENGAGEMENTS, DUPLICATE] += count - (entry.state == SKIPPED)
+    if entry.state == SKIPPED:
+        run.outcomes[ENGAGEMENTS, USED] += 1
+        uproot(index, number)
+        _change(index, run, number, CLICKED, max(earliest_ms, entry.stamp))
+        plant(index, number)
+        _note(run, POSITIVE, number, entry.stamp)
+
+
+@inner
+def _add(index: Index, run: Run, event: Record, state: int, place: int) -> int:
+    number: int = run.rules[0].entries
+    run.rules[0].entries += 1
+    entry = index.entries[number]
+    entry.user, entry.request, entry.ad = event.user, event.request, event.ad
+    entry.time, entry.place = event.time, place
+    _change(index, run, number, state, FOREVER)
+    link(index, number)
+    return number
+
+
+@inline
+def _change(index: Index, run: Run, number: int, state: int, stamp: int) -> None:
+    entry, cursor = index.entries[number], run.cursor[0]
+    entry.state, entry.stamp = state, stamp
+    if not entry.unsaved:
+        entry.unsaved, run.changed[cursor.changed] = True, number
+        cursor.changed += 1
+
+
+@inline
+def _note(run: Run, kind: int, number: int, time: int) -> None:
+    news = run.news[run.cursor[0].news]
+    news.kind, news.entry, news.time = kind, number, time
+    run.cursor[0].news += 1
+
+
+@inner
+def _tell(index: Index, run: Run, news: Record) -> None:
+    """Changes nothing but the output, so it can be tried again."""
+    entry = index.entries[news.entry]
+    _emit(run, news.kind, entry, entry, news.time, 1.0, False)
+    if news.kind == POSITIVE:
+        _pair(index, run, entry, SKIPPED)
+    elif news.kind == NEGATIVE and entry.state == SKIPPED and run.rules[0].impressions_pair:
+        _pair(index, run, entry, CLICKED)
+
+
+@inner
+def _pair(index: Index, run: Run, entry: Record, partners: int) -> None:
+    """The pairs formed by the callback that has just made `entry` skipped or clicked."""
+    if index.tree[root_slot(index, entry.user, partners)] == NONE:
+        return
+    rules, now = run.rules[0], entry.stamp
+    by_click = partners == SKIPPED
+    # An ad shown at the very instant of a click is paired by the click.
+    settled_ms = now if by_click else now - 1
+
+    opens_ms = max(now - rules.session_window_ms, rules.horizon_ms)
+    number = first_in(index, BY_REQUEST, entry.request) if entry.time >= opens_ms else NONE
+    while number != NONE:
+        other = index.entries[number]
+        if other.request == entry.request:
+            if other.time < opens_ms:
+                break
+            if other.state == partners and other.stamp <= settled_ms:
+                _emit(run, SESSION_PAIR, entry, other, now, 1.0, by_click)
+        number = next_in(index, BY_REQUEST, number)
+
+    opens_ms = max(now - rules.pseudo_window_ms + 1, rules.horizon_ms)
+    room = rules.max_pseudo_pairs if entry.time >= opens_ms else 0
+    number = latest_before(index, partners, entry.user, settled_ms, HIGHEST, HIGHEST)
+    while room and number != NONE and index.entries[number].time >= opens_ms:
+        other = index.entries[number]
+        if other.request == entry.request:
+            number = before_request_of(index, other)
+            continue
+        if other.stamp <= settled_ms:
+            weight = pseudo_pair_weight(abs(entry.time - other.time), rules.pseudo_window_ms)
+            _emit(run, PSEUDO_PAIR, entry, other, now, weight, by_click)
+            room -= 1
+        number = latest_before(index, partners, other.user, other.time, other.request, other.ad)
+
+
+@inline
+def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
+    """How far to trust a preference between two requests: fully up to window / e, not at all from the window on."""
+    return min(math.log(window_ms / gap_ms), 1.0) if gap_ms else 1.0
+
+
+@inner
+def _emit(run: Run, kind: int, entry: Record, partner: Record, time: int, weight: float, by_click: bool) -> None:
+    """Counts on when the output is full, so that only `apply_rules` need check."""
+    row = run.cursor[0].emitted
+    run.cursor[0].emitted += 1
+    if row >= len(run.instances):
+        return
+    ad, skipped = (entry, partner) if by_click else (partner, entry)
+    instance = run.instances[row]
+    instance.kind, instance.time, instance.weight, instance.formed_by_click = kind, time, weight, by_click
+    instance.request, instance.request_time, instance.skipped_request_time = ad.request, ad.time, skipped.time
+    instance.key, run.places[row, 0], run.places[row, 1] = combine(ad.ad, ad.time), ad.place, NO_AD
+    if kind >= SESSION_PAIR:
+        instance.key, run.places[row, 1] = combine(instance.key, combine(skipped.ad, skipped.time)), skipped.place

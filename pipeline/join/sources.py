@@ -1,0 +1,71 @@
+"""How far each input partition has got in event time. Ingest measures it, and tells every partition of the join."""
+
+import msgspec
+import numpy as np
+
+from pipeline.kernels import Array
+from pipeline.packing import record_type
+from pipeline.times import MINUTE_MS, NEVER
+
+QUIET_MS = 500
+"""A partition that has been caught up for this long no longer holds the join back."""
+
+SOURCE = record_type(
+    stream="i4",
+    partition="i4",
+    # All before this offset has been passed on.
+    offset="i8",
+    progress_ms="i8",
+    reach_ms="i8",
+    low_ms="i8",
+    # On the wall clock: when its latest records were read, and when it was last seen to be quiet.
+    read_ms="i8",
+    quiet_ms="i8",
+)
+
+# Progress is the median of the last five times, which two strays cannot move.
+_SAMPLE = 5
+_STRAYS = _SAMPLE // 2
+_BELIEVABLE_LEAD_MS = MINUTE_MS
+
+
+class Source(msgspec.Struct):
+    stream: int
+    partition: int
+    offset: int
+    progress_ms: int = NEVER
+    """Later events are expected no earlier than this, less `max_disorder`. It falls again if they are."""
+    reach_ms: int = NEVER
+    """The latest time that its neighbours bear out. The clock goes this far once all is quiet."""
+    low_ms: int = NEVER
+    """Progress, less the disorder in the latest batch. Expiry goes by this."""
+    read_ms: int = NEVER
+    recent: list[int] = msgspec.field(default_factory=lambda: [NEVER] * (_SAMPLE - 1))
+
+    def observe(self, times: Array) -> None:
+        """The times of its next valid events."""
+        if not len(times):
+            return
+        series = np.concatenate([self.recent, times])
+        medians = _running_median(series)
+        believable = times[times <= medians + _BELIEVABLE_LEAD_MS]
+        self.reach_ms = max(self.reach_ms, int(medians.max()), int(believable.max(initial=NEVER)))
+        setbacks = np.maximum.accumulate(medians) - times
+        disorder_ms = np.partition(setbacks, -1 - _STRAYS)[-1 - _STRAYS] if len(times) > _STRAYS else 0
+        self.progress_ms = int(medians[-1])
+        self.low_ms = max(NEVER, self.progress_ms - max(0, int(disorder_ms)))
+        self.recent = series[1 - _SAMPLE :].tolist()
+
+    def as_row(self, caught_up_ms: int) -> tuple[int, ...]:
+        """`caught_up_ms` is the last time at which it was known to hold nothing past `offset`."""
+        quiet_ms = caught_up_ms if caught_up_ms - QUIET_MS >= self.read_ms else NEVER
+        times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms
+        return self.stream, self.partition, self.offset, *times
+
+
+def _running_median(series: Array) -> Array:
+    a, b, c, d, e = (series[start : len(series) - _SAMPLE + 1 + start] for start in range(_SAMPLE))
+    # Neither the least nor the greatest of four can be the median of five.
+    low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
+    medians: Array = np.clip(e, np.minimum(low, high), np.maximum(low, high))
+    return medians

@@ -1,0 +1,98 @@
+"""The window: runs the rules over the index, saves what they change, and lets old entries go."""
+
+import numpy as np
+
+from pipeline.counts import Counts
+from pipeline.events import STREAMS
+from pipeline.instances import INSTANCE
+from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
+from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
+from pipeline.join.table import ENTRIES, Table, make_key, numbers_in
+from pipeline.kernels import Array
+from pipeline.ordering import sort_order
+from pipeline.packing import Format, join_rows, take_rows
+from pipeline.settings import Join
+
+_SEGMENT_ROWS = 8192
+_FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,))
+
+
+class Window:
+    """Each step appends the entries that it changed, whole, as a segment. On a restart an entry's last copy counts."""
+
+    def __init__(self, settings: Join, table: Table, counts: Counts, horizon_ms: int, serial: int) -> None:
+        self._table, self._counts = table, counts
+        self._rules = np.zeros(1, RULES)
+        self._rules[0] = (
+            settings.label_window,
+            settings.session_window,
+            settings.pseudo_window,
+            settings.max_pseudo_pairs,
+            settings.pairing == "both",
+            horizon_ms,
+            0,
+            serial,
+        )
+        keys = sorted(table.committed_keys(ENTRIES), key=lambda key: numbers_in(key)[1], reverse=True)
+        saved = join_rows([_FORMAT.unpack(table[key])[0] for key in keys], ENTRY)
+        saved = take_rows(saved, np.unique(saved["place"], return_index=True)[1])
+        self._rebuild(take_rows(saved, sort_order(saved, "time", "place")), 0)
+
+    @property
+    def horizon_ms(self) -> int:
+        return int(self._rules["horizon_ms"][0])
+
+    @property
+    def serial(self) -> int:
+        return int(self._rules["serial"][0])
+
+    def apply(self, events: Array) -> tuple[Array, Array]:
+        """The instances that these events give, and for each the two places where its ads are stored."""
+        if len(self._entries) + len(events) > len(self._index.entries):
+            self._rebuild(self._entries, len(events))
+        room = 2 * len(events) + 64
+        run = Run(
+            rules=self._rules,
+            cursor=np.zeros(1, CURSOR),
+            news=np.empty(3 * len(events), NEWS),
+            changed=np.empty(len(self._entries) + len(events), np.int32),
+            outcomes=np.zeros((len(STREAMS), len(OUTCOMES)), np.int64),
+            instances=np.empty(room, INSTANCE),
+            places=np.empty((room, 2), np.int64),
+        )
+        while not apply_rules(self._index, run, events):
+            run = run._replace(
+                instances=join_rows([run.instances] * 2, INSTANCE), places=np.concatenate([run.places] * 2)
+            )
+        for stream, counts in zip(STREAMS, run.outcomes.tolist(), strict=True):
+            self._counts.update({f"{stream}.{name}": count for name, count in zip(OUTCOMES, counts, strict=True)})
+        self._save(run.changed[: run.cursor["changed"][0]])
+        emitted = run.cursor["emitted"][0]
+        return run.instances[:emitted], run.places[:emitted]
+
+    def expire(self, horizon_ms: int) -> None:
+        """What has found no match by now never will. The entries stay in the index until it needs the room."""
+        times = self._entries["time"]
+        gone = take_rows(self._entries, (times >= self.horizon_ms) & (times < horizon_ms))
+        self._counts["impressions.unmatched"] += int((gone["state"] == EARLY_IMPRESSION).sum())
+        self._counts["engagements.unmatched"] += int((gone["state"] == EARLY_ENGAGEMENT).sum() + gone["waiting"].sum())
+        self._rules["horizon_ms"] = horizon_ms
+        self._table.changes.update(dict.fromkeys(self._table.committed_keys(ENTRIES, before=horizon_ms)))
+
+    @property
+    def _entries(self) -> Array:
+        return self._index.entries[: self._rules["entries"][0]]
+
+    def _save(self, changed: Array) -> None:
+        self._index.entries["unsaved"][changed] = False
+        for start in range(0, len(changed), _SEGMENT_ROWS):
+            rows = take_rows(self._index.entries, changed[start : start + _SEGMENT_ROWS])
+            self._rules["serial"] += 1
+            self._table.changes[make_key(ENTRIES, int(rows["time"].max()), self.serial)] = _FORMAT.pack(rows)
+
+    def _rebuild(self, entries: Array, coming: int) -> None:
+        alive = np.flatnonzero((entries["time"] >= self.horizon_ms) & (entries["state"] != MATCHED))
+        self._index = Index.with_room(len(alive) * 3 // 2 + 2 * coming + 64)
+        entries.take(alive, out=self._index.entries[: len(alive)], mode="clip")
+        self._rules["entries"] = len(alive)
+        link_all(self._index, len(alive))

@@ -1,0 +1,108 @@
+"""How pctr compiles its loops, and where it keeps the machine code.
+
+Kernels never allocate: their callers pass every buffer. That lets numba leave out reference counting, which otherwise
+costs more than the work in a short function that takes a tuple of arrays. Nor do they check bounds, so whatever reads
+stored bytes checks them first.
+"""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.extending
+import platformdirs
+from llvmlite import ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Record = Any
+"""One row of a structured array. Assigning to its fields changes the array."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_ROOT = Path(__file__).parent.parent
+
+
+def kernel(function: _Function) -> _Function:
+    """Compiles a function that Python calls, on first use, and keeps the result on disk."""
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_folder(function.__module__)
+    try:
+        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def inner(function: _Function) -> _Function:
+    """Compiles a function that only kernels call."""
+    return cast(_Function, _compiled_once(numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)))
+
+
+def inline(function: _Function) -> _Function:
+    """`inner`, for a function so small and hot that a call would cost more than its body."""
+    return cast(_Function, _compiled_once(numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)))
+
+
+def view(function: _Function) -> _Function:
+    """`inline`, for a function that gives a slice. Without reference counts an array cannot cross a return."""
+    return cast(_Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def shared(function: _Function) -> _Function:
+    """Leaves a function as Python, and lets kernels call it too."""
+    return cast(_Function, numba.extending.register_jitable(forceinline=True, _nrt=False)(function))
+
+
+def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        row = builder.gep(data, [context.cast(builder, arguments[1], index, numba.int64)])
+        address, word = builder.bitcast(row, ir.IntType(8).as_pointer()), ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], function_type)
+        for_writing, keep_close, data_cache = word(1), word(3), word(1)
+        builder.call(function, [address, for_writing, keep_close, data_cache])
+        return context.get_dummy_value()
+
+    return numba.void(array, index), generate
+
+
+prefetch = cast(Callable[[Array, int], None], numba.extending.intrinsic(_prefetch))
+"""In a kernel, starts to load `array[index]` into the processor's cache."""
+
+
+def _compiled_once(dispatcher: Any) -> Any:
+    """Takes every integer argument as an int64. Left alone, numba compiles a copy for each width and each constant."""
+    resolve = dispatcher.get_call_template
+
+    def widen(given: Any) -> Any:
+        return numba.int64 if isinstance(given, numba.types.Integer) else numba.types.unliteral(given)
+
+    dispatcher.get_call_template = lambda arguments, keywords: resolve(tuple(map(widen, arguments)), keywords)
+    return dispatcher
+
+
+@functools.cache
+def _cache_folder(module: str) -> str:
+    """Numba notices a change to a kernel's own file only, so the folder is named after all that the file imports."""
+    digest, modules = hashlib.sha256(), [module]
+    for name in modules:
+        source = _source(name)
+        digest.update(source.encode())
+        modules += [found for found in _imports(source) if found not in modules]
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("pctr") / "kernels"
+    return str(Path(root) / digest.hexdigest()[:16])
+
+
+@functools.cache
+def _source(module: str) -> str:
+    return (_ROOT / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
+
+
+def _imports(source: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"^from (pipeline\.[\w.]+) import", source, re.MULTILINE)))

@@ -1,0 +1,90 @@
+"""All that a model is: its weights, and the accumulators that let it go on learning exactly where it stopped."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.features.expand import FAMILY_SLOTS, SPEC, fading_cells, lasting_cells
+from pipeline.hashing import combine
+from pipeline.kernels import Array, Record, inline, kernel, shared
+from pipeline.packing import record_type
+
+CELL = record_type(weight="f4", precision="f4", trace="f4", stamp="u4")
+"""A coordinate's numbers, side by side so that they cost one cache miss. `stamp` is when a fading one last changed."""
+
+FAMILY = record_type(
+    # The prior variance of its weights, as a logarithm and inverted. 0 for the inverse means "never seen".
+    log_variance="f8",
+    prior_precision="f8",
+    # What the updates since the last tuning say of that variance, and the running square of it.
+    gradient="f8",
+    energy="f8",
+)
+
+TOTALS = record_type(
+    # The time of the last instance learned, to which fading weights fade.
+    time_ms="i8",
+    singles="i8",
+    families="i8",
+    # Running sums over impressions: of the prediction at the request, and of the one just before learning.
+    served_sum="f8",
+    learned_sum="f8",
+)
+
+
+@shared
+def weight_cells(bits: int) -> int:
+    return lasting_cells(bits) + fading_cells(bits)
+
+
+@shared
+def memo_cells(bits: int) -> int:
+    """After the weights come notes of what was predicted for recent ads. As cells, they are saved the same way."""
+    return 1 << bits - 6
+
+
+class Model(NamedTuple):
+    spec: Array
+    cells: Array
+    families: Array
+    seen: Array
+    """The slots of the families in use, in order of first use."""
+    totals: Array
+
+    @classmethod
+    def prior(cls, bits: int, default_position: int) -> "Model":
+        return cls(
+            spec=np.array([(bits, default_position)], SPEC),
+            cells=np.zeros(weight_cells(bits) + memo_cells(bits), CELL),
+            families=np.zeros(FAMILY_SLOTS, FAMILY),
+            seen=np.zeros(FAMILY_SLOTS, np.int64),
+            totals=np.zeros(1, TOTALS),
+        )
+
+    @property
+    def bits(self) -> int:
+        return int(self.spec["bits"][0])
+
+    def digest(self) -> int:
+        """A sum over the weights, so that a version can update it from just those that changed."""
+        return digest_of(np.arange(weight_cells(self.bits), dtype=np.uint32), self.cells, self.bits)
+
+
+def checksum(digest: int) -> str:
+    return f"{digest % 2**64:016x}"
+
+
+@kernel
+def digest_of(numbers: Array, cells: Array, bits: int) -> int:
+    """`cells` holds the value of each cell in `numbers`."""
+    total = np.uint64(0)
+    for index in range(len(numbers)):
+        total += digest_term(numbers[index], cells[index], bits)
+    return int(np.int64(total))
+
+
+@inline
+def digest_term(number: int, cell: Record, bits: int) -> np.uint64:
+    if cell.weight == 0 or number >= weight_cells(bits):
+        return np.uint64(0)
+    return np.uint64(combine(number << 32 | cell.stamp, int(np.float32(cell.weight).view(np.int32))))

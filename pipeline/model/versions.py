@@ -1,0 +1,137 @@
+"""A model version: a small JSON manifest, and weights that are either a snapshot or a delta on its parent."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.ads import WORD
+from pipeline.errors import FormatError
+from pipeline.kernels import Array
+from pipeline.model.metrics import Quality
+from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
+from pipeline.packing import Format, decode_json
+
+MANIFEST_FORMAT = 1
+_WEIGHTS = Format(
+    "a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS)
+)
+_CRC = struct.Struct("<I")
+
+
+class Features(msgspec.Struct, frozen=True):
+    """The settings that a score depends on."""
+
+    bits: int
+    default_position: int
+
+
+class Chain(msgspec.Struct, frozen=True):
+    """Where to find the weights: read the weights topic from `offset`, for version `snapshot` and the deltas after."""
+
+    snapshot: int
+    offset: int
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = MANIFEST_FORMAT
+    model: str
+    version: int
+    parent: int
+    event_time: int
+    """Of the last instance learned."""
+    checksum: str
+    counts: dict[str, int]
+    """The instances learned in all."""
+    metrics: Quality
+    features: Features
+    weights: Chain
+
+    @classmethod
+    def decode(cls, record: bytes) -> "Manifest":
+        return decode_json(record, cls, "a model version", MANIFEST_FORMAT)
+
+
+class Version(NamedTuple):
+    manifest: Manifest
+    numbers: Array
+    cells: Array
+    """The new value of each cell in `numbers`."""
+    seen: Array
+    families: Array
+    totals: Array
+
+    @classmethod
+    def of(cls, manifest: Manifest, model: Model, numbers: Array) -> "Version":
+        seen = model.seen[: model.totals["families"][0]].copy()
+        version = cls(manifest, numbers, model.cells.take(numbers), seen, model.families[seen], model.totals.copy())
+        if not version._is_finite():
+            raise FloatingPointError("the model holds a number that is not finite")
+        return version
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.manifest.weights.snapshot == self.manifest.version
+
+    def pack(self) -> bytes:
+        packed = _WEIGHTS.pack(np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), *self[1:])
+        return packed + _CRC.pack(zlib.crc32(packed))
+
+    @classmethod
+    def unpack(cls, record: bytes) -> "Version":
+        packed, crc = record[: -_CRC.size], record[-_CRC.size :]
+        manifest, *arrays = _WEIGHTS.unpack(packed)
+        _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
+        version = cls(Manifest.decode(manifest.tobytes()), *arrays)
+        _WEIGHTS.require(
+            10 <= version.manifest.features.bits <= 28
+            and len(version.numbers) == len(version.cells)
+            and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]
+            and version._is_finite()
+        )
+        return version
+
+    def _is_finite(self) -> bool:
+        sums = [self.cells[name].sum(dtype=np.float64) for name in ("weight", "precision", "trace")]
+        sums += [self.families.view(np.float64).sum(), *self.totals["served_sum"], *self.totals["learned_sum"]]
+        return bool(np.isfinite(sums).all())
+
+
+class Loaded:
+    """A model at some version. At first that is the prior, as version 0."""
+
+    def __init__(self, features: Features) -> None:
+        self.model = Model.prior(features.bits, features.default_position)
+        self.manifest: Manifest | None = None
+        self.digest = 0
+
+    @property
+    def version(self) -> int:
+        return self.manifest.version if self.manifest else 0
+
+    def verify(self, version: Version) -> int:
+        """The digest that applying it gives. A snapshot applies to the prior."""
+        manifest, model = version.manifest, self.model
+        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.features.bits != model.bits:
+            raise FormatError(f"Version {manifest.version} of {manifest.model} does not follow version {self.version}.")
+        _WEIGHTS.require(
+            version.numbers.max(initial=0) < len(model.cells)
+            and ((version.seen >= 0) & (version.seen < len(model.families))).all()
+            and len(np.unique(version.seen)) == len(version.seen)
+        )
+        before = digest_of(version.numbers, model.cells.take(version.numbers), model.bits)
+        digest = self.digest - before + digest_of(version.numbers, version.cells, model.bits)
+        if checksum(digest) != manifest.checksum:
+            raise FormatError(f"The weights of version {manifest.version} of {manifest.model} fail their checksum.")
+        return digest
+
+    def apply(self, version: Version, digest: int) -> None:
+        """Takes a version that has been verified, and so cannot fail half way."""
+        model = self.model
+        model.cells.put(version.numbers, version.cells)
+        model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
+        model.totals[:] = version.totals
+        model.spec["default_position"] = version.manifest.features.default_position
+        self.manifest, self.digest = version.manifest, digest

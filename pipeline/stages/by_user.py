@@ -1,0 +1,50 @@
+"""The messages from ingest to join: events, re-keyed by user, with word of how far their sources have got."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import NO_AD, WORD, is_heap_of
+from pipeline.events import EVENT, REQUESTS, STREAMS, Events
+from pipeline.join.sources import SOURCE
+from pipeline.kernels import Array
+from pipeline.packing import Format
+from pipeline.times import FOREVER
+
+_FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD))
+
+
+class Delivery(NamedTuple):
+    """With no events it is a *bulletin*, which ingest sends to every partition."""
+
+    partition_counts: Array
+    """Of the three input topics, so that the join can wait for a partition that it has not heard of."""
+    sources: Array
+    events: Events
+
+    def pack(self) -> bytes:
+        return _FORMAT.pack(self.partition_counts, self.sources, *self.events)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Delivery":
+        partition_counts, sources, rows, heap = _FORMAT.unpack(packed)
+        _FORMAT.require(len(partition_counts) == len(STREAMS))
+        if len(rows) or len(heap):
+            streams, times, has_ad = rows["stream"], rows["time"], rows["place"] != NO_AD
+            _FORMAT.require(
+                ((streams >= 0) & (streams < len(STREAMS)) & (times >= 0) & (times < FOREVER)).all()
+                and (has_ad == (streams == REQUESTS)).all()
+                and (has_ad | (rows["first"] != 0)).all()
+                and is_heap_of(heap, rows["place"][has_ad])
+            )
+        return cls(partition_counts, sources, Events(rows, heap))
+
+
+def by_user(events: Events, partitions: int) -> Iterator[tuple[int, Events]]:
+    """Each partition that gets any, and its events in their order."""
+    targets = ((events.rows["user"] & 0xFFFFFFFF) % partitions).astype(np.uint16)
+    order, counts = np.argsort(targets, kind="stable"), np.bincount(targets)
+    ends = np.cumsum(counts)
+    for partition in np.flatnonzero(counts).tolist():
+        yield partition, events.take(order[ends[partition] - counts[partition] : ends[partition]])

@@ -1,0 +1,51 @@
+"""Join: deliveries in; a batch of instances and changes to the window table out."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from pipeline.events import Events
+from pipeline.instances import InstanceBatch
+from pipeline.join import clocks, joiner
+from pipeline.join.table import META, Changes, Store, Table
+from pipeline.packing import decode_json
+from pipeline.settings import Join as JoinSettings
+from pipeline.stages.by_user import Delivery
+
+_FORMAT = 1
+
+
+class _Meta(msgspec.Struct):
+    format: int
+    joiner: joiner.Saved
+    clocks: clocks.Saved
+
+
+class Join:
+    """One partition. Write each step's changes to the store before the next."""
+
+    def __init__(self, settings: JoinSettings, store: Store, partitions: int) -> None:
+        self._table = Table(store)
+        record = store.get(META)
+        meta = decode_json(record, _Meta, "a window table", _FORMAT) if record else None
+        cache_bytes = (settings.cache_mb << 20) // partitions
+        self.joiner = joiner.Joiner(settings, self._table, meta.joiner if meta else joiner.Saved(), cache_bytes)
+        self._clocks = clocks.Clocks(settings, meta.clocks if meta else clocks.Saved())
+        self._limits = self._clocks.limits()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a step would do something even with no more input."""
+        return self.joiner.has_work(self._limits)
+
+    def step(self, deliveries: Iterable[Delivery]) -> InstanceBatch | None:
+        arrived = []
+        for delivery in deliveries:
+            self._clocks.hear(delivery.partition_counts, delivery.sources)
+            arrived.append(delivery.events)
+        self._limits = self._clocks.limits()
+        return self.joiner.step(Events.of(arrived), self._limits) if self.has_work else None
+
+    def take_changes(self) -> Changes:
+        self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
+        return self._table.take_changes()
