@@ -9,6 +9,8 @@ Ads lie one after another in a *heap*, and events and instances point into it.
     then       the four texts, padded with zeros
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from pipeline.kernels import Array, inline, kernel, shared, view
@@ -51,7 +53,7 @@ def ids_of(heap: Array, places: Array) -> tuple[list[str], list[str], list[str]]
         edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
     users, requests, ads = (
         [text[start:end].decode(errors="replace") for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-        for starts, ends in zip(edges, edges[1:], strict=False)
+        for starts, ends in pairwise(edges)
     )
     return users, requests, ads
 

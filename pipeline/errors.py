@@ -7,3 +7,7 @@ class PctrError(Exception):
 
 class FormatError(PctrError):
     """Stored bytes are damaged, or in a format that this release does not know."""
+
+
+class KafkaTrouble(PctrError):
+    """Kafka failed or did not answer, and might not if it were tried again."""

@@ -114,7 +114,9 @@ def places_of(rows: Array) -> Array:
 
 
 def count_kinds(rows: Array) -> dict[str, int]:
-    return dict(zip(INSTANCE_KINDS, np.bincount(rows["kind"], minlength=PSEUDO_PAIR + 1)[NEGATIVE:].tolist(), strict=True))
+    return dict(
+        zip(INSTANCE_KINDS, np.bincount(rows["kind"], minlength=PSEUDO_PAIR + 1)[NEGATIVE:].tolist(), strict=True)
+    )
 
 
 _FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD))

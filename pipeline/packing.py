@@ -1,8 +1,8 @@
 """How anything is stored: as JSON with a `format`, or in the one binary container of a tag, a version and arrays.
 
-    4 bytes  tag        2 bytes  version        2 bytes  number of arrays
-    8 bytes  for each array, its length in bytes
-    each array's bytes, little-endian, padded to a multiple of 8
+4 bytes  tag        2 bytes  version        2 bytes  number of arrays
+8 bytes  for each array, its length in bytes
+each array's bytes, little-endian, padded to a multiple of 8
 """
 
 import struct

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from pipeline.times import Duration
 
 DEFAULT_MODEL = "default"
+ROLES = ("ingest", "join", "train", "score")
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -101,6 +102,8 @@ class Settings(Section, frozen=True):
     """A worker's local copy of its state. Each worker needs its own."""
     slots: Annotated[tuple[Annotated[int, Meta(ge=0, le=1_000_000)], ...], Meta(min_length=1)] = (1, 2)
     """The feed positions that hold ads. An ad with no position is taken to be in the first."""
+    log_level: Literal["info", "debug"] = "info"
+    """With "debug", workers also log what Faust and its Kafka client are doing."""
     security: Security = field(default_factory=Security)
     topics: Topics = field(default_factory=Topics)
     join: Join = field(default_factory=Join)

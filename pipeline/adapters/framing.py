@@ -34,7 +34,7 @@ class Assembler:
         """Whether a reader that started again from here would miss nothing."""
         return not self._unfinished
 
-    def add(self, value: bytes, headers: Iterable[tuple[str, Any]] | None) -> bytes | None:
+    def add(self, value: bytes, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None) -> bytes | None:
         """The message that this record completes, if any. One whose start was not read is passed over."""
         header = dict(headers or ()).get(_HEADER)
         if header is None:

@@ -24,7 +24,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     TopicMetadata,
 )
 
-from pipeline.adapters.kafka_errors import connection_error, is_refusal, one_line
+from pipeline.adapters.kafka_errors import connection_error, failure, is_refusal
 from pipeline.errors import PctrError
 from pipeline.settings import Security, Settings
 
@@ -200,7 +200,7 @@ class Cluster:
                 made.append(topic)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise self._failure(f"create {topic}", error) from None
+                    raise failure(self._settings, f"create {topic}", error.args[0]) from None
         names = [topic.topic for topic in topics]
         self._ask("find the new topics", self._require_known, names)
         # Only a partition's leader can answer this.
@@ -236,14 +236,8 @@ class Cluster:
                 return request(*arguments)
             except KafkaException as error:
                 if error.args[0].code() not in _PASSING_ERRORS or time.monotonic() > deadline:
-                    raise self._failure(purpose, error) from None
+                    raise failure(self._settings, purpose, error.args[0]) from None
             time.sleep(_RETRY_EVERY_S)
-
-    def _failure(self, purpose: str, error: KafkaException) -> PctrError:
-        denied = "AUTHORIZATION" in error.args[0].name()
-        way_out = " Ask the cluster's owner for that permission." if denied else ""
-        cause = one_line(error.args[0])
-        return PctrError(f"Kafka at {self._settings.bootstrap_servers}: cannot {purpose}: {cause}.{way_out}")
 
 
 def _client(kind: Callable[[dict[str, Any]], T], settings: Settings, config: dict[str, Any]) -> T:

@@ -1,11 +1,12 @@
-"""Turns what librdkafka reports about a failed connection into a cause and a way out."""
+"""Turns what librdkafka reports about a failure into a cause and a way out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
-from pipeline.errors import PctrError
+from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.settings import Settings
 
 _SILENCE = "it is unreachable, or does not answer. Check --bootstrap-servers, security.protocol and the network"
@@ -64,4 +65,19 @@ def connection_error(settings: Settings, errors: Sequence[KafkaError]) -> PctrEr
     unusable = [one_line(error) for error in errors if error.code() == KafkaError._INVALID_ARG]
     diagnoses = (text.format(security=settings.security) for sign, text in _DIAGNOSES if re.search(sign, reported))
     diagnosis = next(diagnoses, unusable[0] if unusable else _SILENCE)
-    return PctrError(f"Cannot connect to Kafka at {settings.bootstrap_servers}: {diagnosis}.")
+    return KafkaTrouble(f"Cannot connect to Kafka at {settings.bootstrap_servers}: {diagnosis}.")
+
+
+def failure(settings: Settings, purpose: str, error: KafkaError) -> PctrError:
+    message = f"Kafka at {settings.bootstrap_servers}: cannot {purpose}: {one_line(error)}."
+    if "AUTHORIZATION" in error.name():
+        return PctrError(f"{message} Ask the cluster's owner for that permission.")
+    return KafkaTrouble(message)
+
+
+@contextmanager
+def reporting(settings: Settings, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        raise failure(settings, purpose, error.args[0]) from None

@@ -9,25 +9,22 @@ import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from pipeline.adapters.kafka import Offsets, consumer
-from pipeline.adapters.kafka_errors import one_line
-from pipeline.errors import PctrError
+from pipeline.adapters.kafka_errors import failure, reporting
+from pipeline.errors import KafkaTrouble
 from pipeline.kernels import Array
 from pipeline.settings import Settings
 from pipeline.times import now_ms
 
 _BATCH_RECORDS = 8192
 _POLL_S = 0.02
+_METADATA_TIMEOUT_S = 10.0
 _PATIENCE_S = 45.0
 """Longer than a transaction may stay open, since one that is open hides all that comes after it."""
 
 
-class KafkaTrouble(PctrError):
-    """A read or a write that failed, and might not if it were tried again."""
-
-
 class Reader:
     def __init__(self, settings: Settings) -> None:
-        self._servers = settings.bootstrap_servers
+        self._settings = settings
         self._consumer = consumer(settings, **{"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20})
         self._positions: Offsets = {}
 
@@ -35,12 +32,16 @@ class Reader:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._consumer.close()
 
     def seek(self, starts: Offsets) -> Self:
         for topic in {topic for topic, _ in starts}:
-            # Without this, librdkafka may take a second to find the partitions' leaders.
-            self._consumer.list_topics(topic, timeout=_PATIENCE_S)
+            with reporting(self._settings, f"read {topic}"):
+                # Without this, librdkafka may take a second to find the partitions' leaders.
+                self._consumer.list_topics(topic, timeout=_METADATA_TIMEOUT_S)
         self._consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])
         self._positions = dict(starts)
         return self
@@ -49,14 +50,15 @@ class Reader:
         """Some more records, which may be none."""
         records = []
         # Asking for many waits for the whole timeout, so only the first is waited for.
-        for record in (first := self._consumer.consume(1, wait_s)) and first + self._consumer.consume(_BATCH_RECORDS, 0):
+        first = self._consumer.consume(1, wait_s)
+        for record in first and first + self._consumer.consume(_BATCH_RECORDS, 0):
             error = record.error()
             if error is None:
                 records.append(record)
             elif error.code() == KafkaError._PARTITION_EOF:
                 self._note(record, 0)
             else:
-                raise KafkaTrouble(f"Kafka at {self._servers}: cannot read {record.topic()}: {one_line(error)}.")
+                raise failure(self._settings, f"read {record.topic() or 'its topics'}", error)
         for record in {(record.topic(), record.partition()): record for record in records}.values():
             self._note(record, 1)
         return records
@@ -69,7 +71,8 @@ class Reader:
                 yield records
                 deadline = time.monotonic() + _PATIENCE_S
             elif time.monotonic() > deadline:
-                raise KafkaTrouble(f"Kafka at {self._servers} has stopped answering for {behind[0][0]}.")
+                servers = self._settings.bootstrap_servers
+                raise KafkaTrouble(f"Kafka at {servers} has stopped answering for {behind[0][0]}.")
 
     def _note(self, record: Message, step: int) -> None:
         place = place_of(record)

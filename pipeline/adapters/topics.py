@@ -12,7 +12,7 @@ from pipeline.adapters.topic_rules import MAX_MESSAGE_BYTES, SAFE_IN_SYNC, SAFE_
 from pipeline.errors import PctrError
 from pipeline.settings import Settings
 
-_RESCALE = (
+RESCALE = (
     "To rescale, run `pctr topics create --partitions N` with a new --prefix and the input topics' present names "
     "under [topics], and let the new workers read the inputs again."
 )
@@ -83,7 +83,7 @@ def check_topics(settings: Settings) -> list[Problem]:
     counts = _by_user_counts(specs, existing)
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
-        problems.append(Problem(f"These topics must have the same number of partitions, but {listed}. {_RESCALE}"))
+        problems.append(Problem(f"These topics must have the same number of partitions, but {listed}. {RESCALE}"))
     for name, metadata in existing.items():
         problems += topic_problems(specs[name], metadata, cluster.topic_config(name), cluster.broker_count)
     return sorted(problems, key=lambda problem: not problem.fatal)

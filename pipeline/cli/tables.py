@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.times import format_instant
+
 _METRICS = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
 
 
@@ -14,6 +16,8 @@ def cell(value: object) -> str:
 
 def printable(text: str) -> str:
     """Users' text, with nothing left in it that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
@@ -37,3 +41,12 @@ def listed(counts: Mapping[str, int]) -> str:
 
 def describe_metrics(metrics: Mapping[str, Any]) -> str:
     return "  ".join(f"{title} {cell(metrics[name])}" for name, title in _METRICS.items())
+
+
+def describe_version(manifest: Mapping[str, Any]) -> str:
+    counts = manifest["counts"]
+    return (
+        f"{printable(manifest['model'])} v{manifest['version']}  {format_instant(manifest['event_time'])}  "
+        f"{counts['negative']:,} shown  {counts['positive']:,} clicked  {describe_metrics(manifest['metrics'])}  "
+        f"checksum {manifest['checksum']}"
+    )

@@ -172,7 +172,9 @@ def _put_history(features: Array, out: Examples, spec: Record, count: int) -> in
     count = _put(out, spec, count, mix(USER_ID ^ _FADING), user, 1.0, _USER_FADING)
     count = _put(out, spec, count, mix(AD_ID ^ _FADING), ad, 1.0, _AD_FADING)
     for advertiser in _values(features, out, _ADVERTISER):
-        count = _put(out, spec, count, _cross(mix(USER_ID), mix(ADVERTISER)), _cross(user, mix(advertiser)), 1.0, LASTING)
+        count = _put(
+            out, spec, count, _cross(mix(USER_ID), mix(ADVERTISER)), _cross(user, mix(advertiser)), 1.0, LASTING
+        )
     topics, family = _values(features, out, _TOPICS), _cross(mix(USER_ID), mix(TOPICS))
     for topic in topics:
         key, x = _cross(user, mix(topic)), 1 / math.sqrt(len(topics))

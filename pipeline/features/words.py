@@ -17,7 +17,9 @@ def _folded(letter: str) -> int:
     category = unicodedata.ucd_3_2_0.category(letter)
     if category == "Cn":
         return ord(letter)
-    return ord(letter.upper().lower()[0] if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
+    return (
+        ord(letter.upper().lower()[0] if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
+    )
 
 
 _FOLDED = np.array([_folded(chr(point)) for point in range(0x3040)], np.uint16)

@@ -5,6 +5,7 @@ An ad's *place* is its block's number and its offset in the block.
 """
 
 from collections import OrderedDict
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Blocks:
         events.rows["place"][rows] = (self.next_number + block) << _OFFSET_BITS | starts - edges[block]
 
         first, cuts = self.next_number, [*edges.tolist(), len(events.heap)]
-        for number, (start, end) in enumerate(zip(cuts, cuts[1:], strict=False), first):
+        for number, (start, end) in enumerate(pairwise(cuts), first):
             self._table.changes[make_key(BLOCK, number)] = self._remember(number, events.heap[start:end].tobytes())
         self.next_number += len(edges)
         latest_ms = int(events.rows["time"][rows].max())

@@ -28,8 +28,6 @@ class Store(Protocol):
     def keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
         """In order, from `start` up to but not including `end`."""
 
-    def write(self, changes: Changes) -> None: ...
-
 
 class MemoryStore:
     """For a replay, whose window need not outlive it."""

@@ -15,9 +15,7 @@ from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_o
 from pipeline.packing import Format, decode_json
 
 MANIFEST_FORMAT = 1
-_WEIGHTS = Format(
-    "a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS)
-)
+_WEIGHTS = Format("a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS))
 _CRC = struct.Struct("<I")
 
 

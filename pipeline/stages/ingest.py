@@ -53,7 +53,9 @@ class Ingest:
         (parsed,) = parse(Texts.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
         self._targets = parsed.events.rows["digest"].copy()
 
-    def step(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool = False) -> Iterator[Ingested]:
+    def step(
+        self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool = False
+    ) -> Iterator[Ingested]:
         """A blank line is not an event, but an empty Kafka record is a rejected one."""
         name = STREAMS[stream]
         for parsed in parse(texts, stream, written_ms):

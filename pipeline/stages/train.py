@@ -25,7 +25,9 @@ def features_from(settings: Settings) -> Features:
     return Features(settings.models.default.bits, settings.slots[0])
 
 
-def train(settings: Settings, model: Model, instances: Instances, board: Scoreboard, journal: Journal | None) -> Instances:
+def train(
+    settings: Settings, model: Model, instances: Instances, board: Scoreboard, journal: Journal | None
+) -> Instances:
     """Learns all the instances of some stretch of the learning order, and gives them back in that order."""
     ordered = instances.in_learning_order()
     board.add(ordered.rows, learn_all(model, ordered, settings.models.default.pair_weight, journal))

@@ -1,0 +1,125 @@
+"""Writes events to the input topics."""
+
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+from confluent_kafka import KafkaError, Message
+
+from pipeline.adapters.folder import Lines
+from pipeline.adapters.kafka import Cluster, producer
+from pipeline.adapters.kafka_errors import failure, reporting
+from pipeline.adapters.topics import TopicNames, require_writable_inputs
+from pipeline.adapters.transactions import send
+from pipeline.ads import NO_AD, WORD
+from pipeline.evaluation.sorting import TimeSorter
+from pipeline.events import EVENT, Events
+from pipeline.features.envelope import EMPTY, MAX_EVENT_BYTES, TOO_LONG, VALID
+from pipeline.features.parse import parse
+from pipeline.features.reasons import Reason, explain
+from pipeline.kernels import Array
+from pipeline.packing import take_rows
+from pipeline.settings import Settings
+from pipeline.times import now_ms
+
+_DELIVERY_TIMEOUT_MS = 30_000
+_BATCH_LINES = 8192
+
+
+class EventSender:
+    """Records get the time of writing, since retention would delete them at once if they had their events' times."""
+
+    def __init__(self, settings: Settings) -> None:
+        require_writable_inputs(settings)
+        self._settings, self._topics = settings, TopicNames.of(settings).inputs
+        self._partitions = np.array(list(Cluster(settings).partition_counts(self._topics).values()))
+        self._failures: list[KafkaError] = []
+        self._producer = producer(
+            settings,
+            **{
+                "linger.ms": 20,
+                "message.max.bytes": 2 * MAX_EVENT_BYTES,
+                "batch.size": 500_000,
+                # A short queue keeps the three topics in step, so that running workers see no event late.
+                "queue.buffering.max.kbytes": 8192,
+                "delivery.timeout.ms": _DELIVERY_TIMEOUT_MS,
+                "delivery.report.only.error": True,
+                "on_delivery": self._note_failure,
+            },
+        )
+        with reporting(settings, "find the input topics"):
+            for topic in self._topics:
+                self._producer.list_topics(topic, timeout=_DELIVERY_TIMEOUT_MS / 1000)
+
+    def send(self, streams: Array, users: Array, lines: list[bytes]) -> None:
+        """`users` is any hash of each line's user, and picks its partition."""
+        client, topics, partitions = self._producer, self._topics, (users % self._partitions[streams]).tolist()
+        with reporting(self._settings, "write events"):
+            for stream, partition, line in zip(streams.tolist(), partitions, lines, strict=True):
+                try:
+                    client.produce(topics[stream], line, None, partition)
+                except BufferError:
+                    send(client, topics[stream], line, partition=partition)
+        client.poll(0)
+        self._raise_any_failure()
+
+    def flush(self) -> None:
+        while self._producer.flush(0.1):
+            self._raise_any_failure()
+        self._raise_any_failure()
+
+    def close(self) -> None:
+        self._producer.purge()
+
+    def _note_failure(self, error: KafkaError | None, _: Message) -> None:
+        if error:
+            self._failures.append(error)
+
+    def _raise_any_failure(self) -> None:
+        if self._failures:
+            raise failure(self._settings, "write events, so some have been sent and some not", self._failures[0])
+
+
+class LineSorter:
+    """Puts a folder's lines in order of time, in bounded memory. Invalid ones have no time, and come first."""
+
+    def __init__(self) -> None:
+        self._text = tempfile.TemporaryFile(prefix="pctr-")  # noqa: SIM115 (see `close`)
+        self._sorter = TimeSorter()
+
+    def close(self) -> None:
+        self._text.close()
+        self._sorter.close()
+
+    @property
+    def lines(self) -> int:
+        return self._sorter.rows
+
+    def add(self, lines: Lines) -> Iterator[tuple[int, Reason, bool]]:
+        """Gives each invalid line's number and reason, and whether it is kept. One too long for Kafka is not."""
+        texts = lines.texts
+        verdicts = np.concatenate([parsed.verdicts for parsed in parse(texts, lines.stream, now_ms())])
+        faults = verdicts["fault"]
+        # To the sorter each line is a callback, whose `request` and `ad` say where its text starts and ends.
+        rows = np.zeros(len(verdicts), EVENT)
+        rows["time"], rows["user"] = verdicts["time"] * (faults == VALID), verdicts["user"]
+        rows["request"], rows["ad"] = texts.starts + self._text.tell(), texts.ends + self._text.tell()
+        rows["place"], rows["stream"] = NO_AD, lines.stream
+        self._sorter.add(Events(take_rows(rows, (faults != EMPTY) & (faults != TOO_LONG)), np.empty(0, WORD)))
+        self._text.write(texts.data)
+        for number in np.flatnonzero(faults > EMPTY).tolist():
+            yield number, explain(verdicts[number], texts.record(number)), faults[number] != TOO_LONG
+
+    def in_order(self) -> Iterator[tuple[Array, Array, list[bytes]]]:
+        """Batches of streams, users and lines."""
+        if not self.lines:
+            return
+        self._text.flush()
+        with closing(mmap.mmap(self._text.fileno(), 0, access=mmap.ACCESS_READ)) as text:
+            for events, _ in self._sorter.in_order(_BATCH_LINES):
+                rows = take_rows(events.rows, np.argsort(events.rows["time"], kind="stable"))
+                spans = zip(rows["request"].tolist(), rows["ad"].tolist(), strict=True)
+                yield rows["stream"], rows["user"], [text[start:end] for start, end in spans]
+                text.madvise(mmap.MADV_DONTNEED)

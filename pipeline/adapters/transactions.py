@@ -1,0 +1,89 @@
+"""Writes a task's output, state and position in one Kafka transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, Message, Producer, TopicPartition
+
+from pipeline.adapters.framing import Headers, pieces
+from pipeline.adapters.kafka import Offsets, consumer, producer
+from pipeline.adapters.kafka_errors import reporting
+from pipeline.adapters.reading import offset_of
+from pipeline.settings import Settings
+
+TIMEOUT_S = 30
+ANY_PARTITION = -1
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    partition: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers | None = None
+
+
+def framed(topic: str, partition: int, key: bytes | None, message: bytes) -> Iterator[Outgoing]:
+    return (Outgoing(topic, partition, key, piece, headers) for piece, headers in pieces(message))
+
+
+def group_token(settings: Settings, group: str) -> object:
+    """Lets a transaction set the group's offsets, which are there only for Kafka's own tools to show lag."""
+    client = consumer(settings, **{"group.id": group})
+    try:
+        return client.consumer_group_metadata()
+    finally:
+        client.close()
+
+
+def send(client: Producer, topic: str, value: bytes | None, **arguments: object) -> None:
+    """`produce`, waiting for room when the queue is full."""
+    while True:
+        try:
+            return client.produce(topic, value, **arguments)  # type: ignore[arg-type]
+        except BufferError:
+            client.poll(0.01)
+
+
+class Transactor:
+    """Making one fences every earlier writer with its id, and ends what they left open. After any error, drop it."""
+
+    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], group: object) -> None:
+        self._settings, self._group, self._id = settings, group, transactional_id
+        self._producer = producer(
+            settings,
+            **{
+                "transactional.id": transactional_id,
+                "transaction.timeout.ms": TIMEOUT_S * 1000,
+                "linger.ms": 5,
+                "batch.size": 900_000,
+                "queue.buffering.max.messages": 0,
+                "queue.buffering.max.kbytes": 32_768,
+            },
+        )
+        with reporting(settings, f"start the transactions of {transactional_id}"):
+            for topic in topics:
+                # Without this, librdkafka may take a second to find the partitions' leaders.
+                self._producer.list_topics(topic, timeout=TIMEOUT_S)
+            self._producer.init_transactions(TIMEOUT_S)
+
+    def commit(self, records: Sequence[Outgoing], positions: Offsets) -> int:
+        """Gives the offset of the last record."""
+        client, last = self._producer, []
+
+        def note(_: KafkaError | None, record: Message) -> None:
+            last.append(offset_of(record))
+
+        with reporting(self._settings, f"commit for {self._id}"):
+            client.begin_transaction()
+            for number, (topic, partition, key, value, headers) in enumerate(records, 1):
+                on_delivery = note if number == len(records) else None
+                send(client, topic, value, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
+            offsets = [TopicPartition(*place, offset) for place, offset in positions.items()]
+            client.send_offsets_to_transaction(offsets, self._group, TIMEOUT_S)
+            client.commit_transaction(TIMEOUT_S)
+        return last[0]
+
+    def close(self) -> None:
+        # A producer waits for its queue when it is collected.
+        self._producer.purge()

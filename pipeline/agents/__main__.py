@@ -1,0 +1,57 @@
+"""One role's process: `python -m pipeline.agents ROLE`, with its orders on standard input. `pctr run` starts it."""
+
+import gc
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import uvloop
+
+from pipeline.agents.orders import HOPELESS, Orders
+from pipeline.agents.role import Role
+from pipeline.agents.runtime import Runtime
+from pipeline.errors import PctrError
+
+log = logging.getLogger("pipeline")
+
+
+async def _run(name: str, orders: Orders) -> NoReturn:
+    status = 0
+    try:
+        role: Role = getattr(import_module(f"pipeline.agents.{name}"), f"{name.title()}Role")(orders)
+        runtime = Runtime(role)
+        # Collections would otherwise walk every object that Faust and numba have made, many times a second.
+        gc.freeze()
+        gc.set_threshold(200_000, 50, 100)
+        await runtime.run()
+    except PctrError as error:
+        log.error("%s", error)
+        status = HOPELESS
+    except OSError as error:
+        log.error("%s", error)
+        status = 1
+    except Exception:
+        log.exception("Failed.")
+        status = 1
+    # All that matters is committed, and threads that are waiting on Kafka would hold up an ordinary exit.
+    logging.shutdown()
+    os._exit(status)
+
+
+def main() -> None:
+    name = sys.argv[1]
+    # Faust and aiokafka log every retry as an error. What matters reaches the runtime, which says it once.
+    logging.basicConfig(format=f"%(asctime)s {name}: %(message)s", datefmt="%H:%M:%S", level=logging.CRITICAL)
+    orders = Orders.decode(sys.stdin.buffer.read())
+    log.setLevel(logging.INFO)
+    logging.getLogger("pipeline.agents.faust_hooks").setLevel(logging.CRITICAL)
+    if orders.settings.log_level == "debug":
+        log.setLevel(logging.DEBUG)
+        logging.getLogger().setLevel(logging.INFO)
+    uvloop.run(_run(name, orders))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Tells when all that was in the topics at the start has been through the roles that this worker runs.
+
+It goes by the checkpoints, so it also sees the partitions that other workers own.
+"""
+
+from collections.abc import Iterator
+
+from pipeline.adapters.checkpoints import Checkpoints
+from pipeline.adapters.kafka import Cluster, Offsets
+from pipeline.adapters.topics import TopicNames
+from pipeline.agents.states import IngestState, JoinState, state_of
+from pipeline.errors import KafkaTrouble
+from pipeline.instances import Mark
+from pipeline.settings import Settings
+
+
+class CatchingUp:
+    def __init__(self, settings: Settings, roles: list[str]) -> None:
+        self._roles, self._names, self._cluster = roles, TopicNames.of(settings), Cluster(settings)
+        self.ends = self._cluster.end_offsets(self._names.inputs)
+        self._starts = self._cluster.start_offsets(self._names.inputs)
+        self._checkpoints = Checkpoints(settings, self._cluster)
+        self._stages = self._wait_for_each_role()
+        self.size = sum(self.ends.values()) - sum(self._starts.values())
+
+    def close(self) -> None:
+        self._checkpoints.close()
+
+    def waiting_for(self) -> str | None:
+        """The first role that is not done."""
+        self._checkpoints.refresh(past_open_transactions=False)
+        return next(self._stages, None)
+
+    def ingested(self) -> int:
+        """Out of `size`."""
+        read = self._checkpoints.read_by("ingest")
+        return sum(max(0, min(read.get(place, 0), end) - self._starts[place]) for place, end in self.ends.items())
+
+    def _wait_for_each_role(self) -> Iterator[str]:
+        if "ingest" in self._roles:
+            yield from self._wait_until_read("ingest", self.ends)
+        if "join" in self._roles:
+            yield from self._wait_for_join()
+        if "train" in self._roles:
+            instances: Offsets = {}
+            while not instances:
+                try:
+                    instances = self._cluster.end_offsets([self._names.instances], committed=False)
+                except KafkaTrouble:
+                    yield "train"
+            yield from self._wait_until_read("train", instances)
+        if "score" in self._roles:
+            requests = {place: end for place, end in self.ends.items() if place[0] == self._names.requests}
+            yield from self._wait_until_read("score", requests)
+
+    def _wait_until_read(self, role: str, ends: Offsets) -> Iterator[str]:
+        while any(self._checkpoints.read_by(role).get(place, -1) < end for place, end in ends.items()):
+            yield role
+
+    def _wait_for_join(self) -> Iterator[str]:
+        ingested = [state_of(checkpoint, IngestState) for checkpoint in self._checkpoints.of("ingest").values()]
+        sources = [source for state in ingested for source in state.sources]
+        if not sources:
+            return
+        turn, reach_ms = 2 * sum(source.offset for source in sources), max(source.reach_ms for source in sources)
+
+        def is_done(mark: Mark) -> bool:
+            # It has released everything; or more input has come, through another worker, and it has got past ours.
+            return mark.turn > turn and (mark.turn % 2 == 1 or mark.time_ms > reach_ms)
+
+        while True:
+            marks = [state_of(checkpoint, JoinState).mark for checkpoint in self._checkpoints.of("join").values()]
+            if len(marks) == ingested[0].user_partitions and all(map(is_done, marks)):
+                return
+            yield "join"

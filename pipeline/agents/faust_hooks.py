@@ -1,0 +1,252 @@
+"""Every use of a private part of Faust or aiokafka. `tests/agents/test_faust_hooks.py` fails if one moves.
+
+Faust runs the worker, the consumer group and the agents. These hooks change three things:
+
+- An agent gets one message for each batch fetched from a partition. One for each record would be 60 times slower.
+- Faust neither seeks nor commits. A partition stays paused until its task has restored its state.
+- Partitions are assigned by task, evenly. Faust's own assignor can leave a worker idle.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import faust
+import orjson
+from aiokafka import TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.errors import KafkaError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+
+from pipeline.agents.feeds import Feed, Fetched, KafkaRecord
+from pipeline.errors import KafkaTrouble, PctrError
+from pipeline.times import now_ms
+
+_FETCH_WAIT_S = 0.1
+_ROOM_WAIT_S = 0.01
+_RECORDS_AT_ONCE = 512
+_RECORD_OVERHEAD_BYTES = 300
+
+
+class Parcel(bytes):
+    """Passes for a raw message on its way through Faust."""
+
+    content: Fetched
+
+
+class Hooks(NamedTuple):
+    task_of: Callable[[int], int]
+    """The task that reads a partition."""
+    on_error: Callable[[PctrError], None]
+    """Called in the consumer's thread."""
+
+
+class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
+    name = "pctr"
+
+    def __init__(self, task_of: Callable[[int], int]) -> None:
+        self._task_of = task_of
+        self.partition_counts: dict[str, int] = {}
+
+    def metadata(self, topics: Iterable[str]) -> Any:
+        # The broker takes a member that joins again with the same metadata to need no new assignment.
+        return ConsumerProtocolMemberMetadata(self.version, sorted(topics), os.urandom(8))
+
+    def assign(self, cluster: Any, members: dict[str, Any]) -> dict[str, Any]:
+        topics = sorted({topic for member in members.values() for topic in member.subscription})
+        counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in topics}
+        return {
+            member: ConsumerProtocolMemberAssignment(
+                self.version,
+                [
+                    (topic, [index for index in range(count) if self._task_of(index) % len(members) == rank])
+                    for topic, count in counts.items()
+                ],
+                orjson.dumps(counts),
+            )
+            for rank, member in enumerate(sorted(members))
+        }
+
+    def on_assignment(self, assignment: Any) -> None:
+        self.partition_counts = orjson.loads(assignment.user_data or b"{}")
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        self.hooks: Hooks = transport.hooks
+        self.assignor = _Assignor(self.hooks.task_of)
+        self.feeds: dict[TopicPartition, Feed] = {}
+        consumer._partition_assignment_strategy = [self.assignor]
+        consumer._isolation_level = "read_committed"
+        consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
+        consumer._fetch_max_bytes = 16 << 20
+        return consumer
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        # How long records that a task has no room for delay the fetching of other partitions.
+        self._ensure_consumer()._fetcher._prefetch_backoff = _ROOM_WAIT_S
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self.feeds = {}
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        consumer = self._ensure_consumer()
+        for partition in consumer.assignment():
+            consumer.seek(partition, 0)
+            consumer.pause(partition)
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    async def start_feeds(self, feeds: list[Feed], generation: int) -> None:
+        consumer = self._ensure_consumer()
+        for feed in feeds:
+            partition = TopicPartition(*feed.place)
+            if generation == self.app.consumer_generation_id and partition in consumer.assignment():
+                consumer.seek(partition, feed.position)
+                consumer.resume(partition)
+                self.consumer._read_offset.pop(TP(*feed.place), None)
+                self.feeds[partition] = feed
+
+    async def rejoin(self) -> None:
+        self.feeds = {}
+        self._ensure_consumer()._coordinator.request_rejoin()
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would take a partition that is paused on purpose for a stuck one."""
+
+    async def _fetch_records(
+        self, consumer: Any, active_partitions: set[TP], timeout: float | None = None, max_records: int | None = None
+    ) -> Any:
+        fetcher, deadline = consumer._fetcher, time.monotonic() + (timeout or 0)
+        with fetcher._subscriptions.fetch_context():
+            while self.consumer.flow_active and not consumer._closed and not self.app.should_stop:
+                try:
+                    consumer._coordinator.check_errors()
+                    batches = {
+                        partition: [fetched]
+                        for partition, feed in self.feeds.items()
+                        if partition in active_partitions and (fetched := _drain(fetcher, partition, feed))
+                    }
+                except KafkaError as error:
+                    self.feeds, batches = {}, {}
+                    self.hooks.on_error(_described(error))
+                if batches or time.monotonic() > deadline:
+                    return batches
+                waiter = fetcher._create_fetch_waiter()
+                await asyncio.wait([waiter], timeout=_ROOM_WAIT_S if fetcher._records else _FETCH_WAIT_S)
+                waiter.cancel()
+        await asyncio.sleep(_ROOM_WAIT_S)
+        return {}
+
+
+def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | None:
+    """Takes what aiokafka has fetched, as far as the feed has room, and notes whether that is all there is."""
+    assignment = fetcher._subscriptions.subscription.assignment
+    if assignment is None or not assignment.active:
+        return None
+    state, result = assignment.state_value(partition), fetcher._records.get(partition)
+    records: list[KafkaRecord] = []
+    values: list[bytes] = []
+    size = 0
+    if result is not None and feed.room > 0 and feed.position < feed.limit:
+        if not hasattr(result, "getall"):
+            fetcher._records.pop(partition).check_raise()
+        if result.has_more():
+            # aiokafka would copy each record into a Python object, which costs more than parsing the event.
+            result._partition_records._consumer_record = _unchanged
+        while result.has_more() and size < feed.room:
+            some = result.getall(_RECORDS_AT_ONCE)
+            more = [record.value or b"" for record in some]
+            size += sum(map(len, more)) + _RECORD_OVERHEAD_BYTES * len(more)
+            records += some
+            values += more
+        if not result.has_more():
+            del fetcher._records[partition]
+            fetcher._notify(fetcher._wait_consume_future)
+    while records and records[-1].offset >= feed.limit:
+        del records[-1], values[-1]
+
+    start, feed.position = feed.position, max(feed.position, min(state.position, feed.limit))
+    if state.timestamp is not None and state.timestamp != feed.answered_ms:
+        # The answer was true at some time after the one before it came. Its own time could be much too late, if this
+        # process was frozen before it read the answer.
+        if state.highwater == feed.position:
+            feed.caught_up = feed.position, feed.answered_ms
+        feed.answered_ms = state.timestamp
+    feed.is_backlogged = feed.position < min(state.lso or 0, feed.limit)
+    feed.fetched_bytes += size
+    return Fetched(feed, start, feed.position, records, values, size, now_ms()) if feed.position > start else None
+
+
+def _unchanged(_: object, record: KafkaRecord) -> KafkaRecord:
+    return record
+
+
+def _described(error: Exception) -> PctrError:
+    if "Authorization" in type(error).__name__:
+        return PctrError(f"Kafka refused: {error!r}. Ask the cluster's owner for that permission.")
+    if "FencedInstance" in type(error).__name__:
+        return PctrError("Another worker has a copy of this state folder. Give each worker an empty one of its own.")
+    return KafkaTrouble(f"Kafka: cannot read: {error!r}.")
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    def _to_message(self, tp: TP, record: Fetched) -> ConsumerMessage:
+        parcel = Parcel()
+        parcel.content = record
+        generation = self.app.consumer_generation_id
+        return ConsumerMessage(*tp, record.end, 0.0, 0, None, None, parcel, None, 0, 0, tp, generation_id=generation)
+
+    def highwater(self, tp: TP) -> int:
+        """Only Faust's own monitor asks, and it would fail on a partition that has just been revoked."""
+        return 0
+
+    async def seek_to_committed(self) -> dict[TP, int]:
+        return {}
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+    hooks: Hooks
+
+
+class Group:
+    """This worker's place in its role's consumer group."""
+
+    def __init__(self, app: faust.App, hooks: Hooks) -> None:
+        self._app = app
+        transport = _Transport(app.conf.broker_consumer, app)
+        transport.hooks = hooks
+        app.transport = transport
+
+    @property
+    def generation(self) -> int:
+        return int(self._app.consumer_generation_id)
+
+    @property
+    def partition_counts(self) -> dict[str, int]:
+        """Of each topic, as the present assignment saw them."""
+        return self._thread.assignor.partition_counts
+
+    async def start(self, feeds: list[Feed], generation: int) -> None:
+        await self._thread.call_thread(self._thread.start_feeds, feeds, generation)
+
+    async def rejoin(self) -> None:
+        with suppress(KafkaError):
+            await self._thread.call_thread(self._thread.rejoin)
+
+    @property
+    def _thread(self) -> _Thread:
+        consumer: Any = self._app.consumer
+        thread: _Thread = consumer._thread
+        return thread

@@ -1,0 +1,130 @@
+"""The ingest role. Task N reads partition N of each of the three input topics."""
+
+import asyncio
+import copy
+from collections import Counter, defaultdict
+
+import msgspec
+import numpy as np
+
+from pipeline.adapters.dead_letters import DeadLetter
+from pipeline.adapters.reading import written_times
+from pipeline.adapters.transactions import Outgoing, framed
+from pipeline.agents.bulletins import Bulletins
+from pipeline.agents.feeds import Feed, Fetched, KafkaRecord
+from pipeline.agents.orders import Orders
+from pipeline.agents.role import Assignment, Commit, Role, Task
+from pipeline.agents.states import IngestState, require_same_partitions
+from pipeline.events import Events
+from pipeline.features.parse import Texts
+from pipeline.features.reasons import Reason
+from pipeline.join.sources import SOURCE, Source
+from pipeline.stages.by_user import Delivery, by_user
+from pipeline.stages.ingest import Ingest, Selection
+from pipeline.times import FOREVER, HOUR_MS, NEVER
+
+_MOST_LEAD_MS = HOUR_MS
+"""In a backlog, a topic this far ahead of another waits for it, so that the join has less to hold."""
+
+
+class IngestRole(Role):
+    name = "ingest"
+
+    def __init__(self, orders: Orders) -> None:
+        super().__init__(orders)
+        self.bulletins = Bulletins(self.settings)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.names.inputs
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return self.names.by_user, self.names.dead_letters
+
+    def open(self, assignment: Assignment) -> Task:
+        return _IngestTask(self, assignment)
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        await self.bulletins.run(stopping)
+
+
+class _IngestTask(Task):
+    def __init__(self, role: IngestRole, assignment: Assignment) -> None:
+        self._names, self._bulletins = role.names, role.bulletins
+        counts = assignment.cluster.partition_counts([*role.reads, role.names.by_user])
+        self._user_partitions = counts.pop(role.names.by_user)
+        self._input_partitions = np.array(list(counts.values()))
+        state = assignment.saved(IngestState) or IngestState(role.orders.since_ms, self._user_partitions, [])
+        require_same_partitions(role.names.by_user, self._user_partitions, state.user_partitions)
+
+        self._since_ms, saved = state.since_ms, {source.stream: source for source in state.sources}
+        self._sources: dict[Feed, Source] = {}
+        for (topic, partition), feed in assignment.feeds.items():
+            stream = role.reads.index(topic)
+            self._sources[feed] = saved.get(stream, Source(stream, partition, 0))
+            self._sources[feed].offset = feed.position
+        self._ingest = Ingest(
+            role.settings.models.default.targets,
+            Selection(since_ms=state.since_ms),
+            Counter(assignment.checkpoint.counts if assignment.checkpoint else {}),
+        )
+        self._has_committed = False
+
+    def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        commit = self._ingest_all(fetched) if fetched or not self._has_committed else None
+        self._has_committed = True
+        self._hold_back_leaders()
+        return commit
+
+    def due_in_s(self) -> float | None:
+        # A slower topic may turn out to be at its end, with no batch to say so.
+        return 0.1 if any(feed.held for feed in self._sources) else None
+
+    def _ingest_all(self, fetched: list[Fetched]) -> Commit:
+        records: list[Outgoing] = []
+        parts: dict[int, list[Events]] = defaultdict(list)
+        for batch in fetched:
+            source = self._sources[batch.feed]
+            source.offset, source.read_ms = batch.end, batch.read_ms
+            written_ms = written_times([record.timestamp for record in batch.records])
+            for events, times, rejections in self._ingest.step(Texts.of(batch.values), source.stream, written_ms):
+                source.observe(times)
+                for partition, share in by_user(events, self._user_partitions):
+                    parts[partition].append(share)
+                for number, reason in rejections:
+                    letter = _dead_letter(batch.feed, batch.records[number], reason)
+                    records += framed(self._names.dead_letters, 0, None, letter)
+
+        sources = {feed: copy.copy(source) for feed, source in self._sources.items()}
+        rows = np.array([source.as_row(NEVER) for source in sources.values()], SOURCE)
+        for partition, shares in parts.items():
+            delivery = Delivery(self._input_partitions, rows, Events.of(shares))
+            records += framed(self._names.by_user, partition, None, delivery.pack())
+        return Commit(
+            records,
+            read={feed.place: source.offset for feed, source in sources.items()},
+            state=IngestState(self._since_ms, self._user_partitions, list(sources.values())),
+            counts=self._ingest.counts,
+            then=lambda _: self._bulletins.report(sources, self._input_partitions, self._user_partitions),
+        )
+
+    def _hold_back_leaders(self) -> None:
+        behind = [source.progress_ms for feed, source in self._sources.items() if feed.is_backlogged]
+        for feed, source in self._sources.items():
+            feed.held = source.progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
+
+
+def _dead_letter(feed: Feed, record: KafkaRecord, reason: Reason) -> bytes:
+    letter = DeadLetter(
+        topic=feed.place[0],
+        partition=feed.place[1],
+        offset=record.offset,
+        timestamp=record.timestamp,
+        code=reason.code,
+        reason=reason.text,
+        headers=list(record.headers),
+    )
+    letter.keep("value", record.value)
+    letter.keep("key", record.key)
+    return msgspec.json.encode(letter)

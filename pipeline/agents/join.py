@@ -1,0 +1,81 @@
+"""The join role. Task N owns partition N of `by-user`, of the changelog and of `instances`."""
+
+import time
+from pathlib import Path
+
+from pipeline.adapters.rocks import RocksStore
+from pipeline.adapters.transactions import Outgoing, framed
+from pipeline.agents.feeds import Fetched
+from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
+from pipeline.agents.states import JoinState, require_same_partitions
+from pipeline.errors import PctrError
+from pipeline.stages.by_user import Delivery
+from pipeline.stages.join import Join
+
+_IDLE_COMMIT_EVERY_S = 60.0
+"""Bulletins that change nothing still move the position, which must not fall behind retention."""
+
+
+class JoinRole(Role):
+    name = "join"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.names.by_user,)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return self.names.instances, self.names.join_changelog
+
+    def open(self, assignment: Assignment) -> Task:
+        names, cluster, state = self.names, assignment.cluster, assignment.saved(JoinState)
+        partitions = cluster.partition_counts(self.reads)[names.by_user]
+        require_same_partitions(names.by_user, partitions, state.user_partitions if state else partitions)
+        folder = Path(self.settings.state_dir) / self.name / str(assignment.number)
+        store = RocksStore(folder, cluster.topic_id(names.join_changelog), partitions)
+        try:
+            store.restore(self.settings, cluster, (names.join_changelog, assignment.number), assignment.is_revoked)
+            join = Join(self.settings.join, store, partitions)
+            if state and join.joiner.mark != state.mark:
+                raise PctrError(
+                    f"{names.join_changelog}[{assignment.number}] does not hold the window that the join left there. "
+                    "It has been emptied or made again. To start afresh, use a new --prefix."
+                )
+        except BaseException:
+            store.close()
+            raise
+        return _JoinTask(self, assignment, store, join, partitions)
+
+
+class _JoinTask(Task):
+    def __init__(self, role: JoinRole, assignment: Assignment, store: RocksStore, join: Join, partitions: int) -> None:
+        self._names, self._store, self._join, self._partitions = role.names, store, join, partitions
+        (self._feed,) = assignment.feeds.values()
+        self._messages = Messages(self._feed.position)
+        self._committed_at = -_IDLE_COMMIT_EVERY_S
+
+    def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        messages = [message for batch in fetched for _, message in self._messages.add(batch)]
+        batch = self._join.step(map(Delivery.unpack, messages))
+        # Input waits in Kafka, not in the table, while the join works through what it holds.
+        self._feed.held = self._join.has_work
+        if batch is None and not finishing and time.monotonic() < self._committed_at + _IDLE_COMMIT_EVERY_S:
+            return None
+        self._committed_at = time.monotonic()
+
+        partition, joiner, changes = self._feed.place[1], self._join.joiner, self._join.take_changes()
+        records = list(framed(self._names.instances, partition, None, batch.pack())) if batch else []
+        records += [Outgoing(self._names.join_changelog, partition, key, value) for key, value in changes.items()]
+        return Commit(
+            records,
+            read={self._feed.place: self._messages.position},
+            state=JoinState(self._partitions, joiner.mark, joiner.saved().horizon_ms),
+            counts=joiner.counts,
+            then=lambda offset: self._store.write(changes, offset + 1),
+        )
+
+    def due_in_s(self) -> float | None:
+        return 0 if self._join.has_work else None
+
+    def close(self) -> None:
+        self._store.close()

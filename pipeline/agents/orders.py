@@ -1,0 +1,33 @@
+"""What `pctr run` asks of each role's process. It goes through a pipe, since arguments would show secrets."""
+
+from dataclasses import dataclass
+
+import orjson
+
+from pipeline.adapters.config import dump_settings, undump_settings
+from pipeline.adapters.kafka import Offsets
+from pipeline.settings import Settings
+from pipeline.times import NEVER
+
+HOPELESS = 78
+"""The exit status of a role that has said what is wrong, and would only say it again if it were restarted."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    settings: Settings
+    since_ms: int = NEVER
+    ends: Offsets | None = None
+    """Where to stop reading the input topics."""
+    listener: int | None = None
+    """The file descriptor of the scorer's socket."""
+
+    def encode(self) -> bytes:
+        ends = self.ends and [(*place, offset) for place, offset in self.ends.items()]
+        return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener])
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Orders":
+        settings, since_ms, ends, listener = orjson.loads(encoded)
+        offsets = ends and {(topic, partition): offset for topic, partition, offset in ends}
+        return cls(undump_settings(settings), since_ms, offsets, listener)

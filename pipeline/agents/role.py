@@ -1,0 +1,111 @@
+"""What a role gives the runtime, and what it gets."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeVar
+
+import msgspec
+
+from pipeline.adapters.checkpoints import Checkpoint
+from pipeline.adapters.framing import Assembler
+from pipeline.adapters.kafka import Cluster, Offsets
+from pipeline.adapters.topics import TopicNames
+from pipeline.adapters.transactions import Outgoing
+from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.orders import Orders
+from pipeline.agents.states import state_of
+
+_T = TypeVar("_T")
+
+
+class Assignment(NamedTuple):
+    """One task's share of the work."""
+
+    number: int
+    feeds: dict[Place, Feed]
+    """Each is positioned where the checkpoint says to resume."""
+    checkpoint: Checkpoint | None
+    cluster: Cluster
+    is_revoked: Callable[[], bool]
+
+    def saved(self, shape: type[_T]) -> _T | None:
+        return state_of(self.checkpoint, shape) if self.checkpoint else None
+
+
+@dataclass
+class Commit:
+    """What goes into one transaction, beside the checkpoint that is made from it."""
+
+    records: list[Outgoing]
+    read: Offsets
+    state: msgspec.Struct
+    counts: Mapping[str, int] = field(default_factory=dict)
+    resume: Offsets | None = None
+    """By default, `read`."""
+    then: Callable[[int], None] | None = None
+    """Called once the transaction has committed, with the offset of the last of `records`."""
+
+
+class Task(ABC):
+    """Owns some partitions. Its methods are called one at a time, in a thread of the pool."""
+
+    @abstractmethod
+    def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        """Called when the task starts, when there is input, when it is due, and when the worker is stopping."""
+
+    def due_in_s(self) -> float | None:
+        """How soon it needs a step even with no input."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 (most tasks hold nothing)
+        pass
+
+
+class Role(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, orders: Orders) -> None:
+        self.orders, self.settings, self.names = orders, orders.settings, TopicNames.of(orders.settings)
+
+    @property
+    @abstractmethod
+    def reads(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def writes(self) -> tuple[str, ...]: ...
+
+    def task_of(self, partition: int) -> int:
+        return partition
+
+    @abstractmethod
+    def open(self, assignment: Assignment) -> Task:
+        """Restores a task's state. Its earlier owners have been fenced."""
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        """Whatever the role does beside its tasks. `stopping` is set once they have ended."""
+        await stopping.wait()
+
+
+class Messages:
+    """Puts the framed messages of one partition together, and hands them over only up to a point between messages."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+        self._assembler = Assembler()
+        self._whole: list[bytes] = []
+
+    def add(self, fetched: Fetched) -> list[tuple[int, bytes]]:
+        """Each message, with an offset from which it can be read again."""
+        ready = []
+        for record, value in zip(fetched.records, fetched.values, strict=True):
+            if (message := self._assembler.add(value, record.headers)) is not None:
+                self._whole.append(message)
+            if self._assembler.is_between_messages:
+                ready += [(self.position, message) for message in self._whole]
+                self._whole, self.position = [], record.offset + 1
+        if self._assembler.is_between_messages:
+            self.position = fetched.end
+        return ready

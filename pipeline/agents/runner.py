@@ -1,0 +1,103 @@
+"""Runs one task: gathers its input, steps it, and commits each step."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from pipeline.adapters.checkpoints import Checkpoint, Position
+from pipeline.adapters.transactions import Transactor
+from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.role import Commit, Role, Task
+from pipeline.errors import KafkaTrouble
+
+_COMMIT_EVERY_S = 0.1
+"""A transaction costs milliseconds of CPU, so input is left to gather this long, unless it fills its allowance."""
+
+InPool = Callable[..., "asyncio.Future[Any]"]
+
+
+class Runner:
+    def __init__(
+        self,
+        role: Role,
+        number: int,
+        task: Task,
+        transactor: Transactor,
+        feeds: dict[Place, Feed],
+        positions: dict[Place, Position],
+    ) -> None:
+        self._role, self._number, self._task, self._transactor = role, number, task, transactor
+        self._positions = positions
+        self._expected = {feed: feed.position for feed in feeds.values()}
+        self._inbox: list[Fetched] = []
+        self._woken, self._pressed = asyncio.Event(), asyncio.Event()
+        self._ending = self._finishing = False
+
+    def deliver(self, fetched: Fetched) -> None:
+        if fetched.feed not in self._expected:
+            return
+        if fetched.start != self._expected[fetched.feed]:
+            raise KafkaTrouble(f"A batch of {fetched.feed.place[0]} went missing between the consumer and its agent.")
+        self._expected[fetched.feed] = fetched.end
+        self._inbox.append(fetched)
+        self._woken.set()
+        if fetched.feed.room <= 0:
+            self._pressed.set()
+
+    def end(self, *, finish: bool) -> None:
+        """With `finish`, what has been fetched is dealt with first."""
+        self._ending, self._finishing = True, finish
+        for feed in self._expected:
+            feed.held, feed.is_revoked = True, not finish
+        self._woken.set()
+        self._pressed.set()
+
+    async def run(self, in_pool: InPool) -> None:
+        while not self._ending:
+            self._woken.clear()
+            self._pressed.clear()
+            started = time.monotonic()
+            await in_pool(self._step, self._take_inbox(), False)
+            due_in_s = self._task.due_in_s()
+            if due_in_s is None or due_in_s > 0:
+                await _wait(self._woken, due_in_s)
+                await _wait(self._pressed, started + _COMMIT_EVERY_S - time.monotonic())
+        if self._finishing:
+            await in_pool(self._step, self._take_inbox(), True)
+
+    def _take_inbox(self) -> list[Fetched]:
+        inbox, self._inbox = self._inbox, []
+        for fetched in inbox:
+            fetched.feed.taken_bytes += fetched.size
+        return inbox
+
+    def _step(self, inbox: list[Fetched], finishing: bool) -> None:
+        commit = self._task.step(inbox, finishing=finishing)
+        if commit:
+            checkpoint = self._checkpoint(commit).as_record(self._role.names)
+            offset = self._transactor.commit([checkpoint, *commit.records], commit.read)
+            if commit.then:
+                commit.then(offset)
+
+    def _checkpoint(self, commit: Commit) -> Checkpoint:
+        resume = commit.resume or commit.read
+        return Checkpoint(
+            role=self._role.name,
+            task=self._number,
+            positions=[
+                msgspec.structs.replace(position, read=commit.read[place], resume=resume[place])
+                for place, position in self._positions.items()
+            ],
+            counts=dict(commit.counts),
+            state=msgspec.Raw(msgspec.json.encode(commit.state)),
+        )
+
+
+async def _wait(event: asyncio.Event, timeout_s: float | None) -> None:
+    if timeout_s is None or timeout_s > 0:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), timeout_s)

@@ -1,0 +1,143 @@
+"""One role's process: a Faust app whose agents hand batches to the tasks of the present tenure."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any, cast
+
+from faust.types import StreamT
+
+from pipeline.adapters.kafka import Cluster
+from pipeline.agents.app import make_app
+from pipeline.agents.faust_hooks import Group, Hooks, Parcel
+from pipeline.agents.role import Role
+from pipeline.agents.tenure import Tenure
+from pipeline.errors import KafkaTrouble, PctrError
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 0.5
+_HANDOVER_S = 4.0
+"""How long a rebalance waits for a step in hand. After that the new owner fences it."""
+_WATCH_EVERY_S = 2.0
+_APP_STOP_S = 2.0
+
+
+class Runtime:
+    def __init__(self, role: Role) -> None:
+        self._role, self._loop = role, asyncio.get_running_loop()
+        self._app = make_app(role.settings, role.name)
+        self._group = Group(self._app, Hooks(role.task_of, self._fail_from_thread))
+        self._tenure = Tenure(role, ())
+        self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
+        self._outcome: asyncio.Future[None] = self._loop.create_future()
+        self._background: set[asyncio.Future[Any]] = set()
+        self._said: str | None = None
+
+        for topic in role.reads:
+            self._app.agent(self._app.topic(topic, acks=False), name=f"{role.name}:{topic}")(self._agent)
+        self._app.on_partitions_revoked.connect(self._on_revoked)
+        self._app.on_partitions_assigned.connect(self._on_assigned)
+
+    async def run(self) -> None:
+        """Until SIGTERM, which finishes the work in hand, or until a failure that trying again would not mend."""
+        self._loop.add_signal_handler(signal.SIGTERM, self._stop)
+        stopping = asyncio.Event()
+        serving = self._start(self._role.serve(stopping))
+        self._start(self._run_app())
+        self._start(self._watch_partitions())
+        await self._outcome
+        self._tenure.end(finish=True)
+        await self._running
+        stopping.set()
+        await serving
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._app.stop(), _APP_STOP_S)
+
+    async def _agent(self, stream: StreamT[Any]) -> None:
+        async for event in stream.events():
+            try:
+                self._tenure.deliver(cast(Parcel, event.message.value).content)
+            except KafkaTrouble as error:
+                self._fail(error)
+
+    async def _run_app(self) -> None:
+        await self._app.start()
+        await self._app.wait_until_stopped()
+        raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
+
+    async def _on_revoked(self, *_: object, **__: object) -> None:
+        self._tenure.end()
+        await asyncio.wait([self._running], timeout=_HANDOVER_S)
+
+    async def _on_assigned(self, *arguments: Any, **_: object) -> None:
+        if self._outcome.done():
+            return
+        _app, assigned = arguments
+        self._tenure.end()
+        self._tenure = Tenure(self._role, [(topic, partition) for topic, partition in assigned])
+        self._running = self._start(self._hold(self._tenure, self._running, self._group.generation))
+
+    async def _hold(self, tenure: Tenure, previous: Awaitable[None], generation: int) -> None:
+        await previous
+        try:
+            await tenure.run(lambda feeds: self._group.start(feeds, generation))
+        except KafkaTrouble as error:
+            if tenure is self._tenure:
+                self._fail(error)
+
+    async def _watch_partitions(self) -> None:
+        """Partitions may be added at any time. The group's leader does not always notice."""
+        cluster: Cluster | None = None
+        while True:
+            await asyncio.sleep(_WATCH_EVERY_S)
+            try:
+                cluster = cluster or await asyncio.to_thread(Cluster, self._role.settings)
+                counts = await asyncio.to_thread(cluster.partition_counts, self._role.reads)
+            except KafkaTrouble as error:
+                self._say(error)
+                continue
+            self._said = None
+            if self._group.generation > 0 and not self._app.rebalancing and counts != self._group.partition_counts:
+                await self._group.rejoin()
+
+    def _fail_from_thread(self, error: PctrError) -> None:
+        self._loop.call_soon_threadsafe(self._fail, error)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._outcome.done():
+            return
+        if isinstance(error, KafkaTrouble):
+            self._say(error)
+            self._tenure.end()
+            self._start(self._rejoin_after(self._tenure))
+        else:
+            self._outcome.set_exception(error)
+
+    async def _rejoin_after(self, failed: Tenure) -> None:
+        await asyncio.sleep(_RETRY_S)
+        if failed is self._tenure:
+            await self._group.rejoin()
+
+    def _say(self, error: KafkaTrouble) -> None:
+        if str(error) != self._said:
+            self._said = str(error)
+            log.warning("%s Trying again.", error)
+
+    def _stop(self) -> None:
+        if not self._outcome.done():
+            self._outcome.set_result(None)
+
+    def _start(self, job: Awaitable[None]) -> "asyncio.Future[None]":
+        async def watched() -> None:
+            try:
+                await job
+            except Exception as error:
+                self._fail(error)
+
+        future = asyncio.ensure_future(watched())
+        self._background.add(future)
+        future.add_done_callback(self._background.discard)
+        return future

@@ -1,0 +1,77 @@
+"""The score role: predictions for the `requests` topic, and HTTP."""
+
+import asyncio
+import socket
+from collections import Counter
+
+import orjson
+from aiohttp import web
+
+from pipeline.adapters.http import application
+from pipeline.adapters.reading import written_times
+from pipeline.adapters.serving import Serving
+from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, framed
+from pipeline.agents.feeds import Fetched
+from pipeline.agents.orders import Orders
+from pipeline.agents.role import Assignment, Commit, Role, Task
+from pipeline.agents.states import ScoreState
+from pipeline.errors import KafkaTrouble
+from pipeline.features.parse import Texts
+from pipeline.stages.ingest import Selection
+from pipeline.stages.score import score_stream
+
+_LAST_CALLS_S = 2.0
+
+
+class ScoreRole(Role):
+    name = "score"
+
+    def __init__(self, orders: Orders) -> None:
+        super().__init__(orders)
+        self.serving = Serving(self.settings)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.names.requests,)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return (self.names.predictions,)
+
+    def open(self, assignment: Assignment) -> Task:
+        while not self.serving.ready.wait(0.1):
+            if assignment.is_revoked():
+                raise KafkaTrouble("The partition was taken away before a model version was loaded.")
+        return _ScoreTask(self, assignment)
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        runner = web.AppRunner(
+            application(self.settings.http, self.serving), access_log=None, shutdown_timeout=_LAST_CALLS_S
+        )
+        await runner.setup()
+        await web.SockSite(runner, socket.socket(fileno=self.orders.listener), backlog=1024).start()
+        await stopping.wait()
+        await runner.cleanup()
+
+
+class _ScoreTask(Task):
+    def __init__(self, role: ScoreRole, assignment: Assignment) -> None:
+        self._topic, self._serving = role.names.predictions, role.serving
+        self._state = assignment.saved(ScoreState) or ScoreState(role.orders.since_ms)
+        self._read = {place: feed.position for place, feed in assignment.feeds.items()}
+        self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
+        self._has_committed = False
+
+    def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        if self._has_committed and not fetched:
+            return None
+        records: list[Outgoing] = []
+        for batch in fetched:
+            texts, written_ms = Texts.of(batch.values), written_times([record.timestamp for record in batch.records])
+            with self._serving.held_by("stream") as loaded:
+                for scored in score_stream(loaded, texts, written_ms, Selection(self._state.since_ms)):
+                    self._counts["predictions"] += 1
+                    records += framed(self._topic, ANY_PARTITION, scored["user_id"].encode(), orjson.dumps(scored))
+            self._read[batch.feed.place] = batch.end
+        self._has_committed = True
+        return Commit(records, self._read, self._state, self._counts)

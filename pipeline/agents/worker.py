@@ -1,0 +1,103 @@
+"""A worker: a process for each of its roles, restarted when it dies."""
+
+import fcntl
+import logging
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Self
+
+from pipeline.adapters.listening import listen, url_of
+from pipeline.adapters.processes import spawn, stop
+from pipeline.agents.orders import HOPELESS, Orders
+from pipeline.errors import PctrError
+
+log = logging.getLogger(__name__)
+
+_FIRST_BACKOFF_S = 0.25
+_MOST_DEATHS = 6
+_HEALTHY_AFTER_S = 30.0
+"""A role that has run this long starts its count of deaths again."""
+_STOP_GRACE_S = 20.0
+
+
+@dataclass
+class _Child:
+    process: subprocess.Popen[bytes] | None = None
+    starts_at: float = 0.0
+    deaths: int = 0
+
+
+class Worker:
+    def __init__(self, roles: list[str], orders: Orders, logs: IO[bytes] | None = None) -> None:
+        self._orders, self._logs = orders, logs
+        self._children = {role: _Child() for role in roles}
+        self._resources = ExitStack()
+        self.url: str | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            for role in self._children:
+                stack.enter_context(_locked(Path(self._orders.settings.state_dir) / role))
+            if "score" in self._children:
+                # Held here, so that callers queue instead of being refused while the scorer restarts.
+                listener = stack.enter_context(listen(self._orders.settings.http))
+                self._orders, self.url = replace(self._orders, listener=listener.fileno()), url_of(listener)
+            stack.callback(self._stop)
+            self.tend()
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._resources.close()
+
+    def tend(self) -> None:
+        """Call often. Starts the roles that are not running, and raises if one cannot be kept alive."""
+        now = time.monotonic()
+        for role, child in self._children.items():
+            if child.process and (status := child.process.poll()) is not None:
+                child.deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
+                if status == HOPELESS:
+                    raise PctrError(f"The {role} role cannot go on, for the reason that it has logged.")
+                if child.deaths == _MOST_DEATHS:
+                    raise PctrError(f"The {role} role has died {child.deaths} times in a row. Giving up.")
+                backoff_s = _FIRST_BACKOFF_S * 2 ** (child.deaths - 1)
+                how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+                log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)
+                child.process, child.starts_at = None, now + backoff_s
+            if child.process is None and now >= child.starts_at:
+                self._start(role, child)
+
+    def _start(self, role: str, child: _Child) -> None:
+        listener = self._orders.listener if role == "score" else None
+        child.starts_at = time.monotonic()
+        child.process = spawn(
+            # -P, so that a folder named "pipeline" where the user stands is not taken for this package.
+            [sys.executable, "-P", "-m", "pipeline.agents", role],
+            ignore_ctrl_c=True,
+            stdin=subprocess.PIPE,
+            stdout=self._logs or sys.stderr,
+            stderr=self._logs,
+            pass_fds=() if listener is None else (listener,),
+        )
+        assert child.process.stdin
+        with suppress(BrokenPipeError), child.process.stdin as pipe:
+            pipe.write(self._orders.encode())
+
+    def _stop(self) -> None:
+        stop([child.process for child in self._children.values() if child.process], _STOP_GRACE_S)
+
+
+def _locked(folder: Path) -> IO[str]:
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    file = (folder / "lock").open("w")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise PctrError(f"Another worker is using {folder.parent}. Give each its own --state-dir.") from None
+    return file

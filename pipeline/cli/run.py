@@ -1,0 +1,92 @@
+"""`pctr run`: one worker."""
+
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from pipeline.cli.options import TIME, setting_flag, with_kafka_settings
+from pipeline.cli.progress import progress
+from pipeline.errors import KafkaTrouble
+from pipeline.settings import ROLES, Settings
+from pipeline.times import NEVER
+
+if TYPE_CHECKING:
+    from pipeline.agents.catching_up import CatchingUp
+    from pipeline.agents.worker import Worker
+
+_TEND_EVERY_S = 0.2
+_PATIENCE_S = 60.0
+"""How long --until-caught-up waits for a cluster that has gone away."""
+_REMIND_EVERY_S = 30.0
+
+
+@click.command("run")
+@click.argument("roles", nargs=-1, type=click.Choice(ROLES), metavar="[ROLE]...")
+@setting_flag("--state-dir", "state_dir", metavar="D", help="This worker's local state. [default: pctr-state]")
+@setting_flag("--port", "http.port", metavar="P", help="The scorer's port. [default: 8080, or a free one]")
+@setting_flag("--host", "http.host", metavar="ADDRESS", help="The scorer's address. [default: 127.0.0.1]")
+@click.option("--until-caught-up", is_flag=True, help="Exits once all that is in the topics now has been dealt with.")
+@click.option("--since", type=TIME, default=NEVER, help="On a first start, skips events before this time.")
+@with_kafka_settings
+def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Settings) -> None:
+    """Runs one worker, with a process for each ROLE: ingest, join, train or score. By default, all four.
+
+    More workers share the load. SIGTERM or Ctrl-C finishes the work in hand.
+    """
+    from pipeline.adapters.processes import interrupt_on_sigterm
+    from pipeline.adapters.topics import require_topics
+    from pipeline.agents.orders import Orders
+    from pipeline.agents.worker import Worker
+
+    chosen = [role for role in ROLES if role in (roles or ROLES)]
+    require_topics(settings)
+    with interrupt_on_sigterm():
+        if until_caught_up:
+            from pipeline.agents.catching_up import CatchingUp
+
+            with (
+                closing(CatchingUp(settings, chosen)) as goal,
+                Worker(chosen, Orders(settings, since, goal.ends)) as worker,
+            ):
+                _announce(chosen, worker)
+                _catch_up(worker, goal)
+            click.echo("Caught up.", err=True)
+            return
+        try:
+            with Worker(chosen, Orders(settings, since)) as worker:
+                _announce(chosen, worker)
+                while True:
+                    time.sleep(_TEND_EVERY_S)
+                    worker.tend()
+        except KeyboardInterrupt:
+            click.echo("Stopped.", err=True)
+
+
+def _announce(roles: list[str], worker: "Worker") -> None:
+    click.echo(f"Running {', '.join(roles)}." + (f" Scoring at {worker.url}/v1/score" if worker.url else ""), err=True)
+
+
+def _catch_up(worker: "Worker", goal: "CatchingUp") -> None:
+    answered_at = reminded_at = time.monotonic()
+    shown = 0
+    with progress("Reading the topics", goal.size) as advance:
+        while True:
+            worker.tend()
+            try:
+                role = goal.waiting_for()
+            except KafkaTrouble:
+                if time.monotonic() > answered_at + _PATIENCE_S:
+                    raise
+                continue
+            if role is None:
+                return
+            answered_at = time.monotonic()
+            if (ingested := goal.ingested()) > shown:
+                advance(ingested - shown)
+                shown, reminded_at = ingested, answered_at
+            elif answered_at > reminded_at + _REMIND_EVERY_S:
+                click.echo(f"Waiting for {role}. `pctr status` shows its lag.", err=True)
+                reminded_at = answered_at
+            time.sleep(_TEND_EVERY_S)
