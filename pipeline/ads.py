@@ -14,13 +14,13 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.kernels import Array, inline, kernel, shared, view
+from pipeline.limits import MAX_VALUES_PER_AD
 
 WORD = np.dtype("<i8")
 SHAPE, TEXT_SIZES, BID, PRICE, SERVED_PCTR, HEADER_WORDS = range(6)
 NO_AD = -1
 NO_POSITION = -1
 
-MAX_VALUES_PER_AD = 16_384
 # The header, the features for the user's id and the ad's, and a word of text.
 _MIN_WORDS = HEADER_WORDS + 3
 
@@ -112,7 +112,12 @@ def _holds_ads_at(heap: Array, places: Array, starts: Array) -> bool:
     at = 0
     while at < len(heap):
         size, features = size_of(heap, at), heap[at] >> 16 & 0xFFFF
-        if size < max(_MIN_WORDS, HEADER_WORDS + features) or at + size > len(heap) or features > MAX_VALUES_PER_AD:
+        if size < _MIN_WORDS or at + size > len(heap) or features > MAX_VALUES_PER_AD:
+            return False
+        text_bytes = 0
+        for shift in range(0, 64, 16):
+            text_bytes += heap[at + TEXT_SIZES] >> shift & 0xFFFF
+        if HEADER_WORDS + features + (text_bytes + 7) // 8 > size:
             return False
         starts[at] = True
         at += size

@@ -9,8 +9,8 @@ from typing import IO, NamedTuple
 
 from pipeline.errors import PctrError
 from pipeline.events import STREAMS
-from pipeline.features.envelope import MAX_EVENT_BYTES
 from pipeline.features.parse import Texts
+from pipeline.limits import MAX_EVENT_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -18,7 +18,10 @@ else:
     from backports import zstd
 
 _CHUNK_BYTES = 2 << 20
+_MOST_LINES = 1 << 16
+"""Each line costs a few hundred bytes to report on, however short it is."""
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".jsonl.zst")
+_SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"\x28\xb5\x2f\xfd": ".zst"}
 
 
 class Lines(NamedTuple):
@@ -52,9 +55,11 @@ class EventFolder:
             with file.open("rb") as stored:
                 try:
                     for chunk in _whole_lines(_decompressed(file, stored)):
-                        lines = Lines(file, stream, line, Texts.of_lines(chunk))
-                        yield lines
-                        line += len(lines.texts.starts)
+                        if line == 1:
+                            _require_text(file, chunk)
+                        for texts in _split(Texts.of_lines(chunk)):
+                            yield Lines(file, stream, line, texts)
+                            line += len(texts.starts)
                         advance(stored.tell() - position)
                         position = stored.tell()
                 except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
@@ -63,7 +68,22 @@ class EventFolder:
 
 def _decompressed(file: Path, stored: IO[bytes]) -> IO[bytes]:
     library = {".gz": gzip, ".zst": zstd}.get(file.suffix)
-    return library.open(stored) if library else stored
+    # A file of no bytes is empty, whatever its name.
+    return library.open(stored) if library and file.stat().st_size else stored
+
+
+def _require_text(file: Path, start: bytes) -> None:
+    """One message for a file in which every line would be rejected for the same cause."""
+    for signature, suffix in _SIGNATURES.items():
+        if start.startswith(signature):
+            way_out = f"Rename it to {file.name}{suffix}" if file.suffix == ".jsonl" else "Compress it only once"
+            raise PctrError(f"{file} holds compressed data where its lines should be. {way_out}.")
+    if b'"user_id"' not in start and b'"user_id"' in start.replace(b"\0", b""):
+        raise PctrError(f"{file} is in UTF-16 or UTF-32. Save it as UTF-8.")
+
+
+def _split(texts: Texts) -> Iterator[Texts]:
+    return (texts.between(start, start + _MOST_LINES) for start in range(0, len(texts.starts), _MOST_LINES))
 
 
 def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:

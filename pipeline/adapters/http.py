@@ -9,7 +9,7 @@ from aiohttp import web
 
 from pipeline.adapters.listening import is_loopback
 from pipeline.adapters.serving import Serving
-from pipeline.features.envelope import MAX_EVENT_BYTES
+from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Http
 from pipeline.stages.score import BadRequest, UnknownModel, score_one
 

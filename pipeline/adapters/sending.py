@@ -16,10 +16,11 @@ from pipeline.adapters.transactions import send
 from pipeline.ads import NO_AD, WORD
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.events import EVENT, Events
-from pipeline.features.envelope import EMPTY, MAX_EVENT_BYTES, TOO_LONG, VALID
+from pipeline.features.envelope import EMPTY, TOO_LONG, VALID
 from pipeline.features.parse import parse
 from pipeline.features.reasons import Reason, explain
 from pipeline.kernels import Array
+from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
 from pipeline.times import now_ms

@@ -7,7 +7,6 @@ import numpy as np
 from pipeline.ads import (
     BID,
     HEADER_WORDS,
-    MAX_VALUES_PER_AD,
     NO_AD,
     NO_POSITION,
     TEXT_SIZES,
@@ -46,13 +45,16 @@ from pipeline.features.tape import (
 from pipeline.features.words import add, hash_ignoring_case
 from pipeline.hashing import FNV_START, absorb, combine, extend, hash_name, mix
 from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.limits import (
+    MAX_ADS,
+    MAX_EVENT_BYTES,
+    MAX_ID_BYTES,
+    MAX_POSITION,
+    MAX_VALUES_PER_AD,
+    MAX_VALUES_PER_REQUEST,
+)
 from pipeline.packing import record_type
 
-MAX_EVENT_BYTES = 1 << 20
-MAX_ID_BYTES = 256
-MAX_ADS = 1000
-MAX_POSITION = 1_000_000
-MAX_VALUES_PER_REQUEST = 1 << 20
 MAX_WORDS_PER_REQUEST = MAX_VALUES_PER_REQUEST + MAX_ADS * (HEADER_WORDS + 4 * MAX_ID_BYTES // 8)
 
 EVENT_MEMBERS = ("user_id", "request_id", "timestamp", "ads", "user", "context", "arm", "kind", "model", "ad_id")

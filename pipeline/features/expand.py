@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import MAX_VALUES_PER_AD, NO_AD, NO_POSITION, features_of, position_of
+from pipeline.ads import NO_AD, NO_POSITION, features_of, position_of
 from pipeline.features.base import (
     AD_FEATURES,
     AD_ID,
@@ -30,6 +30,7 @@ from pipeline.features.base import (
 )
 from pipeline.hashing import hash_name, mix
 from pipeline.kernels import Array, Record, inline, inner, kernel, shared, view
+from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.packing import record_type
 from pipeline.times import DAY_MS, HOUR_MS
 

@@ -1,18 +1,17 @@
 """Parses many JSON events at once, into columns."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import MAX_VALUES_PER_AD, WORD, ids_of
+from pipeline.ads import WORD, ids_of
 from pipeline.events import EVENT, IMPRESSIONS, Events
 from pipeline.features.envelope import (
     BEFORE_1970,
     CURSOR,
     IN_THE_FUTURE,
-    MAX_ADS,
-    MAX_EVENT_BYTES,
     MAX_WORDS_PER_REQUEST,
     MEMBERS,
     NOT_A_TIME,
@@ -24,12 +23,16 @@ from pipeline.features.envelope import (
 )
 from pipeline.features.tape import TOKEN
 from pipeline.kernels import Array, Record
-from pipeline.packing import take_rows
-from pipeline.times import FOREVER, HOUR_MS, parse_instant
+from pipeline.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD
+from pipeline.packing import join_rows, take_rows
+from pipeline.times import FOREVER, parse_instant
 
-MAX_AHEAD_MS = HOUR_MS
 _TIMESTAMP = MEMBERS.index("timestamp")
 _PADDING = b"\n" * (1 + SPARE_BYTES)
+# What `datetime` takes besides, such as a date alone or a week's number, differs from one Python to the next.
+_RFC_3339 = re.compile(
+    r"\d{4}-\d\d-\d\d[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
+)
 
 
 class Texts(NamedTuple):
@@ -51,6 +54,11 @@ class Texts(NamedTuple):
         if not lines.endswith(b"\n"):
             ends = np.append(ends, len(lines))
         return cls(lines, np.concatenate([[0], ends[:-1] + 1]), ends)
+
+    def between(self, start: int, end: int) -> "Texts":
+        """Those records, of which there must be at least one."""
+        starts, ends = self.starts[start:end], self.ends[start:end]
+        return Texts(self.data[starts[0] : ends[-1] + 1], starts - starts[0], ends - starts[0])
 
     def record(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.ends[index]]
@@ -99,7 +107,9 @@ def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool 
         )
         read_events(work, texts.starts, texts.ends, stream, to_score, verdicts)
         last, rows, words = cursor[0].item()
-        part = Parsed(first, verdicts[first:last], Events(work.rows[:rows], work.heap[:words]), text)
+        part = Parsed(
+            first, verdicts[first:last], Events(_start_of(work.rows, rows), _start_of(work.heap, words)), text
+        )
         yield _with_times(part, written_ms if isinstance(written_ms, int) else written_ms[first:last])
 
 
@@ -110,6 +120,11 @@ def parse_timestamp(number: str) -> int:
     if parsed.verdicts["fault"][0] != VALID:
         raise ValueError(number)
     return int(parsed.verdicts["time"][0])
+
+
+def _start_of(buffer: Array, size: int) -> Array:
+    """A view keeps the whole buffer alive, and a caller may keep thousands of small parts."""
+    return buffer[:size] if 16 * size > len(buffer) else join_rows([buffer[:size]], buffer.dtype)
 
 
 def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
@@ -123,7 +138,7 @@ def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
         times[spelled] = [time or 0 for time in found]
         faults[spelled[[time is None for time in found]]] = NOT_A_TIME
     faults[was_valid & (times < 0)] = BEFORE_1970
-    faults[was_valid & (times - MAX_AHEAD_MS > written_ms)] = IN_THE_FUTURE
+    faults[was_valid & ((times - MAX_AHEAD_MS > written_ms) | (times > MAX_TIME_MS))] = IN_THE_FUTURE
     part.events.rows["time"] = np.repeat(times, verdicts["rows"])
 
     mistimed = was_valid & (faults != VALID)
@@ -135,7 +150,6 @@ def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
 
 def _rfc_3339_ms(text: str) -> int | None:
     try:
-        # Python would also take a date alone, and digits that could as well be an epoch time.
-        return parse_instant(text) if text[4:5] == "-" and text[13:14] == ":" else None
+        return parse_instant(text) if _RFC_3339.fullmatch(text) else None
     except ValueError:
         return None

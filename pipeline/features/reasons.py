@@ -3,19 +3,14 @@
 import codecs
 from typing import NamedTuple
 
+import msgspec
 import orjson
 
-from pipeline.ads import MAX_VALUES_PER_AD
 from pipeline.features.envelope import (
     BEFORE_1970,
     EMPTY,
     HUGE_NUMBER,
     IN_THE_FUTURE,
-    MAX_ADS,
-    MAX_EVENT_BYTES,
-    MAX_ID_BYTES,
-    MAX_POSITION,
-    MAX_VALUES_PER_REQUEST,
     MEMBERS,
     MISSING,
     NOT_A_LIST,
@@ -32,8 +27,16 @@ from pipeline.features.envelope import (
     TOO_NESTED,
     WHOLE,
 )
-from pipeline.features.tape import MAX_DEPTH
 from pipeline.kernels import Record
+from pipeline.limits import (
+    MAX_ADS,
+    MAX_DEPTH,
+    MAX_EVENT_BYTES,
+    MAX_ID_BYTES,
+    MAX_POSITION,
+    MAX_VALUES_PER_AD,
+    MAX_VALUES_PER_REQUEST,
+)
 
 _SHOWN_CHARACTERS = 60
 
@@ -63,29 +66,55 @@ _WORDING = {
 
 
 class Reason(NamedTuple):
-    code: str
-    """The kind of fault and the field, such as "missing:user_id". There are few, so they can be counted."""
-    text: str
+    """It is put into words only when asked, since a report shows few of a file's million rejected lines."""
+
+    fault: int
+    member: int
+    ad: int
+    record: bytes
+
+    @property
+    def code(self) -> str:
+        """The kind of fault and the field, such as "missing:user_id". There are few, so they can be counted."""
+        code, _ = _WORDING[self.fault]
+        return code if self.member == WHOLE else f"{code}:{MEMBERS[self.member]}"
+
+    @property
+    def text(self) -> str:
+        _, wording = _WORDING[self.fault]
+        path: list[str | int] = [] if self.ad == WHOLE else ["ads", self.ad]
+        if self.member != WHOLE:
+            path.append(MEMBERS[self.member])
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        record = self.record.removeprefix(codecs.BOM_UTF8)
+        return wording.format(
+            place=place or "the event",
+            value=_value_at(record, path) if "{value}" in wording else "",
+            syntax=_syntax_error(record) if "{syntax}" in wording else "",
+        )
 
 
 def explain(verdict: Record, record: bytes) -> Reason:
-    fault, member, ad = int(verdict["fault"]), int(verdict["member"]), int(verdict["ad"])
-    code, wording = _WORDING[fault]
-    path: list[str | int] = [*(("ads", ad) if ad != WHOLE else ()), *((MEMBERS[member],) if member != WHOLE else ())]
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-    value = syntax = ""
-    if "{value}" in wording or "{syntax}" in wording:
-        try:
-            found = orjson.loads(record.removeprefix(codecs.BOM_UTF8))
-            for step in path:
-                found = found[step]
-            shown = orjson.dumps(found).decode()
-            value = " " + (shown if len(shown) <= _SHOWN_CHARACTERS else shown[:_SHOWN_CHARACTERS] + "...")
-        except orjson.JSONDecodeError as error:
-            syntax = f": {error.msg}, at character {error.pos + 1}" if _is_utf8(record) else ": it is not UTF-8"
-    text = wording.format(place=place or "the event", value=value, syntax=syntax)
-    return Reason(code if member == WHOLE else f"{code}:{MEMBERS[member]}", text)
+    return Reason(int(verdict["fault"]), int(verdict["member"]), int(verdict["ad"]), record)
 
 
-def _is_utf8(record: bytes) -> bool:
-    return record.decode(errors="ignore").encode() == record
+def _value_at(record: bytes, path: list[str | int]) -> str:
+    """As its sender spelled it, after a space. Decoded, a long number would be rounded."""
+    found = msgspec.json.decode(record, type=msgspec.Raw)
+    for step in path:
+        if isinstance(step, int):
+            found = msgspec.json.decode(found, type=list[msgspec.Raw])[step]
+        else:
+            found = msgspec.json.decode(found, type=dict[str, msgspec.Raw])[step]
+    shown = " ".join(line.strip() for line in bytes(found).decode().splitlines())
+    return " " + (shown if len(shown) <= _SHOWN_CHARACTERS else shown[:_SHOWN_CHARACTERS] + "...")
+
+
+def _syntax_error(record: bytes) -> str:
+    try:
+        orjson.loads(record.decode())
+    except UnicodeDecodeError:
+        return ": it is not UTF-8"
+    except orjson.JSONDecodeError as error:
+        return f": {error.msg}, at character {error.pos + 1}"
+    return ""

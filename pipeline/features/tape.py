@@ -6,9 +6,8 @@ The text must be followed by a newline: no token may hold one, so it stops every
 
 from pipeline.hashing import FNV_START, absorb, extend
 from pipeline.kernels import Array, Record, inline, inner
+from pipeline.limits import MAX_DEPTH
 from pipeline.packing import record_type
-
-MAX_DEPTH = 64
 
 OBJECT, ARRAY, STRING, NUMBER, TRUE, FALSE, NULL = range(7)
 MALFORMED, TOO_DEEP = -1, -2

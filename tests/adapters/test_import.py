@@ -276,7 +276,7 @@ BAD_ROWS = {
     "infinity": (f"{NOON},a,0,1,-inf", "not a finite number"),
     "overflow": (f"{NOON},a,0,1,1e999", "not a finite number"),
     "two decimal marks": (f'{NOON},a,0,1,"2,5"', "decimal mark"),
-    "large event": (f"{NOON},a,0,1,{'x' * 1_000_000}", "more than 1 MB"),
+    "large event": (f"{NOON},a,0,1,{'x' * 2**20}", "more than 1 MB"),
     "huge row": (f"{NOON},a,0,1,{'x' * 2_100_000}", "over 2 MB"),
 }
 

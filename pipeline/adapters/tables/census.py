@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pipeline.adapters.tables import numbers
 from pipeline.adapters.tables.plan import Choices, Plan
 from pipeline.adapters.tables.table import Table
-
-_MOST_ADS = 1000
+from pipeline.limits import MAX_ADS
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ def _count_requests(table: Table, name: str, fields: dict[str, str]) -> tuple[in
             SELECT count(*) AS ads, sum(copies - 1) AS repeats, min(number) AS start,
                 min(number) FILTER (copies > 1) AS repeated
             FROM ads GROUP BY viewer, request)
-        SELECT count(*), sum(repeats), min(repeated), min(start) FILTER (ads > {_MOST_ADS}) FROM requests""")
+        SELECT count(*), sum(repeats), min(repeated), min(start) FILTER (ads > {MAX_ADS}) FROM requests""")
     if crowded:
-        problem = f"is a request with more than {_MOST_ADS:,} ads. Name another column for --request, or drop the flag."
+        problem = f"is a request with more than {MAX_ADS:,} ads. Name another column for --request, or drop the flag."
         table.refuse(f"number = {crowded}", name, problem)
     if not repeats:
         return requests, 0, None

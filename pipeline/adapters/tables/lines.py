@@ -14,9 +14,10 @@ from pipeline.adapters.tables.plan import Plan
 from pipeline.adapters.tables.reorder import Lines
 from pipeline.adapters.tables.roles import NUMBER_ROLES
 from pipeline.adapters.tables.table import Table
+from pipeline.limits import MAX_EVENT_BYTES, MAX_VALUES_PER_AD
 
-_LARGEST_EVENT_BYTES = 1_000_000
-_MOST_FEATURE_VALUES = 4096
+_MOST_FEATURE_VALUES = MAX_VALUES_PER_AD // 4
+"""It leaves room for the ids, and for cells that the parser makes several values of."""
 _VERBATIM = "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''"
 
 
@@ -44,8 +45,8 @@ def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance
     timed = f"(SELECT *, {time_ms} AS time_ms FROM cells)"
     database.copy(f"SELECT {line} FROM {timed}", unsorted, _VERBATIM, _share(advance, 0.7))
     lines = Lines(unsorted, table.rows)
-    if number := lines.first_longer_than(_LARGEST_EVENT_BYTES):
-        problem = "makes an event of more than 1 MB. Leave its longest column out with --ignore."
+    if number := lines.first_longer_than(MAX_EVENT_BYTES):
+        problem = f"makes an event of more than {MAX_EVENT_BYTES >> 20} MB. Leave its longest column out with --ignore."
         table.refuse(f"number = {number}", None, problem)
     database.copy(f"SELECT number FROM {timed} ORDER BY time_ms, number", order, _VERBATIM, _share(advance, 0.1))
     lines.write(order, target, _share(advance, 0.2))

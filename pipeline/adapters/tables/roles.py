@@ -2,13 +2,16 @@
 
 from pipeline.adapters.tables import numbers
 from pipeline.adapters.tables.table import Table
+from pipeline.limits import MAX_ID_BYTES, MAX_POSITION
 
-_LONGEST_ID_BYTES = 256
 _CLICKED = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
 _UNCLICKED = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
 
 NUMBER_ROLES = {
-    "position": ("{0} BETWEEN 0 AND 1000000 AND {0} = trunc({0})", "a whole number from 0 to 1,000,000"),
+    "position": (
+        f"{{0}} BETWEEN 0 AND {MAX_POSITION} AND {{0}} = trunc({{0}})",
+        f"a whole number from 0 to {MAX_POSITION:,}",
+    ),
     "pctr": ("{0} BETWEEN 0 AND 1", "a probability from 0 to 1"),
     "price": ("{0} >= 0 AND isfinite({0})", "a finite number that is 0 or more"),
 }
@@ -26,8 +29,8 @@ def read_ids(table: Table, name: str, *, required: bool) -> str:
     cell = table.cells[name]
     if required:
         table.refuse(f"{cell} IS NULL", name, "is empty, so it is no id. Fill it in, or remove the row.")
-    problem = f"is longer than an id's {_LONGEST_ID_BYTES} bytes. Shorten or hash the ids."
-    table.refuse(f"strlen({cell}) > {_LONGEST_ID_BYTES}", name, problem)
+    problem = f"is longer than an id's {MAX_ID_BYTES} bytes. Shorten or hash the ids."
+    table.refuse(f"strlen({cell}) > {MAX_ID_BYTES}", name, problem)
     problem = "is an id that was rounded as a number, so it may stand for several. Export the column as text."
     table.refuse(rf"regexp_full_match({cell}, '\d([.,]\d+)?[eE]\+\d\d')", name, problem)
     return cell
