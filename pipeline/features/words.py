@@ -10,13 +10,15 @@ from pipeline.hashing import FNV_START, absorb
 from pipeline.kernels import Array, Record, inline, inner
 
 _SEPARATOR = 0
+_SYMBOL_BLOCKS = range(0x2000, 0x2C00), range(0x2E00, 0x2E80)
+"""Punctuation, currency signs and symbols, of which Unicode 3.2 lacks many."""
 
 
 def _folded(letter: str) -> int:
     # Unicode 3.2 is the same in every Python, so a word's hash does not change with an upgrade.
     category = unicodedata.ucd_3_2_0.category(letter)
     if category == "Cn":
-        return ord(letter)
+        return _SEPARATOR if any(ord(letter) in block for block in _SYMBOL_BLOCKS) else ord(letter)
     return (
         ord(letter.upper().lower()[0] if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
     )
@@ -31,7 +33,7 @@ def _fold(point: int) -> int:
         return int(_FOLDED[point])
     if 0xFF01 <= point <= 0xFF5E:  # full-width ASCII
         return int(_FOLDED[point - 0xFEE0])
-    return _SEPARATOR if 0xFE00 <= point <= 0xFE6F or 0xFF5F <= point <= 0xFF65 else point
+    return _SEPARATOR if 0xFE00 <= point <= 0xFE6F or 0xFF5F <= point <= 0xFF65 or point == 0xFEFF else point
 
 
 @inline
