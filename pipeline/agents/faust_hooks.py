@@ -118,6 +118,13 @@ class _Thread(driver.AIOKafkaConsumerThread):
         self.feeds = {}
         self._ensure_consumer()._coordinator.request_rejoin()
 
+    async def check_group(self) -> None:
+        """aiokafka holds an error of the group's until somebody asks, and Faust never does."""
+        try:
+            self._ensure_consumer()._coordinator.check_errors()
+        except KafkaError as error:
+            self.hooks.on_error(_described(error))
+
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would take a partition that is paused on purpose for a stuck one."""
 
@@ -128,7 +135,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
         with fetcher._subscriptions.fetch_context():
             while self.consumer.flow_active and not consumer._closed and not self.app.should_stop:
                 try:
-                    consumer._coordinator.check_errors()
                     batches = {
                         partition: [fetched]
                         for partition, feed in self.feeds.items()
@@ -240,6 +246,9 @@ class Group:
 
     async def start(self, feeds: list[Feed], generation: int) -> None:
         await self._thread.call_thread(self._thread.start_feeds, feeds, generation)
+
+    async def check(self) -> None:
+        await self._thread.call_thread(self._thread.check_group)
 
     async def rejoin(self) -> None:
         with suppress(KafkaError):

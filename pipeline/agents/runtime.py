@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, cast
 
+from aiokafka.errors import KafkaError
 from faust.types import StreamT
 
 from pipeline.adapters.kafka import Cluster
@@ -64,8 +65,13 @@ class Runtime:
                 self._fail(error)
 
     async def _run_app(self) -> None:
-        await self._app.start()
-        await self._app.wait_until_stopped()
+        try:
+            await self._app.start()
+        except KafkaError as error:
+            raise OSError(f"Cannot join the group: {error!r}.") from None
+        while not self._app.should_stop:
+            await self._group.check()
+            await asyncio.sleep(_RETRY_S)
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
 
     async def _on_revoked(self, *_: object, **__: object) -> None:

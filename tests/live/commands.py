@@ -1,29 +1,20 @@
-"""Runs `pctr` as a user does: in a process of its own, with settings in its environment."""
+"""What the live tests share, beside `tools.harness`."""
 
-import os
-import subprocess
-import sys
-from functools import reduce
+import json
+import re
+import urllib.error
+import urllib.request
 
-from pipeline.adapters.config import setting_types, variable_name
-from pipeline.settings import Settings
+import orjson
+from confluent_kafka import Producer
 
-PCTR = [sys.executable, "-m", "pipeline"]
+from pipeline.adapters.kafka import client_config
+from pipeline.agents.status import read_status
+from tools.harness import PCTR, environment_for, pctr, wait_for
 
+__all__ = ["PCTR", "environment_for", "pctr"]
 
-def environment_for(settings):
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("PCTR_")}
-    for name, _ in setting_types():
-        value, default = (reduce(getattr, name.split("."), root) for root in (settings, Settings()))
-        if value != default:
-            environment[variable_name(name)] = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-    return environment
-
-
-def pctr(*arguments, settings=None, timeout=120, **variables):
-    environment = environment_for(settings or Settings()) | variables
-    command = [*PCTR, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+T0 = 1_790_000_000_000
 
 
 def refusal(result):
@@ -32,3 +23,46 @@ def refusal(result):
     assert result.stdout == ""
     assert len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr
+
+
+def request(number, at_s, ads=("a1",), user="u1", **more):
+    ads = [{"ad_id": ad} for ad in ads]
+    return {"request_id": f"r{number}", "user_id": user, "timestamp": T0 + 1000 * at_s, "ads": ads, **more}
+
+
+def callback(number, at_s, ad="a1", user="u1"):
+    return {"request_id": f"r{number}", "user_id": user, "ad_id": ad, "timestamp": T0 + 1000 * at_s}
+
+
+def send(settings, stream, events, partition=-1):
+    """With a plain producer, and no keys."""
+    producer = Producer(client_config(settings) | {"sticky.partitioning.linger.ms": 0, "message.max.bytes": 2 << 20})
+    for event in events:
+        value = orjson.dumps(event) if isinstance(event, dict) else event
+        producer.produce(settings.prefix + stream, value, partition=partition)
+    assert producer.flush(30) == 0
+
+
+def status_when(settings, condition, what):
+    return wait_for(lambda: condition(status := read_status(settings)) and status, what)
+
+
+def url_of(worker):
+    return wait_for(lambda: re.findall(r"(http://\S+)/v1/score", worker.log), "the scorer's address")[-1]
+
+
+def call(url, body=None, **headers):
+    """The status and the JSON of an answer."""
+    data = orjson.dumps(body) if isinstance(body, dict) else body
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, data, headers), timeout=60) as answer:
+            return answer.status, json.load(answer)
+    except urllib.error.HTTPError as error:
+        return error.code, json.load(error)
+
+
+def ready(worker):
+    url = url_of(worker)
+    wait_for(lambda: call(f"{url}/readyz")[0] == 200, "the scorer", timeout_s=120)
+    return url

@@ -1,0 +1,1 @@
+"""Benchmarks, fault runs and fuzzing. Run each from the checkout, as `python -m tools.NAME`."""

@@ -1,0 +1,221 @@
+"""The faults. Each leaves the scene with one worker running, and says what it did."""
+
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.reading import Reader
+from pipeline.adapters.topics import TopicNames
+from pipeline.settings import ROLES
+from tools.harness import wait_for
+
+_PAST_A_SESSION_S = 8
+
+
+def kill_role(scene, role=None):
+    role = role or scene.random.choice(ROLES)
+    wait_for(lambda: scene.keep_alive() or scene.worker.roles().get(role), role).kill()
+    return f"kill -9 {role}"
+
+
+def kill_at_commit(scene, role=None, point=None):
+    role, point = role or scene.random.choice(ROLES), point or scene.random.choice(["before", "after"])
+    _trip(scene, role, point, "SIGKILL")
+    return f"kill -9 {role} just {point} a commit"
+
+
+def kill_worker(scene):
+    scene.worker.kill()
+    scene.worker.start()
+    return "kill -9 the worker"
+
+
+def terminate_worker(scene):
+    assert scene.worker.stop() == 0, f"SIGTERM did not end the worker cleanly:\n{scene.worker.log[-3000:]}"
+    scene.worker.start()
+    return "SIGTERM the worker"
+
+
+def delete_state(scene):
+    scene.worker.kill()
+    shutil.rmtree(scene.worker.state_dir)
+    scene.worker.start()
+    return "delete the state folder"
+
+
+def corrupt_state(scene):
+    scene.worker.stop()
+    pattern = scene.random.choice(["*.sst", "MANIFEST*", "CURRENT", "*"])
+    how = scene.random.choice(["overwrite parts of", "truncate", "delete"])
+    files = [file for file in sorted(scene.worker.state_dir.rglob(pattern)) if file.is_file()]
+    assert files
+    for file in scene.random.sample(files, len(files) // 2 + 1):
+        content = bytearray(file.read_bytes())
+        for _ in range(20 if content else 0):
+            content[scene.random.randrange(len(content))] ^= 0xFF
+        file.write_bytes(file.read_bytes()[: len(content) // 2] if how == "truncate" else content)
+        if how == "delete":
+            file.unlink()
+    scene.worker.start()
+    return f"{how} {pattern} in the state folder"
+
+
+def fill_disk(scene):
+    """A second worker's disk fills while it runs, and is still full when its join restarts. This needs root."""
+    disk = scene.folder / "small-disk"
+    disk.mkdir(exist_ok=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "none", disk], capture_output=True).returncode:
+        return None
+    try:
+        state_dir = scene.folder / "on-small-disk"
+        state_dir.unlink(missing_ok=True)
+        state_dir.symlink_to(disk)
+        other = scene.add_worker("join", state_dir=state_dir)
+        logged = len(other.log)
+        wait_for(lambda: list(disk.rglob("CURRENT")), "the second worker's table")
+        scene.wait_until_working()
+        with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(1 << 16))
+        other.roles()["join"].kill()
+        wait_for(lambda: "No space left" in other.log[logged:], "the full disk to be reported")
+        scene.remove(other)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+    return "fill a worker's disk"
+
+
+def freeze_worker(scene):
+    other = scene.add_worker()
+    wait_for(lambda: len(scene.partitions_per_member("join")) >= 2, "the second worker")
+    scene.wait_until_working()
+    other.signal_all(signal.SIGSTOP)
+    time.sleep(_PAST_A_SESSION_S)
+    scene.wait_until_working()
+    other.signal_all(signal.SIGCONT)
+    scene.wait_until_working()
+    scene.remove(other)
+    return "freeze a second worker past its session, and wake it"
+
+
+def freeze_at_commit(scene, role=None):
+    """It wakes with its transaction open and its output written, after another worker has done the same work."""
+    role = role or scene.random.choice(ROLES)
+    _trip(scene, role, "before", "SIGSTOP")
+    other = scene.add_worker(role)
+    time.sleep(_PAST_A_SESSION_S)
+    scene.wait_until_working()
+    scene.worker.signal_all(signal.SIGCONT)
+    scene.wait_until_working()
+    scene.remove(other)
+    return f"freeze {role} just before a commit, and wake it after another has taken over"
+
+
+def two_trainers(scene):
+    other = scene.add_worker("train")
+    wait_for(lambda: (shares := scene.partitions_per_member("train"))[:-1] == [0] and shares[-1], "two trainers")
+    scene.wait_until_working()
+    other.kill()
+    scene.remove(other)
+    return "start a second trainer, and kill it"
+
+
+def scale_out_and_back(scene):
+    others = [scene.add_worker(), scene.add_worker()]
+    for role in "ingest", "join", "score":
+        wait_for(lambda role=role: scene.partitions_per_member(role) == [1, 1, 2], f"an even spread of {role}")
+    scene.wait_until_working()
+    for other in others:
+        scene.remove(other)
+    return "go from one worker to three and back"
+
+
+def kill_broker(scene):
+    """Of several, the one that leads some partition of the pipeline's. The rest must go on without it."""
+    names = TopicNames.of(scene.settings)
+    topic = scene.random.choice(
+        [names.requests, names.by_user, names.join_changelog, names.instances, names.checkpoints]
+    )
+    leader = _partitions(scene, topic)[0].leader
+    scene.brokers.kill(leader)
+    if len(scene.brokers.nodes) > 1:
+        scene.wait_until_working()
+    scene.brokers.nodes[leader].start()
+    wait_for(
+        lambda: all(
+            len(part.isrs) == len(part.replicas) for name in vars(names).values() for part in _partitions(scene, name)
+        ),
+        "the broker to catch up",
+        timeout_s=120,
+    )
+    return f"kill -9 the broker that leads {topic}, and start it again"
+
+
+def outlive_tombstones(scene):
+    """The worker comes back to a copy of its state from before deletions that the changelog has since forgotten."""
+    topic, old_copy = TopicNames.of(scene.settings).join_changelog, scene.folder / "old-state"
+    scene.worker.stop()
+    shutil.copytree(scene.worker.state_dir, old_copy)
+    scene.worker.start()
+    old_keys = {key for key, value in _changelog(scene, topic).items() if value is not None}
+    usual = Cluster(scene.settings).topic_config(topic)
+    eager = {"segment.ms": "1000", "delete.retention.ms": "1000", "min.cleanable.dirty.ratio": "0"}
+    _configure(scene, topic, eager)
+    wait_for(
+        lambda: scene.keep_alive() or len(old_keys - _changelog(scene, topic).keys()) > len(old_keys) // 4,
+        "compaction to drop the old keys and their tombstones",
+        timeout_s=180,
+        every_s=1,
+    )
+    _configure(scene, topic, {name: usual[name] for name in eager})
+    scene.worker.kill()
+    shutil.rmtree(scene.worker.state_dir)
+    old_copy.rename(scene.worker.state_dir)
+    scene.worker.start()
+    return "restore a state folder older than the compacted changelog's tombstones"
+
+
+def _trip(scene, role, point, signal_name):
+    trigger = scene.triggers / f"{role}.{point}.{signal_name}"
+    trigger.touch()
+    wait_for(lambda: scene.keep_alive() or not trigger.exists(), f"{role} to commit", timeout_s=120, every_s=0.02)
+
+
+def _partitions(scene, topic):
+    return list(Cluster(scene.settings).existing([topic])[topic].partitions.values())
+
+
+def _changelog(scene, topic):
+    cluster = Cluster(scene.settings)
+    with Reader(scene.settings) as reader:
+        batches = reader.seek(cluster.start_offsets([topic])).until(cluster.end_offsets([topic]))
+        return {(record.partition(), record.key()): record.value() and b"" for records in batches for record in records}
+
+
+def _configure(scene, topic, values):
+    entries = [ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET) for name, value in values.items()]
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
+    scene.admin.incremental_alter_configs([resource])[resource].result()
+
+
+WEIGHTS = {
+    kill_role: 8,
+    kill_at_commit: 14,
+    kill_worker: 3,
+    terminate_worker: 1,
+    delete_state: 1,
+    corrupt_state: 3,
+    fill_disk: 0.5,
+    freeze_worker: 0.5,
+    freeze_at_commit: 1,
+    two_trainers: 0.5,
+    scale_out_and_back: 0.5,
+    kill_broker: 1,
+    outlive_tombstones: 0.3,
+}
+"""How often each is drawn. The slow ones are rarer."""

@@ -1,0 +1,71 @@
+"""The traffic of a fault run."""
+
+import threading
+import time
+
+from confluent_kafka import KafkaException
+
+from pipeline.adapters.kafka import producer
+from pipeline.evaluation.simulator import World, simulate
+from pipeline.events import STREAMS
+from pipeline.times import DAY_MS, MINUTE_MS
+
+_REQUESTS_PER_DAY = 100_000
+_SLICE_MS, _SLICE_S = 3 * MINUTE_MS, 0.25
+_BAD_RECORD = b'{"user_id": "no other fields"}'
+
+
+class Load:
+    """Sends simulated events, and now and then a bad one, until it is closed.
+
+    Each slice of time is one transaction, so that a broker's death cannot leave the topics out of step with each other.
+    That would make events late, and late events are rightly learned in another order than a replay's.
+    """
+
+    def __init__(self, settings, seed):
+        self._settings, self._seed = settings, seed
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._producer = None
+        self.events = 0
+        self._thread.start()
+
+    def close(self):
+        self._closing.set()
+        self._thread.join()
+
+    def _run(self):
+        slices = simulate(
+            60 * _REQUESTS_PER_DAY, self._seed, duration_ms=60 * DAY_MS, slice_ms=_SLICE_MS, world=World(users=500)
+        )
+        for number, part in enumerate(slices):
+            if self._closing.wait(_SLICE_S):
+                return
+            records = [(stream, user, line) for _, stream, user, line in part.events]
+            if number % 10 == 0:
+                records.append((STREAMS[number // 10 % 3], b"", _BAD_RECORD))
+            self._send(records)
+            self.events += len(records)
+
+    def _send(self, records):
+        while True:
+            try:
+                if self._producer is None:
+                    self._producer = producer(self._settings, **{"transactional.id": f"{self._settings.prefix}load"})
+                    self._producer.init_transactions(30)
+                self._producer.begin_transaction()
+                for stream, user, line in records:
+                    self._producer.produce(self._settings.prefix + stream, line, user)
+                return self._commit()
+            except KafkaException:
+                self._producer.purge()
+                self._producer = None
+                time.sleep(0.5)
+
+    def _commit(self):
+        while True:
+            try:
+                return self._producer.commit_transaction(30)
+            except KafkaException as error:
+                if not error.args[0].retriable():
+                    raise

@@ -1,0 +1,77 @@
+"""The pipeline under test, and the ways to tell that it is working again."""
+
+import itertools
+import time
+from pathlib import Path
+
+from confluent_kafka.admin import AdminClient
+
+from pipeline.adapters.kafka import client_config
+from pipeline.agents.status import read_status
+from pipeline.errors import KafkaTrouble
+from tools.harness import RunningWorker, wait_for
+
+_HOOKS = Path(__file__).with_name("hooks")
+
+
+class Scene:
+    def __init__(self, settings, brokers, folder, random, broken_role=None):
+        self.settings, self.brokers, self.folder, self.random = settings, brokers, folder, random
+        self.admin = AdminClient(client_config(settings))
+        self.triggers = folder / "triggers"
+        self.triggers.mkdir()
+        self._variables = {"PYTHONPATH": str(_HOOKS), "FAULT_TRIGGERS": str(self.triggers)}
+        if broken_role:
+            self._variables["FAULT_BREAK_COMMIT_ORDER"] = broken_role
+        self._numbers = itertools.count()
+        self.workers = []
+        self.worker = self.add_worker()
+
+    def close(self):
+        while self.workers:
+            self.remove(self.workers[-1])
+
+    def add_worker(self, *roles, state_dir=None):
+        state_dir = state_dir or self.folder / f"worker-{next(self._numbers)}"
+        self.workers.append(RunningWorker(self.settings, state_dir, *roles, "--port", 0, **self._variables))
+        return self.workers[-1]
+
+    def remove(self, worker):
+        worker.stop()
+        self.workers.remove(worker)
+
+    def keep_alive(self):
+        """A worker rightly gives up on a role that has been killed six times in a row."""
+        if not self.worker.is_running:
+            assert "times in a row" in self.worker.log.splitlines()[-1], f"The worker ended:\n{self.worker.log[-3000:]}"
+            self.worker.start()
+
+    def progress(self):
+        """A number for each role, which rises when it commits."""
+        self.keep_alive()
+        try:
+            status = read_status(self.settings)
+        except KafkaTrouble:
+            return None
+        return {
+            "ingest": status["events"]["requests"]["read"],
+            "join": status["instances"]["negative"],
+            "train": status["models"].get("default", {}).get("version", 0),
+            "score": status["predictions"],
+        }
+
+    def wait_until_working(self):
+        """Until every role has committed something more. Gives how long that took."""
+        started, before = time.monotonic(), wait_for(self.progress, "Kafka", timeout_s=120)
+        wait_for(
+            lambda: (now := self.progress()) and all(now[role] > before[role] for role in before),
+            f"every role to go on from {before}",
+            timeout_s=180,
+            every_s=0.3,
+        )
+        return time.monotonic() - started
+
+    def partitions_per_member(self, role):
+        group = self.settings.prefix + role
+        members = self.admin.describe_consumer_groups([group])[group].result().members
+        return sorted(len({place.partition for place in member.assignment.topic_partitions}) for member in members)

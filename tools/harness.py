@@ -1,0 +1,155 @@
+"""Runs `pctr` as a user does: in processes of its own, with settings in their environment."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+
+import psutil
+
+from pipeline.adapters.config import setting_types, variable_name
+from pipeline.adapters.processes import spawn, stop
+from pipeline.counts import STREAM_OUTCOMES
+from pipeline.settings import Settings
+
+PCTR = [sys.executable, "-m", "pipeline"]
+
+
+def environment_for(settings):
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("PCTR_")}
+    for name, _ in setting_types():
+        value, default = (reduce(getattr, name.split("."), root) for root in (settings, Settings()))
+        if value != default:
+            environment[variable_name(name)] = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return environment
+
+
+def pctr(*arguments, settings=None, timeout=120, **variables):
+    environment = environment_for(settings or Settings()) | variables
+    command = [*PCTR, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def output(*arguments, settings=None, timeout=600):
+    """What a command that must succeed prints."""
+    result = pctr(*arguments, settings=settings, timeout=timeout)
+    assert result.returncode == 0, f"pctr {arguments[0]} failed:\n{result.stderr}"
+    return result.stdout
+
+
+def tailed(topic, settings):
+    lines = output("tail", topic, "--json", "--from-beginning", "--exit-at-end", settings=settings)
+    return [json.loads(line) for line in lines.splitlines()]
+
+
+def wait_for(condition, what, timeout_s=60, every_s=0.1):
+    """Gives the first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {timeout_s} s for {what}.")
+        time.sleep(every_s)
+    return value
+
+
+class RunningWorker:
+    """`pctr run`, in the background. Its log is beside its state folder."""
+
+    def __init__(self, settings, state_dir, *arguments, **variables):
+        self.state_dir, self.log_file = Path(state_dir), Path(f"{state_dir}.log")
+        self._command = [*PCTR, "run", *map(str, arguments), "--state-dir", str(state_dir)]
+        self._environment = environment_for(settings) | variables
+        self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        with self.log_file.open("ab") as log:
+            self.process = spawn(self._command, env=self._environment, stdout=log, stderr=log)
+
+    def stop(self):
+        self.signal_all(signal.SIGCONT)
+        stop([self.process], grace_s=30)
+        return self.process.returncode
+
+    def kill(self):
+        processes = self.signal_all(signal.SIGKILL)
+        self.process.wait()
+        wait_for(lambda: not any(map(is_alive, processes)), "the killed processes to end", every_s=0.01)
+
+    def signal_all(self, number):
+        processes = [psutil.Process(self.process.pid), *self.roles().values()] if self.is_running else []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+        return processes
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def roles(self):
+        found = {}
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children():
+                with suppress(psutil.Error):
+                    if "pipeline.agents" in (command := child.cmdline()):
+                        found[command[-1]] = child
+        return found
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def differences_from_replay(settings, scratch, folder=None):
+    """How what the workers made differs from a replay of the folder, or of the topics."""
+    file = Path(scratch) / "replayed-instances.jsonl"
+    replayed = json.loads(output("replay", *filter(None, [folder]), "--json", "--instances", file, settings=settings))
+    status = json.loads(output("status", "--json", settings=settings))
+    problems = []
+
+    live = Counter(
+        output("tail", "instances", "--json", "--from-beginning", "--exit-at-end", settings=settings).split("\n")
+    )
+    expected = Counter(file.read_text().split("\n"))
+    if live != expected:
+        problems.append(f"{(live - expected).total()} instances are extra, and {(expected - live).total()} missing")
+    if status["instances"] != replayed["instances"]:
+        problems.append(f"the instance counts are {status['instances']}, not {replayed['instances']}")
+
+    for stream, counts in status["events"].items():
+        # What is still pending live is unmatched once a replay has seen the end.
+        ended = {name: counts[name] for name in ("read", *STREAM_OUTCOMES)}
+        ended["unmatched"] += counts["pending"]
+        if ended != replayed["events"][stream] or counts["pending"] < 0 or counts["late"]:
+            problems.append(f"the {stream} are {counts}, not {replayed['events'][stream]}")
+
+    versions = tailed("models", settings)
+    if [(version["parent"], version["version"]) for version in versions] != [(n, n + 1) for n in range(len(versions))]:
+        problems.append("the versions do not follow one another")
+    if (checksum := versions[-1]["checksum"] if versions else None) != replayed["models"]["default"]["checksum"]:
+        problems.append(f"the checksum is {checksum}, not {replayed['models']['default']['checksum']}")
+
+    requests, rejected = status["events"]["requests"], sum(counts["rejected"] for counts in status["events"].values())
+    for topic, count in ("predictions", requests["read"] - requests["rejected"]), ("dead-letters", rejected):
+        if (found := len(tailed(topic, settings))) != count:
+            problems.append(f"{topic} holds {found} records, not {count}")
+    return problems
