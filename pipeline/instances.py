@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.ads import NO_AD, WORD, gather, holds_ads_at, ids_of
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.kernels import Array
+from pipeline.limits import MAX_TIME_MS
 from pipeline.ordering import sort_order
 from pipeline.packing import Format, join_rows, record_type, take_rows
 from pipeline.times import NEVER
@@ -138,6 +139,7 @@ class InstanceBatch(NamedTuple):
         _FORMAT.require(
             len(through) == len(START)
             and ((kinds >= SERVED) & (kinds <= PSEUDO_PAIR) & (weights >= 0) & (weights <= 1)).all()
+            and ((rows["time"] >= 0) & (rows["time"] <= MAX_TIME_MS)).all()
             and (paired == (kinds >= SESSION_PAIR)).all()
             and holds_ads_at(heap, np.concatenate([rows["place"], rows["skipped_place"][paired]]))
         )

@@ -80,7 +80,7 @@ def decode_json(record: bytes, shape: type[_T], name: str, version: int) -> _T:
     try:
         _require_version(name, msgspec.json.decode(record, type=_Versioned).format, version)
         return msgspec.json.decode(record, type=shape)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise FormatError(f"Found {name} that is damaged: {error}.") from None
 
 

@@ -43,9 +43,13 @@ class Assembler:
             name, *numbers = header.split()
             number, count = map(int, numbers)
         except ValueError:
-            raise FormatError(f"Found a record whose {_HEADER} header is damaged.") from None
-        parts = self._unfinished.pop(name, [])
+            number = count = 0
+        if not 0 <= number < count:
+            raise FormatError(f"Found a record whose {_HEADER} header is damaged.")
+        parts = self._unfinished.pop(name, []) if number else []
         if number != len(parts):
+            if parts:
+                raise FormatError(f"Found a message of {count} pieces that lacks piece {len(parts) + 1}.")
             return None
         parts.append(value)
         if len(parts) == count:

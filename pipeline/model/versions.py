@@ -2,14 +2,16 @@
 
 import struct
 import zlib
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 
 from pipeline.ads import WORD
+from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import FormatError
 from pipeline.kernels import Array
+from pipeline.limits import MAX_POSITION, MAX_TIME_MS
 from pipeline.model.metrics import Quality
 from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
 from pipeline.packing import Format, decode_json
@@ -18,30 +20,32 @@ MANIFEST_FORMAT = 1
 _WEIGHTS = Format("a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS))
 _CRC = struct.Struct("<I")
 
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
 
 class Features(msgspec.Struct, frozen=True):
     """The settings that a score depends on."""
 
-    bits: int
-    default_position: int
+    bits: Annotated[int, msgspec.Meta(ge=10, le=28)]
+    default_position: Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
 
 
 class Chain(msgspec.Struct, frozen=True):
     """Where to find the weights: read the weights topic from `offset`, for version `snapshot` and the deltas after."""
 
-    snapshot: int
-    offset: int
+    snapshot: _Natural
+    offset: _Natural
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = MANIFEST_FORMAT
     model: str
-    version: int
-    parent: int
-    event_time: int
+    version: _Natural
+    parent: _Natural
+    event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
     """Of the last instance learned."""
     checksum: str
-    counts: dict[str, int]
+    counts: dict[str, _Natural]
     """The instances learned in all."""
     metrics: Quality
     features: Features
@@ -49,7 +53,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def decode(cls, record: bytes) -> "Manifest":
-        return decode_json(record, cls, "a model version", MANIFEST_FORMAT)
+        manifest = decode_json(record, cls, "a model version", MANIFEST_FORMAT)
+        if missing := [kind for kind in INSTANCE_KINDS if kind not in manifest.counts]:
+            raise FormatError(f"Found a model version that is damaged: its counts lack {missing[0]}.")
+        return manifest
 
 
 class Version(NamedTuple):
@@ -84,17 +91,28 @@ class Version(NamedTuple):
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
         version = cls(Manifest.decode(manifest.tobytes()), *arrays)
         _WEIGHTS.require(
-            10 <= version.manifest.features.bits <= 28
-            and len(version.numbers) == len(version.cells)
+            len(version.numbers) == len(version.cells)
             and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]
             and version._is_finite()
+            and version._is_in_range()
         )
         return version
 
     def _is_finite(self) -> bool:
-        sums = [self.cells[name].sum(dtype=np.float64) for name in ("weight", "precision", "trace")]
-        sums += [self.families.view(np.float64).sum(), *self.totals["served_sum"], *self.totals["learned_sum"]]
-        return bool(np.isfinite(sums).all())
+        tables = self.cells, self.families, self.totals
+        columns = (table[name] for table in tables for name in table.dtype.names or ())
+        return all(np.isfinite(column).all() for column in columns if column.dtype.kind == "f")
+
+    def _is_in_range(self) -> bool:
+        """What the learner takes for granted when it divides, takes a logarithm, or adds a family to `seen`."""
+        (totals,) = self.totals
+        return bool(
+            (self.numbers[1:] > self.numbers[:-1]).all()
+            and (self.cells["precision"] >= 0).all()
+            and (self.families["prior_precision"] > 0).all()
+            and min(totals["served_sum"], totals["learned_sum"]) >= 0
+            and 0 <= totals["time_ms"] <= MAX_TIME_MS
+        )
 
 
 class Loaded:

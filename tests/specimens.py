@@ -1,0 +1,58 @@
+"""One small, real example of each record that pctr writes, made by the code that writes it."""
+
+import numpy as np
+
+from pipeline.evaluation.replay import Replay
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
+from pipeline.features.parse import Texts
+from pipeline.instances import InstanceBatch, Instances, Mark
+from pipeline.join.sources import SOURCE, Source
+from pipeline.model.versions import Loaded
+from pipeline.settings import Model, Models, Settings
+from pipeline.stages.by_user import Delivery, by_user
+from pipeline.stages.ingest import Selection
+from pipeline.stages.train import Trainer, features_from
+from pipeline.times import FOREVER, HOUR_MS
+from tests.features.parsing import NOW_MS, callback, events_of, request
+
+SETTINGS = Settings(models=Models(Model(bits=10)))
+STORY = [
+    (REQUESTS, request(user={"interests": ["tea"], "age": 3}, ads=[{"ad_id": "a1", "topics": "tea"}, {"ad_id": "a2"}])),
+    (REQUESTS, request(request_id="r2", timestamp=NOW_MS + 1000)),
+    (IMPRESSIONS, callback(timestamp=NOW_MS + 2000)),
+    (IMPRESSIONS, callback(ad_id="a2", timestamp=NOW_MS + 2000)),
+    (IMPRESSIONS, callback(request_id="r2", timestamp=NOW_MS + 3000)),
+    (ENGAGEMENTS, callback(timestamp=NOW_MS + 9000)),
+]
+"""It gives every kind of instance."""
+
+
+def delivery():
+    """It also says that all input has ended, so that a join holds nothing back."""
+    sources = [
+        Source(stream, 0, 9, *[NOW_MS + HOUR_MS] * 3, read_ms=NOW_MS).as_row(NOW_MS + HOUR_MS) for stream in range(3)
+    ]
+    ((_, events),) = by_user(Events.of([events_of(record, stream) for stream, record in STORY]), 1)
+    return Delivery(np.ones(3, np.int64), np.array(sources, SOURCE), events)
+
+
+def instance_batch():
+    replay = Replay(SETTINGS, Selection())
+    for stream, record in STORY:
+        replay.read(Texts.of([record]), stream, FOREVER, are_lines=False)
+    instances = Instances.of(list(replay.run(lambda _: None)))
+    replay.close()
+    return InstanceBatch(Mark(NOW_MS + HOUR_MS, 2), instances)
+
+
+def prior():
+    return Loaded(features_from(SETTINGS))
+
+
+def versions():
+    """A snapshot, and a delta on it."""
+    trainer, instances, published = Trainer(SETTINGS, prior()), instance_batch().instances, []
+    for snapshot_offset in 0, None:
+        trainer.step(instances)
+        published.append(trainer.publish(snapshot_offset))
+    return published
