@@ -7,6 +7,7 @@ from importlib import import_module
 
 import click
 
+from pipeline.adapters.processes import interrupt_on_sigterm
 from pipeline.errors import PctrError
 
 _MODULES = {
@@ -36,7 +37,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with interrupt_on_sigterm():
+                return super().invoke(ctx)
         except PctrError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
