@@ -1,6 +1,7 @@
 """`pctr replay`: evaluates on history."""
 
 import json
+import math
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,8 @@ def command(
     from pipeline.evaluation.replay import Replay
     from pipeline.stages.ingest import Selection
 
+    if math.isnan(sample_users):  # which no range excludes
+        raise click.BadParameter("nan is not a fraction.", param_hint="--sample-users")
     _require_apart(folder, [file for file in (instances, predictions) if file])
     with ExitStack() as stack:
         instances_out = instances and stack.enter_context(replacing(instances))

@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import pytest
+
+from pipeline.features.parse import Texts
+from pipeline.model.versions import Features, Loaded
+from pipeline.stages.ingest import Selection
+from pipeline.stages.score import BadRequest, UnknownModel, score_one, score_stream
+from pipeline.times import HOUR_MS
+from tests.features.parsing import NOW_MS, OMIT, dense_request, request
+
+
+def opinionated(default_position=1):
+    """With random weights, so that every feature moves a prediction."""
+    loaded = Loaded(Features(bits=12, default_position=default_position))
+    loaded.model.cells["weight"] = np.random.default_rng(0).normal(0, 0.05, len(loaded.model.cells))
+    return loaded
+
+
+def pctr_of(loaded, record):
+    return score_one(loaded, record)["ads"][0]["pctr"]
+
+
+def streamed(loaded, records, **selection):
+    return list(score_stream(loaded, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection)))
+
+
+def test_before_any_version_the_prior_answers_as_version_0():
+    prior = pytest.approx(1 / (1 + math.exp(4)))
+    assert score_one(Loaded(Features(12, 1)), request(ads=[{"ad_id": 7}, {"ad_id": "é", "text": "Tyres"}])) == {
+        "model": "default",
+        "version": 0,
+        "ads": [{"ad_id": "7", "pctr": prior}, {"ad_id": "é", "pctr": prior}],
+    }
+
+
+def test_a_request_to_score_needs_no_id_or_time_and_may_have_no_ads():
+    loaded = opinionated()
+    assert score_one(loaded, request(request_id=OMIT, timestamp=OMIT, model="default")) == score_one(loaded, request())
+    assert score_one(loaded, request(ads=[]))["ads"] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"", "the record is empty"),
+        (b"user_id=1", "not valid JSON"),
+        (request(user_id=OMIT), "user_id is missing"),
+        (request(ads=OMIT), "ads is missing"),
+        (request(timestamp="soon"), 'timestamp "soon" is not a time'),
+        (request(model=1), "model 1 is not text"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_reason(body, message):
+    with pytest.raises(BadRequest, match=message):
+        score_one(opinionated(), body)
+
+
+def test_a_model_that_does_not_exist_is_refused_by_name():
+    with pytest.raises(UnknownModel, match='no model "tëst"'):
+        score_one(opinionated(), request(model="tëst"))
+
+
+def test_an_ad_with_no_position_is_in_the_first_slot():
+    loaded = opinionated(default_position=4)
+    unplaced, fourth, first = (pctr_of(loaded, request({"position": position})) for position in (OMIT, 4, 1))
+    assert unplaced == fourth != first
+
+
+def test_an_ads_score_depends_on_its_features_and_not_on_its_neighbours_or_its_bid():
+    loaded, ads = opinionated(), [{"ad_id": "a", "features": {"colour": colour}} for colour in ("red", "green", "blue")]
+    together = [ad["pctr"] for ad in score_one(loaded, request(ads=ads))["ads"]]
+    assert together == [pctr_of(loaded, request(ad | {"bid": 9, "pctr": 0.5}, arm="b")) for ad in ads]
+    assert len(set(together)) == 3
+
+
+def test_scoring_changes_nothing_in_the_model():
+    loaded = opinionated()
+    before = [array.tobytes() for array in loaded.model]
+    streamed(loaded, [request(user={"new": 1})])
+    assert [array.tobytes() for array in loaded.model] == before
+
+
+@pytest.mark.parametrize("middle", [request(ads=[]), dense_request(100, 2000)], ids=["no ads", "in parts"])
+def test_the_stream_gives_each_valid_request_what_http_would(middle):
+    loaded = opinionated()
+    first = request(user_id=1, request_id="first", ads=[{"ad_id": 1}, {"ad_id": 2}])
+    last = request({"text": "Tyres"}, user_id="é", request_id="last")
+    assert streamed(loaded, [first, b"", request(timestamp=NOW_MS + 2 * HOUR_MS), middle, last]) == [
+        {"request_id": request_id, "user_id": user_id, **score_one(loaded, record)}
+        for request_id, user_id, record in [("first", "1", first), ("r1", "u1", middle), ("last", "é", last)]
+    ]
+
+
+def test_the_stream_passes_over_requests_before_its_start():
+    loaded = opinionated()
+    old, new = request({"ad_id": "old"}, timestamp=NOW_MS - 1), request({"ad_id": "new"})
+    assert [scored["ads"] for scored in streamed(loaded, [old, new], since_ms=NOW_MS)] == [
+        score_one(loaded, new)["ads"]
+    ]
+    assert streamed(loaded, [old], since_ms=NOW_MS) == streamed(loaded, []) == []
