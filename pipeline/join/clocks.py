@@ -3,9 +3,12 @@
 Release orders events. It follows the slowest partition. One that is quiet is credited with the progress that others
 had made shortly before it was last seen to be quiet, so an old report of quiet releases nothing that came after it.
 
-Expiry drops state. It follows the slowest topic, since last week's topics may be loaded one after another.
+Expiry drops state. It follows the slowest partition too, but a quiet one is credited only with the progress of its own
+topic, since last week's topics may be loaded one after another.
 A topic that is empty or has stopped holds it back for one window of wall time, and no longer.
 """
+
+from typing import NamedTuple
 
 import msgspec
 
@@ -33,6 +36,20 @@ class Report(msgspec.Struct, array_like=True):
     read_ms: int
     quiet_ms: int
     credit_ms: int = NEVER
+    low_credit_ms: int = NEVER
+
+    @property
+    def expiry_ms(self) -> int:
+        return self.low_ms if self.quiet_ms == NEVER else max(self.low_ms, self.low_credit_ms)
+
+
+class _Moment(NamedTuple):
+    """The furthest that any partition had got, by a time on the wall."""
+
+    read_ms: int
+    progress_ms: int
+    lows_ms: list[int]
+    """For each topic."""
 
 
 class Saved(msgspec.Struct):
@@ -48,8 +65,7 @@ class Clocks:
         self._partition_counts = saved.partition_counts or [1] * len(STREAMS)
         self._reports = {(report.stream, report.partition): report for report in saved.reports}
         self._ageing = saved.ageing
-        # Wall times, each with the furthest progress that had been read by then.
-        self._history: list[tuple[int, int]] = []
+        self._history: list[_Moment] = []
 
     def saved(self) -> Saved:
         return Saved(self._partition_counts, list(self._reports.values()), self._ageing)
@@ -63,7 +79,7 @@ class Clocks:
                 # A worker that has lost the partition may still report on it.
                 if (report.offset, report.quiet_ms) <= (known.offset, known.quiet_ms):
                     continue
-                report.credit_ms = known.credit_ms
+                report.credit_ms, report.low_credit_ms = known.credit_ms, known.low_credit_ms
             self._reports[report.stream, report.partition] = report
 
     def limits(self) -> Limits:
@@ -83,24 +99,28 @@ class Clocks:
 
     def _credit_quiet_partitions(self) -> None:
         reports = self._reports.values()
-        latest = max(report.read_ms for report in reports), max(report.progress_ms for report in reports)
-        if len(self._history) > 1 and latest[0] < self._history[-2][0] + _HISTORY_STEP_MS:
+        latest = _Moment(
+            max(report.read_ms for report in reports),
+            max(report.progress_ms for report in reports),
+            [max((report.low_ms for report in topic), default=NEVER) for topic in self._topics()],
+        )
+        if len(self._history) > 1 and latest.read_ms < self._history[-2].read_ms + _HISTORY_STEP_MS:
             self._history.pop()
         if not self._history or latest != self._history[-1]:
             self._history = [*self._history[1 - _HISTORY_LENGTH :], latest]
         for report in reports:
-            for read_ms, progress_ms in reversed(self._history if report.quiet_ms != NEVER else ()):
-                if read_ms <= report.quiet_ms - QUIET_MS:
-                    report.credit_ms = max(report.credit_ms, progress_ms)
+            for moment in reversed(self._history if report.quiet_ms != NEVER else ()):
+                if moment.read_ms <= report.quiet_ms - QUIET_MS:
+                    report.credit_ms = max(report.credit_ms, moment.progress_ms)
+                    report.low_credit_ms = moment.lows_ms[report.stream]
                     break
 
-    def _expiry_ms(self, now_ms: int) -> int:
-        lows = []
-        for stream in range(len(STREAMS)):
-            reports = [report for report in self._reports.values() if report.stream == stream]
-            busy = [report.low_ms for report in reports if report.quiet_ms == NEVER]
-            lows.append(min(busy) if busy else max((report.low_ms for report in reports), default=NEVER))
+    def _topics(self) -> list[list[Report]]:
+        reports = self._reports.values()
+        return [[report for report in reports if report.stream == stream] for stream in range(len(STREAMS))]
 
+    def _expiry_ms(self, now_ms: int) -> int:
+        lows = [min((report.expiry_ms for report in topic), default=NEVER) for topic in self._topics()]
         if not self._ageing or now_ms >= self._ageing[-1][0] + self._retention_ms // _AGEING_STEPS:
             self._ageing = [*self._ageing[-2 * _AGEING_STEPS :], (now_ms, max(lows[:ENGAGEMENTS]))]
         aged = [low_ms for then_ms, low_ms in self._ageing if then_ms <= now_ms - self._retention_ms]
