@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.ads import WORD
 from pipeline.events import EVENT, Events
+from pipeline.join.runs import runs_of
 
 _RUN_BYTES = 32 << 20
 _PAGE_BYTES = 256 << 10
@@ -66,8 +67,8 @@ class TimeSorter:
         self._run, self._run_bytes = [], 0
         run = run.take(np.argsort(run.rows["time"], kind="stable"))
         page_rows = 1 + _PAGE_BYTES * len(run.rows) // (1 + run.rows.nbytes + run.heap.nbytes)
-        for start in range(0, len(run.rows), page_rows):
-            page = run.between(start, start + page_rows)
+        for start, end in runs_of(run.rows, page_rows):
+            page = run.between(start, end)
             self._pages.append(_Page(int(page.rows["time"][0]), self._file.tell(), len(page.rows), len(page.heap)))
             self._file.writelines([page.rows.view(np.uint8).data, page.heap.data])
 

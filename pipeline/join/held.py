@@ -1,62 +1,81 @@
 """Events that wait for the clock, as sorted runs in the table, so that memory does not grow with a backlog."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from pipeline.events import EVENT
+from pipeline.events import EVENT, in_time_order
+from pipeline.join.runs import runs_of
 from pipeline.join.table import HELD, Table, make_key, numbers_in
 from pipeline.kernels import Array
 from pipeline.packing import Format, join_rows
 
 _RUN_ROWS = 4096
+_REMNANT_SHARE = 16
 _FORMAT = Format("a run of held events", b"PCHE", 1, (EVENT,))
 
 
+class _Run(NamedTuple):
+    serial: int
+    first_ms: int
+    last_ms: int
+    length: int
+
+
 class Held:
-    """A stored run is never rewritten: of its rows, those at or before the clock have been released."""
+    """Of a stored run's rows, those at or before the clock have been released.
+
+    Once only a remnant is left, it moves to a new run. Otherwise each event from a client whose clock is an hour fast
+    would keep its whole batch for that hour.
+    """
 
     def __init__(self, table: Table, next_serial: int) -> None:
         self._table = table
         self.next_serial = next_serial
-        # Serial, first time, last time and length, by serial.
-        self._runs = sorted(tuple(numbers_in(key)) for key in table.committed_keys(HELD))
-        self._unsaved: dict[int, Array] = {}
+        runs = (_Run(*numbers_in(key)) for key in table.committed_keys(HELD))
+        # For each run, a time before which it has nothing to release.
+        self._due_ms = {run: run.first_ms for run in runs}
+        self._unsaved: Array = np.empty(0, EVENT)
 
     def __bool__(self) -> bool:
-        return bool(self._runs)
+        return bool(self._due_ms or len(self._unsaved))
 
     def add(self, rows: Array) -> None:
         """The rows must be in time order."""
-        for start in range(0, len(rows), _RUN_ROWS):
-            run = self._unsaved[self.next_serial] = rows[start : start + _RUN_ROWS]
-            self._runs.append((self.next_serial, int(run["time"][0]), int(run["time"][-1]), len(run)))
-            self.next_serial += 1
+        self._unsaved = in_time_order(join_rows([self._unsaved, rows], EVENT)) if len(self._unsaved) else rows
 
     def reach_within(self, rows: int, limit_ms: int) -> int:
         """How far the clock can go toward the limit, to release about that many rows."""
-        for _, _, last_ms, length in sorted(self._runs, key=lambda run: run[2]):
+        ends = [(run.last_ms, run.length) for run in self._due_ms if run.last_ms < limit_ms]
+        ends += [(time_ms, _RUN_ROWS) for time_ms in self._unsaved["time"][_RUN_ROWS - 1 :: _RUN_ROWS].tolist()]
+        for last_ms, length in sorted(ends):
             rows -= length
             if rows < 0:
                 return min(last_ms, limit_ms)
         return limit_ms
 
     def release(self, after_ms: int, through_ms: int) -> Array:
-        parts, waiting = [], []
-        for run in self._runs:
-            serial, first_ms, last_ms, _ = run
-            if first_ms <= through_ms:
-                rows = self._unsaved.get(serial)
-                if rows is None:
-                    (rows,) = _FORMAT.unpack(self._table[make_key(HELD, *run)])
-                start, end = np.searchsorted(rows["time"], (after_ms, through_ms), side="right")
-                parts.append(rows[start:end])
-            if last_ms > through_ms:
-                waiting.append(run)
-            elif self._unsaved.pop(serial, None) is None:
+        end = np.searchsorted(self._unsaved["time"], through_ms, side="right")
+        released, self._unsaved, remnants = [self._unsaved[:end]], self._unsaved[end:], []
+        for run in [run for run, due_ms in self._due_ms.items() if due_ms <= through_ms]:
+            (rows,) = _FORMAT.unpack(self._table[make_key(HELD, *run)])
+            start, end = np.searchsorted(rows["time"], (after_ms, through_ms), side="right")
+            released.append(rows[start:end])
+            if run.length - end > _RUN_ROWS // _REMNANT_SHARE:
+                self._due_ms[run] = int(rows["time"][end])
+            else:
+                remnants.append(rows[end:])
+                del self._due_ms[run]
                 self._table.changes[make_key(HELD, *run)] = None
-        self._runs = waiting
-        return join_rows(parts, EVENT)
+        if any(map(len, remnants)):
+            self.add(in_time_order(join_rows(remnants, EVENT)))
+        return join_rows(released, EVENT)
 
     def save(self) -> None:
         """Most events are released in the step that brings them, and never stored."""
-        for run in self._runs[len(self._runs) - len(self._unsaved) :]:
-            self._table.changes[make_key(HELD, *run)] = _FORMAT.pack(self._unsaved.pop(run[0]))
+        for start, end in runs_of(self._unsaved, _RUN_ROWS):
+            rows = self._unsaved[start:end]
+            run = _Run(self.next_serial, int(rows["time"][0]), int(rows["time"][-1]), len(rows))
+            self._table.changes[make_key(HELD, *run)], self._due_ms[run] = _FORMAT.pack(rows), run.first_ms
+            self.next_serial += 1
+        self._unsaved = np.empty(0, EVENT)
