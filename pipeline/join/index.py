@@ -41,7 +41,7 @@ _LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 class Index(NamedTuple):
     entries: Array
     heads: Array
-    """[table, bucket]: the newest entry in that chain."""
+    """[table, bucket]: the newest entry in that chain. In BY_REQUEST that is by request time, not by arrival."""
     links: Array
     """[entry, table % 2]: the next older one."""
     tree: Array
@@ -79,13 +79,25 @@ def link(index: Index, number: int) -> None:
         _push(index, EARLY, entry.ad, number)
     else:
         _push(index, BY_AD, entry.ad, number)
-        _push(index, BY_REQUEST, entry.request, number)
+        _insert_by_time(index, number)
 
 
 @inline
 def _push(index: Index, table: int, fingerprint: int, number: int) -> None:
     bucket = bucket_of(index, fingerprint)
     index.links[number, table % 2], index.heads[table, bucket] = index.heads[table, bucket], number
+
+
+@inline
+def _insert_by_time(index: Index, number: int) -> None:
+    entry = index.entries[number]
+    newer, older = NONE, first_in(index, BY_REQUEST, entry.request)
+    while older != NONE and index.entries[older].time > entry.time:
+        newer, older = older, next_in(index, BY_REQUEST, older)
+    if newer == NONE:
+        _push(index, BY_REQUEST, entry.request, number)
+    else:
+        index.links[number, BY_REQUEST % 2], index.links[newer, BY_REQUEST % 2] = older, number
 
 
 @inline

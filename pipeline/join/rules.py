@@ -57,7 +57,7 @@ RULES = record_type(
     serial="i8",
 )
 NEWS = record_type(time="i8", entry="i4", kind="i4")
-CURSOR = record_type(event="i8", news="i8", told="i8", emitted="i8", changed="i8")
+CURSOR = record_type(now="i8", event="i8", news="i8", told="i8", emitted="i8", changed="i8")
 OUTCOMES = ("used", "duplicate", "unmatched")
 USED, DUPLICATE, UNMATCHED = range(3)
 
@@ -89,11 +89,12 @@ def apply_rules(index: Index, run: Run, events: Array) -> bool:
                 cursor.emitted = before
                 return False
             cursor.told += 1
+        _plant_clicks_of_the_instant(index, run)
         if cursor.event == len(events):
             return True
         cursor.news = cursor.told = 0
-        now = events[cursor.event].time
-        while cursor.event < len(events) and events[cursor.event].time == now:
+        cursor.now = events[cursor.event].time
+        while cursor.event < len(events) and events[cursor.event].time == cursor.now:
             if events[cursor.event].stream == REQUESTS:
                 cursor.event = _on_request(index, run, events, cursor.event)
             else:
@@ -205,8 +206,18 @@ def _on_engagements(index: Index, run: Run, number: int, earliest_ms: int, count
         run.outcomes[ENGAGEMENTS, USED] += 1
         uproot(index, number)
         _change(index, run, number, CLICKED, max(earliest_ms, entry.stamp))
-        plant(index, number)
+        if entry.stamp != run.cursor[0].now:
+            plant(index, number)
         _note(run, POSITIVE, number, entry.stamp)
+
+
+@inline
+def _plant_clicks_of_the_instant(index: Index, run: Run) -> None:
+    """Only once its news is told: none of its impressions pairs with them, and each would have to step over them."""
+    for number in range(run.cursor[0].news):
+        news = run.news[number]
+        if news.kind == POSITIVE and news.time == run.cursor[0].now:
+            plant(index, news.entry)
 
 
 @inner
@@ -260,13 +271,10 @@ def _pair(index: Index, run: Run, entry: Record, partners: int) -> None:
 
     opens_ms = max(now - rules.session_window_ms, rules.horizon_ms)
     number = first_in(index, BY_REQUEST, entry.request) if entry.time >= opens_ms else NONE
-    while number != NONE:
+    while number != NONE and index.entries[number].time >= opens_ms:
         other = index.entries[number]
-        if other.request == entry.request:
-            if other.time < opens_ms:
-                break
-            if other.state == partners and other.stamp <= settled_ms:
-                _emit(run, SESSION_PAIR, entry, other, now, 1.0, by_click)
+        if other.request == entry.request and other.state == partners and other.stamp <= settled_ms:
+            _emit(run, SESSION_PAIR, entry, other, now, 1.0, by_click)
         number = next_in(index, BY_REQUEST, number)
 
     opens_ms = max(now - rules.pseudo_window_ms + 1, rules.horizon_ms)
