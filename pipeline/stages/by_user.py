@@ -29,12 +29,16 @@ class Delivery(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> "Delivery":
         partition_counts, sources, rows, heap = _FORMAT.unpack(packed)
-        _FORMAT.require(len(partition_counts) == len(STREAMS))
+        _FORMAT.require(
+            len(partition_counts) == len(STREAMS)
+            and ((sources["stream"] >= 0) & (sources["stream"] < len(STREAMS)) & (sources["partition"] >= 0)).all()
+        )
         if len(rows) or len(heap):
             streams, times, has_ad = rows["stream"], rows["time"], rows["place"] != NO_AD
             _FORMAT.require(
                 ((streams >= 0) & (streams < len(STREAMS)) & (times >= 0) & (times < FOREVER)).all()
                 and (has_ad == (streams == REQUESTS)).all()
+                and rows["first"][:1].all()
                 and (has_ad | (rows["first"] != 0)).all()
                 and is_heap_of(heap, rows["place"][has_ad])
             )

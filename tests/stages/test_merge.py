@@ -1,0 +1,61 @@
+from pipeline.instances import START, InstanceBatch, Mark
+from pipeline.stages.merge import Merge
+from tests.driver import Topology, settings_with
+from tests.join.logs import steady_log
+
+
+def batch(through, *learn_at):
+    """Some real instances, to be learned at those marks."""
+    topology = Topology(settings_with())
+    topology.settle(steady_log(5, 100))
+    instances = InstanceBatch.unpack(topology.instance_topic[0][-1]).instances
+    instances = instances.take(instances.rows["kind"].argsort()[: len(learn_at)])
+    for row, mark in zip(instances.rows, learn_at, strict=True):
+        row["learn_ms"], row["turn"] = mark
+    return InstanceBatch(Mark(*through), instances)
+
+
+def taken(merge):
+    return sorted(merge.take().rows[["learn_ms", "turn"]].tolist())
+
+
+def test_an_instance_waits_until_every_partition_is_past_it():
+    merge = Merge(2, START)
+    merge.add(0, 0, batch((30, 2), (10, 0), (20, 0), (30, 0)))
+    assert taken(merge) == []
+    merge.add(1, 0, batch((20, 2), (15, 0)))
+    assert taken(merge) == [(10, 0), (15, 0), (20, 0)]
+    assert taken(merge) == []
+    merge.add(1, 1, batch((40, 4)))
+    assert taken(merge) == [(30, 0)]
+    assert merge.done == (30, 2)
+
+
+def test_a_late_instance_waits_for_its_turn_though_the_clocks_agree():
+    merge = Merge(2, Mark(10, 2))
+    merge.add(0, 0, batch((10, 8), (10, 4), (10, 8)))
+    merge.add(1, 0, batch((10, 6)))
+    assert taken(merge) == [(10, 4)]
+
+
+def test_a_restart_inside_a_batch_reads_it_again_and_takes_only_the_rest():
+    merge, partly_done = Merge(2, START), batch((30, 2), (20, 0), (30, 0))
+    merge.add(0, 4, batch((10, 2), (10, 0)))
+    merge.add(0, 7, partly_done)
+    merge.add(1, 3, batch((20, 2)))
+    merge.take()
+    assert (merge.resume_offset(0), merge.resume_offset(1)) == (7, None)
+
+    merge = Merge(2, merge.done)
+    merge.add(0, 7, partly_done)
+    merge.add(1, 3, batch((20, 2), (20, 0)))
+    merge.add(1, 4, batch((30, 2)))
+    assert taken(merge) == [(30, 0)]
+
+
+def test_the_slowest_partition_has_nothing_waiting_so_it_is_never_held_back():
+    merge = Merge(2, START)
+    merge.add(0, 0, batch((30, 2), (30, 0)))
+    merge.add(1, 0, batch((20, 2), (20, 0)))
+    merge.take()
+    assert merge.waiting_bytes(0) > merge.waiting_bytes(1) == 0
