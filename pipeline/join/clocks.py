@@ -82,6 +82,14 @@ class Clocks:
                 report.credit_ms, report.low_credit_ms = known.credit_ms, known.low_credit_ms
             self._reports[report.stream, report.partition] = report
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether every partition has been seen to be quiet since anything was last read."""
+        reports = self._reports.values()
+        if len(reports) < sum(self._partition_counts):
+            return False
+        return min(report.quiet_ms for report in reports) - QUIET_MS >= max(report.read_ms for report in reports)
+
     def limits(self) -> Limits:
         reports = self._reports.values()
         turn = 2 * sum(report.offset for report in reports)
@@ -89,8 +97,7 @@ class Clocks:
             return Limits(NEVER, NEVER, turn, quiet=False)
         self._credit_quiet_partitions()
         last_read_ms = max(report.read_ms for report in reports)
-        quiet = all(report.quiet_ms - QUIET_MS >= last_read_ms for report in reports)
-        if quiet:
+        if quiet := self.is_quiet:
             release_ms = max(report.reach_ms for report in reports)
         else:
             # An event at the very limit of the allowed disorder may still come.

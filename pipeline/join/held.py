@@ -40,6 +40,10 @@ class Held:
     def __bool__(self) -> bool:
         return bool(self._due_ms or len(self._unsaved))
 
+    def has_any_after(self, time_ms: int) -> bool:
+        """Of those that have been saved."""
+        return any(run.last_ms > time_ms for run in self._due_ms)
+
     def add(self, rows: Array) -> None:
         """The rows must be in time order."""
         self._unsaved = in_time_order(join_rows([self._unsaved, rows], EVENT)) if len(self._unsaved) else rows

@@ -69,6 +69,11 @@ class Joiner:
     def has_work(self, limits: Limits) -> bool:
         return limits.release_ms > self.mark.time_ms or limits.turn + limits.quiet > self.mark.turn
 
+    def would_join_ahead(self, arrived: list[Events], limits: Limits) -> bool:
+        """Whether a step in a lull would join events that the clock does not reach."""
+        clock_ms = max(self.mark.time_ms, limits.release_ms)
+        return self._held.has_any_after(clock_ms) or any((part.rows["time"] > clock_ms).any() for part in arrived)
+
     def step(self, arrived: Events, limits: Limits) -> InstanceBatch:
         """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
         clock_ms = self.mark.time_ms

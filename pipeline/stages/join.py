@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from pipeline.events import Events
-from pipeline.instances import InstanceBatch
+from pipeline.instances import InstanceBatch, Instances
 from pipeline.join import clocks, joiner
 from pipeline.join.table import META, Changes, Store, Table
 from pipeline.packing import decode_json
@@ -39,13 +39,32 @@ class Join:
         return self.joiner.has_work(self._limits)
 
     def step(self, deliveries: Iterable[Delivery]) -> InstanceBatch | None:
-        arrived = []
+        arrived: list[Events] = []
+        batches: list[InstanceBatch] = []
+        room = joiner.STEP_ROWS
         for delivery in deliveries:
+            if room > 0 and (limits := self._lull_to_keep(arrived)):
+                batches.append(self.joiner.step(Events.of(arrived), limits))
+                arrived, room = [], room - len(batches[-1].instances.rows)
             self._clocks.hear(delivery.partition_counts, delivery.sources)
             arrived.append(delivery.events)
         self._limits = self._clocks.limits()
-        return self.joiner.step(Events.of(arrived), self._limits) if self.has_work else None
+        if self.has_work:
+            batches.append(self.joiner.step(Events.of(arrived), self._limits))
+        if len(batches) > 1:
+            return InstanceBatch(batches[-1].through, Instances.of([batch.instances for batch in batches]))
+        return batches[0] if batches else None
 
     def take_changes(self) -> Changes:
         self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
         return self._table.take_changes()
+
+    def _lull_to_keep(self, arrived: list[Events]) -> joiner.Limits | None:
+        """Events that a lull joins ahead of the clock are learned at the lull, before any that are left for later.
+
+        So a partition that has such events must not read past a lull, where the others may have stopped.
+        """
+        if not self._clocks.is_quiet:
+            return None
+        limits = self._clocks.limits()
+        return limits if self.joiner.would_join_ahead(arrived, limits) else None

@@ -6,10 +6,9 @@ from random import Random
 import pytest
 
 from pipeline.evaluation import replay, sorting
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.join import blocks, held, joiner, window
 from pipeline.times import FOREVER
-from tests.driver import EPOCH_MS, OnRocks, Topology, expected, replayed
+from tests.driver import OnRocks, Topology, expected, replayed
 from tests.join.logs import dense_log, disordered, layout, small_windows, stir, time_of
 
 
@@ -73,14 +72,11 @@ def test_so_does_a_window_on_rocksdb_with_no_cache_of_ads(random, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_so_do_events_that_are_written_while_the_agents_run(random):
+def test_so_do_events_that_are_written_while_the_agents_run(random, monkeypatch):
+    # A lull is kept only if one step can clear it.
+    monkeypatch.setattr(joiner, "STEP_ROWS", 10_000)
     settings = small_windows(random)
     topology = Topology(settings, **layout(random))
-    # Until a partition has had a few events its clock trusts none, and a lull would join them ahead of their turn.
-    opening = {"user_id": "u0", "request_id": "first", "ad_id": "a", "ads": [], "timestamp": EPOCH_MS - 20}
-    log = [(stream, opening) for stream in (REQUESTS, IMPRESSIONS, ENGAGEMENTS)] * 9
-    topology.write(log)
-
     arriving = disordered(random, dense_log(random, settings.join.label_window), settings.join.max_disorder)
     latest = accumulate(map(time_of, arriving), max)
     for written, (entry, latest_ms) in enumerate(zip(arriving, latest, strict=True), 1):
@@ -88,4 +84,4 @@ def test_so_do_events_that_are_written_while_the_agents_run(random):
         # A lull releases everything, so it comes only when nothing older is still to be written.
         in_order = latest_ms < min(map(time_of, arriving[written:]), default=FOREVER)
         stir(random, topology, 8 if in_order else 1, waits=in_order)
-    assert_same_as_oracle_and_replay(topology, log + arriving)
+    assert_same_as_oracle_and_replay(topology, arriving)

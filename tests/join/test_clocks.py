@@ -125,6 +125,22 @@ def test_sparse_events_that_the_clock_does_not_follow_are_still_learned_as_in_a_
     assert topology.training.finish().checksum == replayed(SETTINGS, WEEK[:60]).checksum
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_and_also_when_some_partitions_of_the_join_read_through_many_lulls_at_once(seed):
+    random, topology = Random(seed), Topology(SETTINGS, inputs=(2, 2, 2), user_partitions=3)
+    for chunk in chunks(WEEK[:60], random.choice([3, 7])):
+        topology.write(chunk)
+        for place in topology.places:
+            topology.ingest(place)
+        topology.wait(SECOND_MS)
+        topology.bulletin()
+        partition = random.choice(topology.partitions)
+        topology.join(partition, random.choice([2, None]))
+        topology.restart_join(partition)
+    assert_nothing_was_late(topology, WEEK[:60])
+    assert topology.training.finish().checksum == replayed(SETTINGS, WEEK[:60]).checksum
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_events_half_an_hour_out_of_order_lose_no_single_instance(seed):
     settings = settings_with(label_window="1m", session_window="1m", pseudo_window="1m")
