@@ -2,13 +2,25 @@ import json
 from dataclasses import fields
 from importlib.resources import files
 
+import msgspec
+import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
 from pipeline.adapters.catalogue import catalogue
+from pipeline.adapters.dead_letters import DeadLetter
 from pipeline.adapters.topics import TopicNames, require_writable_inputs
 from pipeline.errors import PctrError
+from pipeline.events import STREAMS
+from pipeline.features.envelope import AD_MEMBERS, EVENT_MEMBERS
+from pipeline.features.parse import Texts
+from pipeline.model.versions import Manifest
 from pipeline.settings import Settings, Topics
+from pipeline.stages.ingest import Selection
+from pipeline.stages.score import score_stream
+from pipeline.times import FOREVER
+from tests import specimens
+from tests.features.parsing import NOW_MS, OMIT, reason_for, request, spell
 
 SHIPPED = files("pctr_topics")
 SCHEMAS = {spec.name: spec.schema for spec in catalogue().topics if spec.schema}
@@ -33,23 +45,67 @@ def test_each_example_fits_its_schema(topic):
     validator(topic).validate(example(topic))
 
 
-@pytest.mark.parametrize("topic", ["requests", "impressions", "engagements"])
+VALUES = [
+    *(OMIT, None, True, 0, 7, 7.0, -1, 1.5, 10**6, 10**6 + 1, 10**20, "", "7", "x" * 256, "x" * 257),
+    *([], ["a", 1], [{}], {}, {"a": {"b": [1]}}, [{"ad_id": 1}] * 1000, [{"ad_id": 1}] * 1001),
+    *("2026-09-21", "2026-09-21T14:13:20Z", "2026-09-21 14:13:20.5+12:00", "2026-09-21T24:00:00", "2026-09-21T14:13Z!"),
+]
+FIELDS = [
+    *((topic, name) for topic in STREAMS for name in (*EVENT_MEMBERS, "unknown")),
+    *(("ad", name) for name in (*AD_MEMBERS, "unknown")),
+]
+
+
+@pytest.mark.parametrize(("where", "field"), FIELDS)
+def test_an_event_schema_accepts_what_the_parser_does_and_no_more(where, field):
+    """A schema cannot count bytes or values, or read a calendar or a clock. These values do not ask it to."""
+    topic = "requests" if where == "ad" else where
+    schema, event = validator(topic), example(topic)
+    for value in VALUES:
+        (event["ads"][0] if where == "ad" else event)[field] = value
+        text = spell(event)
+        is_valid = reason_for(text.encode(), STREAMS.index(topic), FOREVER) is None
+        assert schema.is_valid(json.loads(text)) == is_valid, value
+
+
+def written_models():
+    return [version.manifest for version in specimens.versions()]
+
+
+def written_predictions():
+    texts = Texts.of([request(user_id=7), request(ads=[])])
+    return list(score_stream(specimens.prior(), texts, np.full(2, NOW_MS), Selection()))
+
+
+def written_dead_letters():
+    letters = []
+    for content in None, b"\xff", request(timestamp=-1):
+        reason, headers = reason_for(content or b""), [("trace", content)]
+        letter = DeadLetter(
+            topic="t", partition=0, offset=0, timestamp=-1, code=reason.code, reason=reason.text, headers=headers
+        )
+        letter.keep("value", content)
+        letter.keep("key", content)
+        letters.append(letter)
+    return letters
+
+
 @pytest.mark.parametrize(
-    ("change", "valid"),
-    [
-        ({"user_id": 10**30}, True),
-        ({"timestamp": "2026-09-21T14:13:20Z"}, True),
-        ({"timestamp": 1790000000.25}, True),
-        ({"unheard_of": [1]}, True),
-        ({"user_id": ""}, False),
-        ({"request_id": "x" * 257}, False),
-        ({"request_id": None}, False),
-        ({"timestamp": "yesterday"}, False),
-        ({"ad_id": True, "ads": [{"position": 1}]}, False),
-    ],
+    ("topic", "written"),
+    [("models", written_models), ("predictions", written_predictions), ("dead-letters", written_dead_letters)],
 )
-def test_the_event_schemas_tell_good_from_bad(topic, change, valid):
-    assert validator(topic).is_valid(example(topic) | change) == valid
+def test_an_output_schema_describes_every_field_that_is_written_and_no_other(topic, written):
+    records, schema = json.loads(msgspec.json.encode(written())), validator(topic)
+    for record in records:
+        schema.validate(record)
+    assert set().union(*records) == set(schema.schema["properties"])
+    assert set(records[0]).intersection(*records) == set(schema.schema["required"])
+
+
+def test_the_example_version_and_dead_letter_are_ones_that_pctr_reads():
+    assert Manifest.decode(json.dumps(example("models")).encode()).version == 42
+    letter = DeadLetter.decode(json.dumps(example("dead-letters")).encode())
+    assert reason_for(letter.value.encode(), STREAMS.index("impressions")).text == letter.reason
 
 
 def test_a_name_is_the_prefix_and_its_own_unless_overridden():
