@@ -153,6 +153,7 @@ def test_an_ad_that_overruns_its_place_in_the_heap_is_refused(word, bits):
         {"weights": {"snapshot": 1, "offset": 2**63}},
         {"event_time": 2**62},
         {"version": -1},
+        {"checksum": "\x1b[2J"},
         {"counts": {}},
     ],
     ids=str,

@@ -44,7 +44,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     parent: _Natural
     event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
     """Of the last instance learned."""
-    checksum: str
+    checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     counts: dict[str, _Natural]
     """The instances learned in all."""
     metrics: Quality

@@ -1,0 +1,1 @@
+"""The mutators and targets behind tools/fuzz.py."""
