@@ -1,4 +1,4 @@
-"""Splits text into hashed words, in any script and whatever the letter case."""
+"""Splits text into hashed words, in any script, whatever the letter case and however an accent is encoded."""
 
 import unicodedata
 
@@ -25,6 +25,15 @@ def _folded(letter: str) -> int:
 
 
 _FOLDED = np.array([_folded(chr(point)) for point in range(0x3040)], np.uint16)
+_FIRST_ACCENTED = ord("À")
+_DECOMPOSED = np.array(
+    [
+        int.from_bytes(unicodedata.ucd_3_2_0.normalize("NFD", chr(point)).encode("utf-16-le"), "little")
+        for point in range(len(_FOLDED))
+    ]
+)
+"""A letter and up to three accents, in 16 bits each."""
+_HANGUL, _HANGUL_END, _LEADS, _VOWELS, _TAILS = 0xAC00, 0xD7A4, 0x1100, 0x1161, 0x11A7
 
 
 @inline
@@ -34,6 +43,25 @@ def _fold(point: int) -> int:
     if 0xFF01 <= point <= 0xFF5E:  # full-width ASCII
         return int(_FOLDED[point - 0xFEE0])
     return _SEPARATOR if 0xFE00 <= point <= 0xFE6F or 0xFF5F <= point <= 0xFF65 or point == 0xFEFF else point
+
+
+@inline
+def _absorb_letter(state: int, point: int) -> int:
+    return absorb(state, point) if point < _FIRST_ACCENTED else _absorb_decomposed(state, point)
+
+
+@inner
+def _absorb_decomposed(state: int, point: int) -> int:
+    if _HANGUL <= point < _HANGUL_END:
+        head, tail = divmod(point - _HANGUL, 28)
+        state = absorb(absorb(state, _LEADS + head // 21), _VOWELS + head % 21)
+        return absorb(state, _TAILS + tail) if tail else state
+    if point >= len(_DECOMPOSED) or _is_unspaced(point):
+        return absorb(state, point)
+    parts = _DECOMPOSED[point]
+    while parts:
+        state, parts = absorb(state, parts & 0xFFFF), parts >> 16
+    return state
 
 
 @inline
@@ -50,7 +78,7 @@ def hash_ignoring_case(text: Array, token: Record) -> int:
     state, at = FNV_START, token.start + 0
     while at < token.end:
         point, at = read_point(text, at)
-        state = absorb(state, _fold(point) or point)
+        state = _absorb_letter(state, _fold(point) or point)
     return state
 
 
@@ -62,7 +90,7 @@ def add_words(text: Array, token: Record, field: int, out: Array, count: int) ->
         point, at = read_point(text, at) if at < token.end else (_SEPARATOR, at + 1)
         point = _fold(point)
         if point != _SEPARATOR and not _is_unspaced(point):
-            state, previous = absorb(state, point), FNV_START
+            state, previous = _absorb_letter(state, point), FNV_START
             continue
         if state != FNV_START:
             count = add(out, count, hashed_feature(field, WORD, state))

@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from pipeline.features.base import VALUE_MASK
@@ -36,6 +38,13 @@ def whole(labels):
 )
 def test_a_text_gives_each_of_its_words_once_whatever_the_script_and_the_case(text, expected):
     assert words(text) == whole(expected.split())
+
+
+@pytest.mark.parametrize("word", ["Café", "VIỆT", "ᾆσμα", "Йога", "آب", "안녕하세요"])
+def test_an_accent_may_be_part_of_its_letter_or_follow_it(word):
+    composed, decomposed = (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
+    assert composed != decomposed
+    assert words(composed) == words(decomposed) == whole(composed) == whole(decomposed)
 
 
 def test_words_that_differ_by_an_accent_or_a_letter_stay_apart():
