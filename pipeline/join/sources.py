@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from pipeline.events import REQUESTS
 from pipeline.kernels import Array
 from pipeline.packing import record_type
 from pipeline.times import MINUTE_MS, NEVER
@@ -27,6 +28,8 @@ SOURCE = record_type(
 _SAMPLE = 5
 _STRAYS = _SAMPLE // 2
 _BELIEVABLE_LEAD_MS = MINUTE_MS
+# A callback's time is its client's, and one client whose clock is fast sends a screenful of them in a row.
+_STRAY_CALLBACKS = 16
 
 
 class Source(msgspec.Struct):
@@ -38,7 +41,7 @@ class Source(msgspec.Struct):
     reach_ms: int = NEVER
     """The latest time that its neighbours bear out. The clock goes this far once all is quiet."""
     low_ms: int = NEVER
-    """Progress, less the disorder in the latest batch. Expiry goes by this."""
+    """The latest median, less the disorder in its batch. Expiry goes by this."""
     read_ms: int = NEVER
     recent: list[int] = msgspec.field(default_factory=lambda: [NEVER] * (_SAMPLE - 1))
 
@@ -47,20 +50,30 @@ class Source(msgspec.Struct):
         if not len(times):
             return
         series = np.concatenate([self.recent, times])
-        medians = _running_median(series)
-        believable = times[times <= medians + _BELIEVABLE_LEAD_MS]
-        self.reach_ms = max(self.reach_ms, int(medians.max()), int(believable.max(initial=NEVER)))
+        medians = _running_median(series[1 - _SAMPLE - len(times) :])
         setbacks = np.maximum.accumulate(medians) - times
         disorder_ms = np.partition(setbacks, -1 - _STRAYS)[-1 - _STRAYS] if len(times) > _STRAYS else 0
+        self.low_ms = max(NEVER, int(medians[-1]) - max(0, int(disorder_ms)))
+
+        if self.stream != REQUESTS:
+            borne_out_ms = _borne_out_ms(series)
+            medians[medians > borne_out_ms + _BELIEVABLE_LEAD_MS] = borne_out_ms
+        believable = times[times <= medians + _BELIEVABLE_LEAD_MS]
+        self.reach_ms = max(self.reach_ms, int(believable.max(initial=medians.max())))
         self.progress_ms = int(medians[-1])
-        self.low_ms = max(NEVER, self.progress_ms - max(0, int(disorder_ms)))
-        self.recent = series[1 - _SAMPLE :].tolist()
+        self.recent = series[-2 * _STRAY_CALLBACKS :].tolist()
 
     def as_row(self, caught_up_ms: int) -> tuple[int, ...]:
         """`caught_up_ms` is the last time at which it was known to hold nothing past `offset`."""
         quiet_ms = caught_up_ms if caught_up_ms - QUIET_MS >= self.read_ms else NEVER
         times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms
         return self.stream, self.partition, self.offset, *times
+
+
+def _borne_out_ms(series: Array) -> int:
+    """The latest time but for as many as could be strays, which is at most half of them."""
+    rank = -1 - min(_STRAY_CALLBACKS, int((series != NEVER).sum()) // 2)
+    return int(np.partition(series, rank)[rank])
 
 
 def _running_median(series: Array) -> Array:

@@ -117,6 +117,17 @@ def test_one_stray_timestamp_moves_no_clock_and_expires_nothing(stream, by_ms, a
     assert topology.instances() == expected(SETTINGS, log).instances
 
 
+@pytest.mark.parametrize("stream", [IMPRESSIONS, ENGAGEMENTS])
+@pytest.mark.parametrize("burst", [3, 16])
+def test_a_burst_of_callbacks_from_a_client_whose_clock_is_fast_makes_nothing_late(stream, burst):
+    log, topology = steady_log(120, SECOND_MS), Topology(SETTINGS, user_partitions=2)
+    fast = only(stream, log)[0][1] | {"user_id": "fast", "timestamp": EPOCH_MS + 50 * MINUTE_MS}
+    log[140:140] = [(stream, fast | {"ad_id": f"a{number}"}) for number in range(burst)]
+    for chunk in chunks(log, 7):
+        topology.settle(chunk)
+    assert_nothing_was_late(topology, log)
+
+
 def test_sparse_events_that_the_clock_does_not_follow_are_still_learned_as_in_a_replay():
     topology = Topology(SETTINGS, inputs=(2, 2, 2), user_partitions=3)
     for chunk in chunks(WEEK[:60], 7):
@@ -144,8 +155,8 @@ def test_and_also_when_some_partitions_of_the_join_read_through_many_lulls_at_on
 @pytest.mark.parametrize("seed", range(3))
 def test_events_half_an_hour_out_of_order_lose_no_single_instance(seed):
     settings = settings_with(label_window="1m", session_window="1m", pseudo_window="1m")
-    topology, log = Topology(settings, inputs=(2, 1, 1), user_partitions=2), steady_log(400, MINUTE_MS)
-    for chunk in chunks(disordered(Random(seed), log, 30 * MINUTE_MS), 25):
+    topology, log = Topology(settings, inputs=(2, 1, 1), user_partitions=2), steady_log(1600, 15 * SECOND_MS)
+    for chunk in chunks(disordered(Random(seed), log, 30 * MINUTE_MS), 100):
         topology.flow(chunk)
         topology.training.read(seed % 2)
     topology.settle()
