@@ -1,12 +1,18 @@
-"""Writes a task's output, state and position in one Kafka transaction."""
+"""Writes a task's output, state and position in one Kafka transaction.
 
+The position is a record like the others. librdkafka's `send_offsets_to_transaction` can hang for good after a broker
+restarts, and a group's offsets expire when it has been stopped for a week.
+"""
+
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import KafkaError, Message, Producer
 
 from pipeline.adapters.framing import Headers, pieces
-from pipeline.adapters.kafka import Offsets, consumer, producer
+from pipeline.adapters.kafka import producer
 from pipeline.adapters.kafka_errors import reporting
 from pipeline.adapters.reading import offset_of
 from pipeline.settings import Settings
@@ -27,15 +33,6 @@ def framed(topic: str, partition: int, key: bytes | None, message: bytes) -> Ite
     return (Outgoing(topic, partition, key, piece, headers) for piece, headers in pieces(message))
 
 
-def group_token(settings: Settings, group: str) -> object:
-    """Lets a transaction set the group's offsets, which are there only for Kafka's own tools to show lag."""
-    client = consumer(settings, **{"group.id": group})
-    try:
-        return client.consumer_group_metadata()
-    finally:
-        client.close()
-
-
 def send(client: Producer, topic: str, value: bytes | None, **arguments: object) -> None:
     """`produce`, waiting for room when the queue is full."""
     while True:
@@ -48,8 +45,9 @@ def send(client: Producer, topic: str, value: bytes | None, **arguments: object)
 class Transactor:
     """Making one fences every earlier writer with its id, and ends what they left open. After any error, drop it."""
 
-    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], group: object) -> None:
-        self._settings, self._group, self._id = settings, group, transactional_id
+    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str]) -> None:
+        self._settings, self._id = settings, transactional_id
+        self._began_at: float | None = None
         self._producer = producer(
             settings,
             **{
@@ -67,22 +65,27 @@ class Transactor:
                 self._producer.list_topics(topic, timeout=TIMEOUT_S)
             self._producer.init_transactions(TIMEOUT_S)
 
-    def commit(self, records: Sequence[Outgoing], positions: Offsets) -> int:
+    def commit(self, records: Sequence[Outgoing]) -> int:
         """Gives the offset of the last record."""
         client, last = self._producer, []
 
         def note(_: KafkaError | None, record: Message) -> None:
             last.append(offset_of(record))
 
+        self._began_at = time.monotonic()
         with reporting(self._settings, f"commit for {self._id}"):
             client.begin_transaction()
             for number, (topic, partition, key, value, headers) in enumerate(records, 1):
                 on_delivery = note if number == len(records) else None
                 send(client, topic, value, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
-            offsets = [TopicPartition(*place, offset) for place, offset in positions.items()]
-            client.send_offsets_to_transaction(offsets, self._group, TIMEOUT_S)
             client.commit_transaction(TIMEOUT_S)
+        self._began_at = None
         return last[0]
+
+    @property
+    def is_stuck(self) -> bool:
+        """librdkafka has been known to ignore its timeouts, and a thread cannot be called back."""
+        return time.monotonic() > (self._began_at or math.inf) + 3 * TIMEOUT_S
 
     def close(self) -> None:
         # A producer waits for its queue when it is collected.

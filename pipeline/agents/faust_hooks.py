@@ -23,12 +23,13 @@ from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
-from pipeline.agents.feeds import Feed, Fetched, KafkaRecord
+from pipeline.agents.feeds import Feed, Fetched, KafkaRecord, Place
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.times import now_ms
 
 _FETCH_WAIT_S = 0.1
 _ROOM_WAIT_S = 0.01
+_SHOW_OFFSETS_S = 0.5
 _RECORDS_AT_ONCE = 512
 _RECORD_OVERHEAD_BYTES = 300
 
@@ -124,6 +125,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
             self._ensure_consumer()._coordinator.check_errors()
         except KafkaError as error:
             self.hooks.on_error(_described(error))
+
+    async def show_offsets(self, offsets: dict[Place, int]) -> None:
+        with suppress(KafkaError, TimeoutError):
+            committing = self._ensure_consumer().commit({TopicPartition(*place): at for place, at in offsets.items()})
+            await asyncio.wait_for(committing, _SHOW_OFFSETS_S)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would take a partition that is paused on purpose for a stuck one."""
@@ -246,6 +252,10 @@ class Group:
 
     async def start(self, feeds: list[Feed], generation: int) -> None:
         await self._thread.call_thread(self._thread.start_feeds, feeds, generation)
+
+    async def show_offsets(self, offsets: dict[Place, int]) -> None:
+        """Sets the group's offsets. Nothing reads them but Kafka's own tools, which show lag by them."""
+        await self._thread.call_thread(self._thread.show_offsets, offsets)
 
     async def check(self) -> None:
         await self._thread.call_thread(self._thread.check_group)

@@ -36,6 +36,7 @@ class Runner:
         self._inbox: list[Fetched] = []
         self._woken, self._pressed = asyncio.Event(), asyncio.Event()
         self._ending = self._finishing = False
+        self.committed: dict[Place, int] = {}
 
     def deliver(self, fetched: Fetched) -> None:
         if fetched.feed not in self._expected:
@@ -79,7 +80,8 @@ class Runner:
         commit = self._task.step(inbox, finishing=finishing)
         if commit:
             checkpoint = self._checkpoint(commit).as_record(self._role.names)
-            offset = self._transactor.commit([checkpoint, *commit.records], commit.read)
+            offset = self._transactor.commit([checkpoint, *commit.records])
+            self.committed = dict(commit.read)
             if commit.then:
                 commit.then(offset)
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from aiokafka.errors import KafkaError
 from faust.types import StreamT
 
-from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.agents.app import make_app
 from pipeline.agents.faust_hooks import Group, Hooks, Parcel
 from pipeline.agents.role import Role
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _RETRY_S = 0.5
 _HANDOVER_S = 4.0
 """How long a rebalance waits for a step in hand. After that the new owner fences it."""
+_CHECK_EVERY_S = 1.0
 _WATCH_EVERY_S = 2.0
 _APP_STOP_S = 2.0
 
@@ -36,6 +37,7 @@ class Runtime:
         self._outcome: asyncio.Future[None] = self._loop.create_future()
         self._background: set[asyncio.Future[Any]] = set()
         self._said: str | None = None
+        self._shown: Offsets = {}
 
         for topic in role.reads:
             self._app.agent(self._app.topic(topic, acks=False), name=f"{role.name}:{topic}")(self._agent)
@@ -48,10 +50,10 @@ class Runtime:
         stopping = asyncio.Event()
         serving = self._start(self._role.serve(stopping))
         self._start(self._run_app())
-        self._start(self._watch_partitions())
         await self._outcome
         self._tenure.end(finish=True)
         await self._running
+        await self._show_offsets()
         stopping.set()
         await serving
         with suppress(TimeoutError):
@@ -65,14 +67,31 @@ class Runtime:
                 self._fail(error)
 
     async def _run_app(self) -> None:
+        cluster = await self._connect()
         try:
             await self._app.start()
         except KafkaError as error:
             raise OSError(f"Cannot join the group: {error!r}.") from None
+        self._start(self._watch_partitions(cluster))
         while not self._app.should_stop:
+            await asyncio.sleep(_CHECK_EVERY_S)
+            if self._tenure.is_stuck:
+                raise OSError("A transaction has neither ended nor failed, long after its timeout.")
             await self._group.check()
-            await asyncio.sleep(_RETRY_S)
+            await self._show_offsets()
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
+
+    async def _connect(self) -> Cluster:
+        while True:
+            try:
+                return await asyncio.to_thread(Cluster, self._role.settings)
+            except KafkaTrouble as error:
+                self._say(error)
+
+    async def _show_offsets(self) -> None:
+        if (offsets := self._tenure.committed) and offsets != self._shown:
+            self._shown = offsets
+            await self._group.show_offsets(offsets)
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
         self._tenure.end()
@@ -94,13 +113,11 @@ class Runtime:
             if tenure is self._tenure:
                 self._fail(error)
 
-    async def _watch_partitions(self) -> None:
+    async def _watch_partitions(self, cluster: Cluster) -> None:
         """Partitions may be added at any time. The group's leader does not always notice."""
-        cluster: Cluster | None = None
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             try:
-                cluster = cluster or await asyncio.to_thread(Cluster, self._role.settings)
                 counts = await asyncio.to_thread(cluster.partition_counts, self._role.reads)
             except KafkaTrouble as error:
                 self._say(error)

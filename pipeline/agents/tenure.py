@@ -15,7 +15,7 @@ from typing import Any
 
 from pipeline.adapters.checkpoints import Checkpoint, Checkpoints, Position
 from pipeline.adapters.kafka import Cluster, Offsets
-from pipeline.adapters.transactions import Transactor, group_token
+from pipeline.adapters.transactions import Transactor
 from pipeline.agents.app import group_name
 from pipeline.agents.feeds import Feed, Fetched, Place
 from pipeline.agents.role import Assignment, Role, Task
@@ -50,6 +50,14 @@ class Tenure:
         if runner := self._runners.get(self._role.task_of(fetched.feed.place[1])):
             runner.deliver(fetched)
 
+    @property
+    def committed(self) -> Offsets:
+        return {place: offset for runner in self._runners.values() for place, offset in runner.committed.items()}
+
+    @property
+    def is_stuck(self) -> bool:
+        return any(transactor.is_stuck for transactor in list(self._transactors.values()))
+
     def end(self, *, finish: bool = False) -> None:
         if not self._is_over:
             self._is_over = True
@@ -61,9 +69,8 @@ class Tenure:
             if not self._places or self._is_over:
                 return
             cluster = await self._in_pool(Cluster, self._settings)
-            group = await self._in_pool(group_token, self._settings, group_name(self._settings, self._role.name))
             # All are fenced first: a transaction left open by any of them would hide the checkpoints of the rest.
-            await self._all(self._in_pool(self._fence, number, group) for number in self._places)
+            await self._all(self._in_pool(self._fence, number) for number in self._places)
             assignments = await self._in_pool(self._assignments, cluster)
             await self._all(self._run_task(share, positions, start_feeds) for share, positions in assignments)
         finally:
@@ -71,7 +78,6 @@ class Tenure:
             for transactor in self._transactors.values():
                 transactor.close()
             self._transactors.clear()
-            self._runners.clear()
             self._tasks.clear()
             self._pool.shutdown(wait=False)
 
@@ -95,11 +101,11 @@ class Tenure:
                 log.debug("Running tasks %s.", sorted(self._runners))
             await runner.run(self._in_pool)
 
-    def _fence(self, number: int, group: object) -> None:
+    def _fence(self, number: int) -> None:
         name = f"{group_name(self._settings, self._role.name)}-{number}"
         if not self._is_over:
             topics = *self._role.writes, self._role.names.checkpoints
-            self._transactors[number] = Transactor(self._settings, name, topics, group)
+            self._transactors[number] = Transactor(self._settings, name, topics)
 
     def _assignments(self, cluster: Cluster) -> list[tuple[Assignment, dict[Place, Position]]]:
         if self._is_over:

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from msgspec.structs import replace
 
@@ -60,6 +61,10 @@ def test_unkeyed_events_sent_engagements_first_give_what_a_replay_gives(settings
     status = read_status(settings)
     assert min(status["instances"].values()) > 0
     assert status["lag"] == {"ingest": 0, "join": 0, "train": 0, "score": 0}
+    # Kafka's own tools see the same lag.
+    admin, group = AdminClient(client_config(settings)), f"{settings.prefix}ingest"
+    shown = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result().topic_partitions
+    assert sum(place.offset for place in shown) == sum(counts["read"] for counts in status["events"].values())
 
 
 def test_a_run_that_is_killed_and_restarted_gives_what_a_replay_gives(settings, week, tmp_path):

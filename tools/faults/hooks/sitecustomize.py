@@ -46,9 +46,9 @@ def _install(role):
     make_producer, commit = transactions.producer, transactions.Transactor.commit
     transactions.producer = lambda *arguments, **keywords: _Tripping(role, make_producer(*arguments, **keywords))
 
-    def commit_output_then_position(self, records, positions):
-        offset = commit(self, records[1:], positions) if len(records) > 1 else 0
-        commit(self, records[:1], positions)
+    def commit_output_then_position(self, records):
+        offset = commit(self, records[1:]) if len(records) > 1 else 0
+        commit(self, records[:1])
         return offset
 
     if os.environ.get("FAULT_BREAK_COMMIT_ORDER") == role:
