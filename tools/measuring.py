@@ -17,8 +17,10 @@ class Cost:
     cpu_s: dict = field(default_factory=dict)
     peak_mb: dict = field(default_factory=dict)
     """Both by role. The process that supervises them is "run"."""
+    disk_mb: list = field(default_factory=list)
 
     def sample(self, worker):
+        self.disk_mb.append(folder_mb(worker.state_dir))
         for role, process in {"run": psutil.Process(worker.process.pid), **worker.roles()}.items():
             with suppress(psutil.Error, OSError, IndexError):
                 self.cpu_s[role] = cpu_s(process)
@@ -50,5 +52,5 @@ def folder_mb(folder):
     size = 0
     for file in Path(folder).rglob("*"):
         with suppress(FileNotFoundError):
-            size += file.stat().st_blocks * 512
+            size += file.stat().st_size
     return size >> 20

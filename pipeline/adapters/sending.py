@@ -2,8 +2,10 @@
 
 import mmap
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import numpy as np
 from confluent_kafka import KafkaError, Message
@@ -15,7 +17,7 @@ from pipeline.adapters.topics import TopicNames, require_writable_inputs
 from pipeline.adapters.transactions import send
 from pipeline.ads import NO_AD, WORD
 from pipeline.evaluation.sorting import TimeSorter
-from pipeline.events import EVENT, Events
+from pipeline.events import EVENT, STREAMS, Events
 from pipeline.features.envelope import EMPTY, TOO_LONG, VALID
 from pipeline.features.parse import parse
 from pipeline.features.reasons import Reason, explain
@@ -24,6 +26,9 @@ from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
 from pipeline.times import now_ms
+
+if TYPE_CHECKING:
+    from pipeline.evaluation.simulator import Slice
 
 _DELIVERY_TIMEOUT_MS = 30_000
 _BATCH_LINES = 8192
@@ -65,6 +70,11 @@ class EventSender:
                     send(client, topics[stream], line, partition=partition)
         client.poll(0)
         self._raise_any_failure()
+
+    def send_simulated(self, part: "Slice") -> None:
+        streams = np.array([STREAMS.index(stream) for _, stream, _, _ in part.events], np.int64)
+        users = np.array([zlib.crc32(user) for _, _, user, _ in part.events], np.int64)
+        self.send(streams, users, [line for *_, line in part.events])
 
     def flush(self) -> None:
         while self._producer.flush(0.1):

@@ -20,6 +20,7 @@ class CatchingUp:
         self.ends = self._cluster.end_offsets(self._names.inputs)
         self._starts = self._cluster.start_offsets(self._names.inputs)
         self._checkpoints = Checkpoints(settings, self._cluster)
+        self._lost_before = self._lost()
         self._stages = self._wait_for_each_role()
         self.size = sum(self.ends.values()) - sum(self._starts.values())
 
@@ -35,6 +36,15 @@ class CatchingUp:
         """Out of `size`."""
         read = self._checkpoints.read_by("ingest")
         return sum(max(0, min(read.get(place, 0), end) - self._starts[place]) for place, end in self.ends.items())
+
+    def lost(self) -> int:
+        """How many records retention has been found to have deleted unread, since the start."""
+        return self._lost() - self._lost_before
+
+    def _lost(self) -> int:
+        checkpoints = self._checkpoints.refresh(past_open_transactions=False)
+        found = (checkpoint for role in self._roles for checkpoint in checkpoints.of(role).values())
+        return sum(position.lost for checkpoint in found for position in checkpoint.positions)
 
     def _wait_for_each_role(self) -> Iterator[str]:
         if "ingest" in self._roles:

@@ -93,7 +93,7 @@ class _IngestTask(Task):
                 for partition, share in by_user(events, self._user_partitions):
                     parts[partition].append(share)
                 for number, reason in rejections:
-                    letter = _dead_letter(batch.feed, batch.records[number], reason)
+                    letter = _dead_letter(batch.feed, batch.records[number], int(written_ms[number]), reason)
                     records += framed(self._names.dead_letters, 0, None, letter)
 
         sources = {feed: copy.copy(source) for feed, source in self._sources.items()}
@@ -115,12 +115,12 @@ class _IngestTask(Task):
             feed.held = source.progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
 
 
-def _dead_letter(feed: Feed, record: KafkaRecord, reason: Reason) -> bytes:
+def _dead_letter(feed: Feed, record: KafkaRecord, written_ms: int, reason: Reason) -> bytes:
     letter = DeadLetter(
         topic=feed.place[0],
         partition=feed.place[1],
         offset=record.offset,
-        timestamp=record.timestamp,
+        timestamp=written_ms,
         code=reason.code,
         reason=reason.text,
         headers=list(record.headers),

@@ -3,7 +3,6 @@
 import tempfile
 import time
 import urllib.request
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -107,10 +106,7 @@ def _wait_until_ready(worker: "Worker") -> str:
 
 def _play(sender: "EventSender", settings: Settings) -> Iterator[None]:
     """Sends a slice of simulated time, and then waits its turn."""
-    import numpy as np
-
     from pipeline.evaluation.simulator import World, simulate
-    from pipeline.events import STREAMS
 
     # Far enough back that the last callback is not in the future.
     start_ms = (now_ms() - _SIMULATED_MS) // DAY_MS * DAY_MS - 3 * DAY_MS
@@ -118,9 +114,7 @@ def _play(sender: "EventSender", settings: Settings) -> Iterator[None]:
     for part in simulate(
         _REQUESTS, start_ms=start_ms, duration_ms=_SIMULATED_MS, slots=settings.slots, slice_ms=_SLICE_MS, world=world
     ):
-        streams = np.array([STREAMS.index(stream) for _, stream, _, _ in part.events], np.int64)
-        users = np.array([zlib.crc32(user) for _, _, user, _ in part.events], np.int64)
-        sender.send(streams, users, [line for *_, line in part.events])
+        sender.send_simulated(part)
         yield
         due_at = max(due_at + _SLICE_S, time.monotonic())
         time.sleep(max(0.0, due_at - time.monotonic()))

@@ -18,6 +18,7 @@ _MODULES = {
     "run": "run",
     "tail": "tail",
     "status": "status",
+    "dead-letters": "dead_letters",
     "replay": "replay",
     "import": "import_table",
     "simulate": "simulate",

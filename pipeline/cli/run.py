@@ -8,7 +8,7 @@ import click
 
 from pipeline.cli.options import TIME, setting_flag, with_kafka_settings
 from pipeline.cli.progress import progress
-from pipeline.errors import KafkaTrouble
+from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.settings import ROLES, Settings
 from pipeline.times import NEVER
 
@@ -80,6 +80,8 @@ def _catch_up(worker: "Worker", goal: "CatchingUp") -> None:
                 if time.monotonic() > answered_at + _PATIENCE_S:
                     raise
                 continue
+            if role is None and (lost := goal.lost()):
+                raise PctrError(f"Caught up, but retention had deleted {lost:,} records before they were read.")
             if role is None:
                 return
             answered_at = time.monotonic()

@@ -1,6 +1,7 @@
 """The pipeline under test, and the ways to tell that it is working again."""
 
 import itertools
+import os
 import time
 from pathlib import Path
 
@@ -20,7 +21,10 @@ class Scene:
         self.admin = AdminClient(client_config(settings))
         self.triggers = folder / "triggers"
         self.triggers.mkdir()
-        self._variables = {"PYTHONPATH": str(_HOOKS), "FAULT_TRIGGERS": str(self.triggers)}
+        self._variables = {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOKS), os.environ.get("PYTHONPATH")])),
+            "FAULT_TRIGGERS": str(self.triggers),
+        }
         if broken_role:
             self._variables["FAULT_BREAK_COMMIT_ORDER"] = broken_role
         self._numbers = itertools.count()
