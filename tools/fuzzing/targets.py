@@ -57,7 +57,8 @@ def instrument() -> None:
         members = [member for item in own if inspect.isclass(item) for member in vars(item).values()]
         for item in *own, *(getattr(member, "__func__", getattr(member, "fget", member)) for member in members):
             if inspect.isfunction(item) and item.__module__ == module.__name__:
-                atheris.instrument_func(item)
+                # When atheris traces a comparison it leaks the result, which here is often a whole array.
+                item.__code__ = atheris.patch_code(item.__code__, trace_dataflow=False)
 
 
 def events() -> Target:
