@@ -1,5 +1,6 @@
 """Instances, in columns, and the one order in which they are learned."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from pipeline.ads import NO_AD, WORD, gather, holds_ads_at, ids_of
 from pipeline.counts import INSTANCE_KINDS
-from pipeline.kernels import Array
+from pipeline.kernels import Array, inline, kernel
 from pipeline.limits import MAX_TIME_MS
 from pipeline.ordering import sort_order
 from pipeline.packing import Format, join_rows, record_type, take_rows
+from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import NEVER
 
 # In the order that they take at one instant. A SERVED row is not an instance and teaches nothing: it tells the learner
@@ -32,8 +34,12 @@ INSTANCE = record_type(
     # Where the ads lie in the heap.
     place="i4",
     skipped_place="i4",
-    kind="i4",
-    formed_by_click="i4",
+    # Which set of engagement kinds it counts as positive.
+    target="i4",
+    # How many pseudo-pairs its callback formed before it, with later requests.
+    rank="i2",
+    kind="i1",
+    formed_by_click="i1",
 )
 
 
@@ -82,8 +88,8 @@ class Instances(NamedTuple):
         return Instances(take_rows(self.rows, order), self.heap)
 
     def exported(self) -> Iterator[dict[str, Any]]:
-        """Each instance as `--instances` and `pctr tail` show it."""
-        rows = take_rows(self.rows, self.rows["kind"] != SERVED)
+        """Each instance of the default model's, as `--instances` and `pctr tail` show it."""
+        rows = take_rows(self.rows, (self.rows["kind"] != SERVED) & (self.rows["target"] == DEFAULT_TARGET))
         _, *skipped_ids = ids_of(self.heap, rows["skipped_place"][rows["kind"] >= SESSION_PAIR])
         skipped = zip(*skipped_ids, strict=True)
         columns = (rows[name].tolist() for name in ("kind", "time", "weight"))
@@ -114,10 +120,31 @@ def places_of(rows: Array) -> Array:
     return np.column_stack([rows["place"], rows["skipped_place"]]).astype(np.int64)
 
 
-def count_kinds(rows: Array) -> dict[str, int]:
-    return dict(
-        zip(INSTANCE_KINDS, np.bincount(rows["kind"], minlength=PSEUDO_PAIR + 1)[NEGATIVE:].tolist(), strict=True)
-    )
+def count_kinds(rows: Array, target: int) -> dict[str, int]:
+    counts = np.bincount(rows["kind"][rows["target"] == target], minlength=PSEUDO_PAIR + 1)
+    return dict(zip(INSTANCE_KINDS, counts[NEGATIVE:].tolist(), strict=True))
+
+
+@inline
+def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
+    """How far to trust a preference between two requests: fully up to window / e, not at all from the window on."""
+    return min(math.log(window_ms / gap_ms), 1.0) if gap_ms else 1.0
+
+
+def pseudo_pair_weights(pairs: Array, window_ms: int) -> Array:
+    """What they would weigh had the join's window been this one, which is no longer. 0 if they would not be pairs."""
+    weights = np.empty(len(pairs))
+    _weigh(pairs, window_ms, weights)
+    return weights
+
+
+@kernel
+def _weigh(pairs: Array, window_ms: int, weights: Array) -> None:
+    for index in range(len(pairs)):
+        pair = pairs[index]
+        gap_ms = abs(pair.request_time - pair.skipped_request_time)
+        is_pair = 0 <= gap_ms <= pair.time - min(pair.request_time, pair.skipped_request_time) < window_ms
+        weights[index] = pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0
 
 
 _FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD))

@@ -1,15 +1,23 @@
 """Every setting, with its type, default and meaning."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
 
+from pipeline.errors import PctrError
 from pipeline.times import Duration
 
 DEFAULT_MODEL = "default"
 ROLES = ("ingest", "join", "train", "score")
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+MODEL_NAME_PATTERN = r"\A[a-z][a-z0-9_-]{0,39}\Z"
+ModelName = Annotated[str, Meta(pattern=MODEL_NAME_PATTERN)]
+MethodName = Literal["default", "pointwise", "pairwise", "combined", "pseudo"]
+METHOD_NAMES: tuple[MethodName, ...] = get_args(MethodName)
+FieldNames = Annotated[tuple[str, ...], Meta(max_length=1000)]
+Weight = Annotated[float, Meta(ge=0, le=1000)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
@@ -73,16 +81,39 @@ class Join(Section, frozen=True):
 
 
 class Model(Section, frozen=True):
+    """A named model, under `[models.NAME]`. What is left unset is its method's default."""
+
+    method: MethodName | None = None
+    """By default the method that it is named after, or else "default"."""
     targets: Annotated[tuple[str, ...], Meta(min_length=1)] = ("click", "retweet", "reply", "favorite")
     """The kinds of engagement that count as positive."""
     bits: Annotated[int, Meta(ge=10, le=28)] = 22
     """The model has 2**bits hashed coordinates, of 16 bytes each."""
-    pair_weight: Annotated[float, Meta(ge=0, le=100)] = 0.1
-    """What a pair counts for, beside a single instance."""
-
-
-class Models(Section, frozen=True):
-    default: Model = field(default_factory=Model)
+    pair_weight: Weight | None = None
+    """What a session pair counts for, beside a single instance: the paper's w_p."""
+    pseudo_weight: Weight | None = None
+    """The same for a pseudo-pair. It is multiplied by the pair's own weight."""
+    pseudo_window: Duration | None = None
+    """The paper's N, if this model is to use a shorter one than the join's."""
+    pairing: Literal["both", "on_click"] | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    """For the published methods, as are the next three."""
+    l2: Annotated[float, Meta(ge=0, le=1)] | None = None
+    platt_slope: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
+    """With the intercept, it turns a score into log odds."""
+    platt_intercept: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
+    drop: FieldNames = ()
+    """Fields such as "user.country", and groups of features such as "user:history" or "context:*", to leave out."""
+    crosses: FieldNames = ()
+    """Pairs of fields to learn together, such as "context.device * ad.features.format"."""
+    ids: FieldNames = ()
+    """Fields whose numbers are only codes."""
+    numbers: FieldNames = ()
+    """Fields whose integers are only amounts."""
+    cuts: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """For a numeric field, where to cut it into categories. `pctr tune` finds these with boosted trees."""
+    word_vectors: str | None = None
+    """A word2vec-format file, or the name of a static embedding model."""
 
 
 class Http(Section, frozen=True):
@@ -107,5 +138,15 @@ class Settings(Section, frozen=True):
     security: Security = field(default_factory=Security)
     topics: Topics = field(default_factory=Topics)
     join: Join = field(default_factory=Join)
-    models: Models = field(default_factory=Models)
+    models: dict[ModelName, Model] = field(default_factory=dict)
+    """There is always one named "default"."""
     http: Http = field(default_factory=Http)
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "models", {DEFAULT_MODEL: Model()} | self.models)
+        for name, model in self.models.items():
+            if (model.pseudo_window or 0) > self.join.pseudo_window:
+                raise PctrError(f"models.{name}.pseudo_window is longer than join.pseudo_window.")
+
+    def method_of(self, name: str) -> MethodName:
+        return self.models[name].method or next((method for method in METHOD_NAMES if method == name), "default")

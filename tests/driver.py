@@ -19,12 +19,14 @@ from pipeline.features.parse import Texts
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.sources import QUIET_MS, SOURCE, Source
 from pipeline.join.table import MemoryStore
+from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded, Version
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.stages.ingest import Ingest, Selection
 from pipeline.stages.join import Join
 from pipeline.stages.merge import Merge
-from pipeline.stages.train import Trainer, features_from
+from pipeline.stages.train import Trainer
+from pipeline.targets import all_kinds
 from pipeline.times import DAY_MS, FOREVER, NEVER, Duration
 from tests import oracle
 
@@ -37,7 +39,7 @@ def settings_with(**join):
     for name, value in join.items():
         if isinstance(getattr(sections.Join(), name), Duration):
             join[name] = Duration.parse(value) if isinstance(value, str) else Duration(value)
-    return sections.Settings(join=sections.Join(**join), models=sections.Models(sections.Model(bits=12)))
+    return sections.Settings(join=sections.Join(**join), models={"default": sections.Model(bits=12)})
 
 
 def expected(settings, log):
@@ -62,7 +64,9 @@ def replayed(settings, log, batch=1_000_000):
         for stream, events in enumerate(by_stream(log)):
             for start in range(0, len(events), batch):
                 replay.read(_texts(events[start : start + batch]), stream, FOREVER, are_lines=True)
-        instances = [oracle.as_tuple(each) for part in replay.run(lambda _: None) for each in part.exported()]
+        instances = [
+            oracle.as_tuple(each) for part in replay.run(lambda _: None) for each in part.in_learning_order().exported()
+        ]
         summary = replay.summary(replay.shown(), 0)
     joined = oracle.Joined(sorted(instances), oracle.outcomes(summary["events"]))
     return Replayed(joined, summary["models"]["default"]["checksum"], instances)
@@ -110,10 +114,10 @@ class Training:
         self.restart()
 
     def restart(self):
-        loaded = Loaded(features_from(self._settings))
+        loaded = Loaded(Recipe.of(self._settings, "default"))
         for version in map(Version.unpack, self._versions):
             loaded.apply(version, loaded.verify(version))
-        self._trainer, self.merge = Trainer(self._settings, loaded), Merge(len(self._topic), self._done)
+        self._trainer, self.merge = Trainer(self._settings, "default", loaded), Merge(len(self._topic), self._done)
         self._positions = list(self._resume)
 
     def read(self, partition, count=None):
@@ -147,11 +151,11 @@ class Topology:
         self._inputs = {place: [] for place in places}
         self._sources = {place: Source(*place, offset=0) for place in places}
         self._written = Counter()
-        self._ingest = Ingest(settings.models.default.targets, Selection(), Counter())
+        self._ingest = Ingest(all_kinds(settings), Selection(), Counter())
         self.partitions = range(user_partitions)
         self._unjoined = [[] for _ in self.partitions]
         self.disks = [disk() for _ in self.partitions]
-        self.joins = [Join(settings.join, each.store, user_partitions) for each in self.disks]
+        self.joins = [Join(settings, each.store, user_partitions) for each in self.disks]
         self.instance_topic = [[] for _ in self.partitions]
         self.training = Training(settings, self.instance_topic)
 
@@ -182,7 +186,7 @@ class Topology:
         if not records:
             return
         source.offset, source.read_ms = source.offset + len(records), self.wall_ms
-        for events, times, _ in self._ingest.step(_texts(records), source.stream, FOREVER):
+        for events, times, *_ in self._ingest.step(_texts(records), source.stream, FOREVER):
             source.observe(times)
             for partition, share in by_user(events, len(self.partitions)):
                 parts[partition].append(share)
@@ -212,7 +216,7 @@ class Topology:
 
     def restart_join(self, partition):
         self.disks[partition].reopen()
-        self.joins[partition] = Join(self.settings.join, self.disks[partition].store, len(self.partitions))
+        self.joins[partition] = Join(self.settings, self.disks[partition].store, len(self.partitions))
 
     def join_all(self):
         for partition in self.partitions:

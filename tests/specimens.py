@@ -7,15 +7,16 @@ from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
 from pipeline.features.parse import Texts
 from pipeline.instances import InstanceBatch, Instances, Mark
 from pipeline.join.sources import SOURCE, Source
+from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
-from pipeline.settings import Model, Models, Settings
+from pipeline.settings import Model, Settings
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.stages.ingest import Selection
-from pipeline.stages.train import Trainer, features_from
+from pipeline.stages.train import Trainer
 from pipeline.times import FOREVER, HOUR_MS
 from tests.features.parsing import NOW_MS, callback, events_of, request
 
-SETTINGS = Settings(models=Models(Model(bits=10)))
+SETTINGS = Settings(models={"default": Model(bits=10)})
 STORY = [
     (REQUESTS, request(user={"interests": ["tea"], "age": 3}, ads=[{"ad_id": "a1", "topics": "tea"}, {"ad_id": "a2"}])),
     (REQUESTS, request(request_id="r2", timestamp=NOW_MS + 1000)),
@@ -46,12 +47,12 @@ def instance_batch():
 
 
 def prior():
-    return Loaded(features_from(SETTINGS))
+    return Loaded(Recipe.of(SETTINGS, "default"))
 
 
 def versions():
     """A snapshot, and a delta on it."""
-    trainer, instances, published = Trainer(SETTINGS, prior()), instance_batch().instances, []
+    trainer, instances, published = Trainer(SETTINGS, "default", prior()), instance_batch().instances, []
     for snapshot_offset in 0, None:
         trainer.step(instances)
         published.append(trainer.publish(snapshot_offset))

@@ -71,7 +71,7 @@ def test_a_record_comes_back_as_it_was_written(name):
 
 
 def test_the_specimen_holds_every_kind_of_instance():
-    assert all(count_kinds(specimens.instance_batch().instances.rows).values())
+    assert all(count_kinds(specimens.instance_batch().instances.rows, 0).values())
 
 
 @pytest.mark.parametrize("name", FORMATS)

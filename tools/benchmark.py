@@ -61,7 +61,8 @@ def main():
             rates.append(events / (total_s - start_up_s))
             roles = ", ".join(f"{role} {cost.cpu_s[role]:.1f} s and {cost.peak_mb[role]} MB" for role in cost.peak_mb)
             print(
-                f"{rates[-1]:,.0f} events per CPU-second ({events / total_s:,.0f} with {start_up_s:.1f} s of start-up); "
+                f"{rates[-1]:,.0f} events per CPU-second "
+                f"({events / total_s:,.0f} with {start_up_s:.1f} s of start-up); "
                 f"{cost.wall_s:.1f} s of wall time; {roles}; the broker {broker_s:.1f} s",
                 flush=True,
             )

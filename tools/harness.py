@@ -13,20 +13,23 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.adapters.config import setting_types, variable_name
+from pipeline.adapters.config import dump_settings, setting_types, variable_name
 from pipeline.adapters.processes import spawn, stop
 from pipeline.counts import STREAM_OUTCOMES
-from pipeline.settings import Settings
+from pipeline.settings import DEFAULT_MODEL, Model, Settings
 
 PCTR = [sys.executable, "-m", "pipeline"]
 
 
 def environment_for(settings):
     environment = {name: text for name, text in os.environ.items() if not name.startswith("PCTR_")}
-    for name, _ in setting_types():
-        value, default = (reduce(getattr, name.split("."), root) for root in (settings, Settings()))
+    plain, usual = dump_settings(settings), dump_settings(Settings(models=dict.fromkeys(settings.models, Model())))
+    for name in setting_types(settings.models):
+        value, default = (reduce(dict.get, name.split("."), tree) for tree in (plain, usual))
         if value != default:
             environment[variable_name(name)] = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    for name in settings.models.keys() - {DEFAULT_MODEL}:
+        environment[variable_name(f"models.{name}.method")] = settings.method_of(name)
     return environment
 
 
@@ -142,7 +145,7 @@ def differences_from_replay(settings, scratch, folder=None):
         if ended != replayed["events"][stream] or counts["pending"] < 0 or counts["late"]:
             problems.append(f"the {stream} are {counts}, not {replayed['events'][stream]}")
 
-    versions = tailed("models", settings)
+    versions = [version for version in tailed("models", settings) if version["model"] == DEFAULT_MODEL]
     if [(version["parent"], version["version"]) for version in versions] != [(n, n + 1) for n in range(len(versions))]:
         problems.append("the versions do not follow one another")
     if (checksum := versions[-1]["checksum"] if versions else None) != replayed["models"]["default"]["checksum"]:

@@ -57,6 +57,9 @@ class Checkpoints:
             self._records.update((record.key(), record.value()) for record in records)
         return self
 
+    def roles(self) -> list[str]:
+        return sorted({key.decode(errors="replace").partition("/")[0] for key in self._records if key})
+
     def of(self, role: str) -> dict[int, Checkpoint]:
         start = f"{role}/".encode()
         records = (value for key, value in self._records.items() if value and key and key.startswith(start))

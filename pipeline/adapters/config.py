@@ -5,13 +5,14 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import msgspec
 
 from pipeline.errors import PctrError
-from pipeline.settings import Secret, Section, Settings
+from pipeline.settings import DEFAULT_MODEL, MODEL_NAME_PATTERN, Model, Secret, Section, Settings
 from pipeline.times import Duration
 
 DEFAULT_FILE = Path("pctr.toml")
@@ -20,20 +21,22 @@ FILE_VARIABLE = "PCTR_CONFIG"
 _SERVICE_LINK = re.compile(r"PCTR_(\w+_)?(SERVICE_(HOST|PORT)\w*=.*|PORT_\d+_\w+=.*|PORT=tcp://.*)")
 
 
-def setting_types(section: type[Section] = Settings, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting's dotted name and type."""
+def setting_types(models: Iterable[str] = (DEFAULT_MODEL,)) -> dict[str, Any]:
+    """Each setting's dotted name and type, given the models' names."""
+    types = {name: wanted for name, wanted in _section_types(Settings, "") if name != "models"}
+    return types | {name: wanted for model in models for name, wanted in _section_types(Model, f"models.{model}.")}
+
+
+def _section_types(section: type[Section], path: str) -> Iterator[tuple[str, Any]]:
     for field in msgspec.structs.fields(section):
         if isinstance(field.type, type) and issubclass(field.type, Section):
-            yield from setting_types(field.type, f"{path}{field.name}.")
+            yield from _section_types(field.type, f"{path}{field.name}.")
         else:
             yield path + field.name, field.type
 
 
-_TYPES = dict(setting_types())
-
-
 def variable_name(setting: str) -> str:
-    return "PCTR_" + setting.upper().replace(".", "_")
+    return "PCTR_" + re.sub("[.-]", "_", setting.upper())
 
 
 def load_settings(
@@ -43,16 +46,19 @@ def load_settings(
     file = file or (Path(environment[FILE_VARIABLE]) if environment.get(FILE_VARIABLE) else None)
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
+    document, flags = _document(file) if file else {}, flags or {}
+    models = _model_names(file, document, flags)
+    types = setting_types(models)
     given = [
-        *(_from_file(file) if file else ()),
-        *_from_environment(environment),
-        *(("the command line", name, value) for name, value in (flags or {}).items()),
+        *((str(file), name, value) for name, value in _flattened(document, types)),
+        *_from_environment(environment, models),
+        *(("the command line", name, value) for name, value in flags.items()),
     ]
-    tree: dict[str, Any] = {}
+    tree: dict[str, Any] = {"models": {model: {} for model in models}}
     for place, name, value in given:
         *sections, leaf = name.split(".")
         branch = tree
-        checked = _checked(place, name, value)
+        checked = _checked(place, name, value, setting_types(sections[1:]) if place.startswith("PCTR_M") else types)
         for section in sections:
             branch = branch.setdefault(section, {})
         branch[leaf] = checked
@@ -68,27 +74,41 @@ def undump_settings(plain: Any) -> Settings:
     return msgspec.convert(plain, Settings, dec_hook=_decode)
 
 
-def _from_file(file: Path) -> Iterator[tuple[str, str, Any]]:
+def _document(file: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise PctrError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
         raise PctrError(f"{file}: not valid TOML in UTF-8: {error}.") from None
-    return ((str(file), name, value) for name, value in _flattened(document))
 
 
-def _flattened(table: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+def _model_names(file: Path | None, document: Mapping[str, Any], flags: Iterable[str]) -> list[str]:
+    tables = document["models"] if isinstance(document.get("models"), dict) else {}
+    places = {name: str(file) for name, table in tables.items() if isinstance(table, dict)}
+    places |= {flag.split(".")[1]: "the command line" for flag in flags if re.fullmatch(r"models\.[^.]*\.[^.]*", flag)}
+    for name, place in places.items():
+        if not re.match(MODEL_NAME_PATTERN, name):
+            raise PctrError(
+                f'{place}: "{name}" cannot name a model. Use up to 40 of a-z, 0-9, "_" and "-", starting with a letter.'
+            )
+    return list(dict.fromkeys([DEFAULT_MODEL, *places]))
+
+
+def _flattened(table: Mapping[str, Any], types: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        name = path + key.replace("-", "_")
-        if isinstance(value, dict) and (value or any(known.startswith(f"{name}.") for known in _TYPES)):
-            yield from _flattened(value, f"{name}.")
+        name = path + (key if path == "models." else key.replace("-", "_"))
+        is_section = any(known.startswith(f"{name}.") for known in types)
+        if isinstance(value, dict) and name not in types and (value or is_section):
+            yield from _flattened(value, types, f"{name}.")
         else:
             yield name, value
 
 
-def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str, Any]]:
-    names = {variable_name(name): name for name in _TYPES}
+def _from_environment(environment: Mapping[str, str], models: list[str]) -> Iterator[tuple[str, str, Any]]:
+    # A variable can also bring a model of its own.
+    methods = (re.fullmatch(r"PCTR_MODELS_([A-Z]\w{0,39})_METHOD", variable, re.ASCII) for variable in environment)
+    names = {variable_name(name): name for name in setting_types([*(m[1].lower() for m in methods if m), *models])}
     for variable, text in environment.items():
         if _SERVICE_LINK.fullmatch(f"{variable}={text}"):
             continue
@@ -98,17 +118,16 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
             raise PctrError(f"{variable} is not a setting. Did you mean {_nearest(variable, names)}?")
 
 
-def _checked(place: str, name: str, value: Any) -> Any:
-    if name not in _TYPES:
-        raise PctrError(f"{place}: {name} is not a setting. Did you mean {_nearest(name, _TYPES)}?")
-    wanted = _TYPES[name]
+def _checked(place: str, name: str, value: Any, types: Mapping[str, Any]) -> Any:
+    if name not in types:
+        raise PctrError(f"{place}: {name} is not a setting. Did you mean {_nearest(name, types)}?")
+    wanted = types[name]
     if isinstance(value, str):
         value = _from_text(value, wanted)
     try:
         return msgspec.convert(value, wanted, strict=False, dec_hook=_decode)
     except msgspec.ValidationError as error:
-        described = msgspec.inspect.type_info(wanted)
-        choices = f". Use one of: {', '.join(map(str, described.values))}" if hasattr(described, "values") else ""
+        choices = f". Use one of: {', '.join(_choices(wanted))}" if _choices(wanted) else ""
         raise PctrError(f"{place}: {name}: {error}{choices}.") from None
 
 
@@ -117,9 +136,16 @@ def _from_text(text: str, wanted: Any) -> Any:
     # Deployment templates leave a variable empty rather than unset.
     if not text and type(None) in parts:
         return None
+    if get_origin(wanted) is dict:
+        with suppress(ValueError):
+            return tomllib.loads(f"table = {text}")["table"]
     if any(get_origin(part) is tuple for part in parts):
         return [item.strip(" \"'") for item in text.strip("[] ").split(",") if item.strip()]
-    return next((choice for choice in parts if isinstance(choice, str) and choice.lower() == text.lower()), text)
+    return next((choice for choice in _choices(wanted) if choice.lower() == text.lower()), text)
+
+
+def _choices(wanted: Any) -> list[str]:
+    return [wanted] if isinstance(wanted, str) else [choice for part in get_args(wanted) for choice in _choices(part)]
 
 
 def _decode(wanted: type, value: Any) -> Any:

@@ -26,8 +26,8 @@ def application(settings: Http, serving: Serving) -> web.Application:
         if not serving.ready.is_set():
             return _refusal(503, _NOT_READY)
         try:
-            with serving.held_by("http") as loaded:
-                return _answer(200, score_one(loaded, body))
+            with serving.held_by("http") as models:
+                return _answer(200, score_one(models, body))
         except BadRequest as error:
             return _refusal(400, str(error))
         except UnknownModel as error:

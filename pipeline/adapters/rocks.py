@@ -15,14 +15,11 @@ from pipeline.errors import KafkaTrouble
 from pipeline.join.table import Changes
 from pipeline.packing import decode_json
 from pipeline.settings import Settings
-from pipeline.times import HOUR_MS, now_ms
 
 log = logging.getLogger(__name__)
 
 _FORMAT = 1
 _ORIGIN_KEY = b"\0origin"
-_TRUSTED_MS = 12 * HOUR_MS
-"""Half as long as the changelog keeps deletions. An older copy may have missed some."""
 _MEMORY_BYTES = 64 << 20
 
 
@@ -35,7 +32,6 @@ class _Origin(msgspec.Struct):
     topic_id: str
     offset: int
     """The next to read from the changelog."""
-    written_ms: int
 
 
 class RocksStore:
@@ -63,11 +59,11 @@ class RocksStore:
         start, end = cluster.start_offsets(place[:1])[place], cluster.end_offsets(place[:1], committed=False)[place]
         record = self.get(_ORIGIN_KEY)
         origin = decode_json(record, _Origin, f"the state in {self._folder}", _FORMAT) if record else None
-        if origin and origin.topic_id == self._topic_id and origin.offset <= end and _is_fresh(origin):
+        if origin and origin.topic_id == self._topic_id and origin.offset <= end:
             start = max(start, origin.offset)
         elif origin:
-            log.info("The state in %s is out of date. Rebuilding it from %s.", self._folder, place[0])
-            self._destroy()
+            log.info("The state in %s is of another pipeline. Rebuilding it from %s.", self._folder, place[0])
+            self.destroy()
             self._open()
         with Reader(settings) as reader:
             for records in reader.seek({place: start}).until({place: end}):
@@ -97,7 +93,7 @@ class RocksStore:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        batch.put(_ORIGIN_KEY, msgspec.json.encode(_Origin(_FORMAT, self._topic_id, next_offset, now_ms())))
+        batch.put(_ORIGIN_KEY, msgspec.json.encode(_Origin(_FORMAT, self._topic_id, next_offset)))
         with self._watching_for_damage():
             self._db.write(batch, self._writing)
 
@@ -110,7 +106,7 @@ class RocksStore:
         with self._watching_for_damage():
             self._db = rocksdict.Rdict(str(self._folder), self._options)
 
-    def _destroy(self) -> None:
+    def destroy(self) -> None:
         self.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -119,11 +115,7 @@ class RocksStore:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing more specific
-            self._destroy()
+            self.destroy()
             if "No space left" in str(error) or "Permission denied" in str(error):
                 raise OSError(f"{self._folder}: {error}") from None
             raise DamagedStore(f"The state in {self._folder} is damaged ({error}). Rebuilding it from Kafka.") from None
-
-
-def _is_fresh(origin: _Origin) -> bool:
-    return now_ms() - origin.written_ms < _TRUSTED_MS

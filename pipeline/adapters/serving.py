@@ -1,20 +1,20 @@
-"""Keeps the newest good version in memory, for those who score."""
+"""Keeps the newest good version of each model in memory, for those who score."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 
 from pipeline.adapters.kafka import Cluster
-from pipeline.adapters.published import MODEL_KEY, WeightsReader, newest_manifest
+from pipeline.adapters.published import WeightsReader, newest_manifests, newest_of
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import TopicNames
 from pipeline.errors import FormatError, PctrError
+from pipeline.model.learner import Recipe
 from pipeline.model.versions import Chain, Loaded, Manifest
-from pipeline.settings import Settings
+from pipeline.settings import DEFAULT_MODEL, Settings
 from pipeline.stages.score import score_one
-from pipeline.stages.train import features_from
 
 log = logging.getLogger(__name__)
 
@@ -28,63 +28,67 @@ class Serving:
     def __init__(self, settings: Settings) -> None:
         self.ready = threading.Event()
         self._settings = settings
-        self._loaded = Loaded(features_from(settings))
-        self._damaged: Chain | None = None
+        self._models = {name: Loaded(Recipe.of(settings, name)) for name in settings.models}
+        self._damaged: dict[str, Chain] = {}
         # Taken in this order, so that HTTP does not wait while the writer waits for a long batch.
         self._locks = {"stream": threading.Lock(), "http": threading.Lock()}
         threading.Thread(target=self._run, name="models", daemon=True).start()
 
     @property
     def version(self) -> int:
-        return self._loaded.version
+        return self._models[DEFAULT_MODEL].version
 
     @contextmanager
-    def held_by(self, reader: str) -> Iterator[Loaded]:
+    def held_by(self, reader: str) -> Iterator[Mapping[str, Loaded]]:
         with self._locks[reader]:
-            yield self._loaded
+            yield self._models
 
     def _run(self) -> None:
-        score_one(self._loaded, _WARM_UP_REQUEST)
+        for name in self._models:
+            score_one({DEFAULT_MODEL: self._models[name]}, _WARM_UP_REQUEST)
         said = None
         while True:
             try:
                 self._follow()
             except PctrError as error:
                 if str(error) != said:
-                    log.error("%s %s", said := str(error), self._what_is_served())
+                    log.error("%s %s", said := str(error), self._what_is_served(DEFAULT_MODEL))
                 time.sleep(_RETRY_S)
 
     def _follow(self) -> None:
         cluster, topic = Cluster(self._settings), TopicNames.of(self._settings).models
-        newest, offset = newest_manifest(self._settings, cluster)
-        with closing(WeightsReader(self._settings, cluster)) as weights, Reader(self._settings) as reader:
-            if newest:
-                self._move_to(newest, weights, in_step=False)
-            else:
-                self.ready.set()
-            reader.seek({(topic, 0): offset})
+        newest, offset = newest_manifests(self._settings, cluster)
+        with ExitStack() as stack:
+            reader = stack.enter_context(Reader(self._settings)).seek({(topic, 0): offset})
+            weights: dict[str, WeightsReader] = {}
             while True:
-                records = [record.value() for record in reader.poll(_RETRY_S) if record.key() == MODEL_KEY]
-                if records and records[-1]:
-                    self._move_to(Manifest.decode(records[-1]), weights, in_step=True)
+                for name, record in newest.items():
+                    if not (in_step := name in weights):
+                        weights[name] = stack.enter_context(closing(WeightsReader(self._settings, cluster, name)))
+                    self._move_to(Manifest.decode(record), weights[name], in_step=in_step)
+                if DEFAULT_MODEL in self._models:
+                    self.ready.set()
+                newest = newest_of(reader.poll(_RETRY_S))
 
     def _move_to(self, manifest: Manifest, weights: WeightsReader, *, in_step: bool) -> None:
-        current = self._loaded.manifest
-        if manifest.weights == self._damaged or (in_step and manifest == current):
+        name, loaded = manifest.model, self._models.get(manifest.model)
+        current = loaded.manifest if loaded and in_step else None
+        if manifest.weights == self._damaged.get(name) or manifest == current:
             return
         try:
-            if in_step and current and current.weights == manifest.weights and current.version < manifest.version:
+            if loaded and current and current.weights == manifest.weights and current.version < manifest.version:
                 for version in weights.versions(current.version + 1, manifest):
-                    digest = self._loaded.verify(version)
+                    digest = loaded.verify(version)
                     with self._all_locks():
-                        self._loaded.apply(version, digest)
+                        loaded.apply(version, digest)
             else:
-                self._loaded = weights.load(manifest)
+                self._models = self._models | {name: weights.load(manifest)}
         except FormatError as error:
-            self._damaged = manifest.weights
-            log.error("%s %s", error, self._what_is_served())
-        else:
-            self.ready.set()
+            self._damaged[name] = manifest.weights
+            # The prior is no answer for a model that has been trained.
+            if loaded and not loaded.version and not self.ready.is_set():
+                self._models = {other: kept for other, kept in self._models.items() if other != name}
+            log.error("%s %s", error, self._what_is_served(name))
 
     @contextmanager
     def _all_locks(self) -> Iterator[None]:
@@ -93,5 +97,6 @@ class Serving:
                 stack.enter_context(lock)
             yield
 
-    def _what_is_served(self) -> str:
-        return f"Still serving version {self.version}." if self.ready.is_set() else "Not ready to score."
+    def _what_is_served(self, name: str) -> str:
+        loaded = self._models.get(name) if self.ready.is_set() else None
+        return f"Still serving version {loaded.version}." if loaded else f"Not ready to score with {name}."

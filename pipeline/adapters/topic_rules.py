@@ -72,7 +72,7 @@ def _table_faults(spec: TopicSpec, config: Mapping[str, str]) -> Iterator[_Fault
     if _is_below(config, "min.compaction.lag.ms", lag_ms := int(spec.config.get("min.compaction.lag.ms", 0))):
         yield _Fault("min.compaction.lag.ms", f"its history is kept for less than {Duration(lag_ms)}", lag_ms)
     if _is_below(config, "delete.retention.ms", kept_ms := int(spec.config.get("delete.retention.ms", 0))):
-        yield _Fault("delete.retention.ms", "a worker that is restoring can miss deletions", kept_ms, fatal=True)
+        yield _Fault("delete.retention.ms", "a worker that was away may have to restore all its state", kept_ms)
 
 
 def _stream_faults(spec: TopicSpec, config: Mapping[str, str]) -> Iterator[_Fault]:

@@ -20,7 +20,8 @@ log = logging.getLogger("pipeline")
 async def _run(name: str, orders: Orders) -> NoReturn:
     status = 0
     try:
-        role: Role = getattr(import_module(f"pipeline.agents.{name}"), f"{name.title()}Role")(orders)
+        kind = name.partition(".")[0]
+        role: Role = getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)
         runtime = Runtime(role)
         # Collections would otherwise walk every object that Faust and numba have made, many times a second.
         gc.freeze()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.adapters.topics import TopicNames
+from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, state_of
 from pipeline.errors import KafkaTrouble
 from pipeline.instances import Mark
@@ -16,7 +17,8 @@ from pipeline.settings import Settings
 
 class CatchingUp:
     def __init__(self, settings: Settings, roles: list[str]) -> None:
-        self._roles, self._names, self._cluster = roles, TopicNames.of(settings), Cluster(settings)
+        self._roles = process_names(settings, roles)
+        self._names, self._cluster = TopicNames.of(settings), Cluster(settings)
         self.ends = self._cluster.end_offsets(self._names.inputs)
         self._starts = self._cluster.start_offsets(self._names.inputs)
         self._checkpoints = Checkpoints(settings, self._cluster)
@@ -58,7 +60,8 @@ class CatchingUp:
                     instances = self._cluster.end_offsets([self._names.instances], committed=False)
                 except KafkaTrouble:
                     yield "train"
-            yield from self._wait_until_read("train", instances)
+            for trainer in (role for role in self._roles if role.startswith("train")):
+                yield from self._wait_until_read(trainer, instances)
         if "score" in self._roles:
             requests = {place: end for place, end in self.ends.items() if place[0] == self._names.requests}
             yield from self._wait_until_read("score", requests)

@@ -2,7 +2,8 @@
 
 import asyncio
 import copy
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -21,17 +22,18 @@ from pipeline.features.reasons import Reason
 from pipeline.join.sources import SOURCE, Source
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.stages.ingest import Ingest, Selection
+from pipeline.targets import all_kinds
 from pipeline.times import FOREVER, HOUR_MS, NEVER
 
+_COMMIT_BYTES = 16 << 20
+"""Each ad carries the features of its request, so a few kilobytes of JSON can become megabytes."""
 _MOST_LEAD_MS = HOUR_MS
 """In a backlog, a topic this far ahead of another waits for it, so that the join has less to hold."""
 
 
 class IngestRole(Role):
-    name = "ingest"
-
-    def __init__(self, orders: Orders) -> None:
-        super().__init__(orders)
+    def __init__(self, name: str, orders: Orders) -> None:
+        super().__init__(name, orders)
         self.bulletins = Bulletins(self.settings)
 
     @property
@@ -65,36 +67,52 @@ class _IngestTask(Task):
             self._sources[feed] = saved.get(stream, Source(stream, partition, 0))
             self._sources[feed].offset = feed.position
         self._ingest = Ingest(
-            role.settings.models.default.targets,
+            all_kinds(role.settings),
             Selection(since_ms=state.since_ms),
             Counter(assignment.checkpoint.counts if assignment.checkpoint else {}),
         )
+        self._waiting: deque[Iterator[tuple[Events, list[bytes]]]] = deque()
         self._has_committed = False
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
-        commit = self._ingest_all(fetched) if fetched or not self._has_committed else None
+        self._waiting += map(self._ingest_batch, fetched)
+        commit = self._commit() if self._waiting or not self._has_committed else None
         self._has_committed = True
-        self._hold_back_leaders()
+        behind = [source.progress_ms for feed, source in self._sources.items() if feed.is_backlogged]
+        for feed, source in self._sources.items():
+            feed.held = bool(self._waiting) or source.progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
         return commit
 
     def due_in_s(self) -> float | None:
+        if self._waiting:
+            return 0
         # A slower topic may turn out to be at its end, with no batch to say so.
         return 0.1 if any(feed.held for feed in self._sources) else None
 
-    def _ingest_all(self, fetched: list[Fetched]) -> Commit:
+    def _ingest_batch(self, batch: Fetched) -> Iterator[tuple[Events, list[bytes]]]:
+        """Gives events and dead letters, a part at a time, and moves the source past each."""
+        source, records = self._sources[batch.feed], batch.records
+        written_ms = written_times([record.timestamp for record in records])
+        for events, times, rejections, end in self._ingest.step(Texts.of(batch.values), source.stream, written_ms):
+            source.observe(times)
+            source.offset, source.read_ms = records[end - 1].offset + 1, batch.read_ms
+            yield events, [_dead_letter(batch.feed, records[at], int(written_ms[at]), why) for at, why in rejections]
+        source.offset, source.read_ms = batch.end, batch.read_ms
+
+    def _commit(self) -> Commit:
         records: list[Outgoing] = []
         parts: dict[int, list[Events]] = defaultdict(list)
-        for batch in fetched:
-            source = self._sources[batch.feed]
-            source.offset, source.read_ms = batch.end, batch.read_ms
-            written_ms = written_times([record.timestamp for record in batch.records])
-            for events, times, rejections in self._ingest.step(Texts.of(batch.values), source.stream, written_ms):
-                source.observe(times)
-                for partition, share in by_user(events, self._user_partitions):
-                    parts[partition].append(share)
-                for number, reason in rejections:
-                    letter = _dead_letter(batch.feed, batch.records[number], int(written_ms[number]), reason)
-                    records += framed(self._names.dead_letters, 0, None, letter)
+        room = _COMMIT_BYTES
+        while self._waiting and room > 0:
+            if (part := next(self._waiting[0], None)) is None:
+                self._waiting.popleft()
+                continue
+            events, letters = part
+            room -= events.heap.nbytes
+            for partition, share in by_user(events, self._user_partitions):
+                parts[partition].append(share)
+            for letter in letters:
+                records += framed(self._names.dead_letters, 0, None, letter)
 
         sources = {feed: copy.copy(source) for feed, source in self._sources.items()}
         rows = np.array([source.as_row(NEVER) for source in sources.values()], SOURCE)
@@ -108,11 +126,6 @@ class _IngestTask(Task):
             counts=self._ingest.counts,
             then=lambda _: self._bulletins.report(sources, self._input_partitions, self._user_partitions),
         )
-
-    def _hold_back_leaders(self) -> None:
-        behind = [source.progress_ms for feed, source in self._sources.items() if feed.is_backlogged]
-        for feed, source in self._sources.items():
-            feed.held = source.progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
 
 
 def _dead_letter(feed: Feed, record: KafkaRecord, written_ms: int, reason: Reason) -> bytes:

@@ -3,12 +3,13 @@
 import time
 from pathlib import Path
 
-from pipeline.adapters.rocks import RocksStore
+from pipeline.adapters.rocks import DamagedStore, RocksStore
 from pipeline.adapters.transactions import Outgoing, framed
 from pipeline.agents.feeds import Fetched
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.agents.states import JoinState, require_same_partitions
 from pipeline.errors import PctrError
+from pipeline.join.table import StaleTable
 from pipeline.stages.by_user import Delivery
 from pipeline.stages.join import Join
 
@@ -17,8 +18,6 @@ _IDLE_COMMIT_EVERY_S = 60.0
 
 
 class JoinRole(Role):
-    name = "join"
-
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.names.by_user,)
@@ -35,12 +34,15 @@ class JoinRole(Role):
         store = RocksStore(folder, cluster.topic_id(names.join_changelog), partitions)
         try:
             store.restore(self.settings, cluster, (names.join_changelog, assignment.number), assignment.is_revoked)
-            join = Join(self.settings.join, store, partitions)
+            join = Join(self.settings, store, partitions)
             if state and join.joiner.mark != state.mark:
                 raise PctrError(
                     f"{names.join_changelog}[{assignment.number}] does not hold the window that the join left there. "
                     "It has been emptied or made again. To start afresh, use a new --prefix."
                 )
+        except StaleTable:
+            store.destroy()
+            raise DamagedStore(f"The state in {folder} has missed deletions. Rebuilding it from Kafka.") from None
         except BaseException:
             store.close()
             raise

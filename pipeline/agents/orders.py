@@ -1,16 +1,23 @@
 """What `pctr run` asks of each role's process. It goes through a pipe, since arguments would show secrets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import orjson
 
 from pipeline.adapters.config import dump_settings, undump_settings
 from pipeline.adapters.kafka import Offsets
-from pipeline.settings import Settings
+from pipeline.settings import DEFAULT_MODEL, Settings
 from pipeline.times import NEVER
 
 HOPELESS = 78
 """The exit status of a role that has said what is wrong, and would only say it again if it were restarted."""
+
+
+def process_names(settings: Settings, roles: Iterable[str]) -> list[str]:
+    """The train role has a process for each model: `train`, and `train.NAME` for the others."""
+    trainers = ["train" if model == DEFAULT_MODEL else f"train.{model}" for model in settings.models]
+    return [name for role in roles for name in (trainers if role == "train" else [role])]
 
 
 @dataclass(frozen=True)

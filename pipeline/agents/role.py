@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -64,9 +64,9 @@ class Task(ABC):
 
 
 class Role(ABC):
-    name: ClassVar[str]
-
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, name: str, orders: Orders) -> None:
+        """`name` is that of its process, its group and its checkpoints."""
+        self.name = name
         self.orders, self.settings, self.names = orders, orders.settings, TopicNames.of(orders.settings)
 
     @property
@@ -76,6 +76,10 @@ class Role(ABC):
     @property
     @abstractmethod
     def writes(self) -> tuple[str, ...]: ...
+
+    def is_owed_all_of(self, topic: str) -> bool:
+        """Whether on a first start it is a loss that the topic's oldest records are gone."""
+        return topic not in self.names.inputs
 
     def task_of(self, partition: int) -> int:
         return partition

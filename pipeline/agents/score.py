@@ -17,6 +17,7 @@ from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import ScoreState
 from pipeline.errors import KafkaTrouble
 from pipeline.features.parse import Texts
+from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import score_stream
 
@@ -24,10 +25,8 @@ _LAST_CALLS_S = 2.0
 
 
 class ScoreRole(Role):
-    name = "score"
-
-    def __init__(self, orders: Orders) -> None:
-        super().__init__(orders)
+    def __init__(self, name: str, orders: Orders) -> None:
+        super().__init__(name, orders)
         self.serving = Serving(self.settings)
 
     @property
@@ -68,8 +67,8 @@ class _ScoreTask(Task):
         records: list[Outgoing] = []
         for batch in fetched:
             texts, written_ms = Texts.of(batch.values), written_times([record.timestamp for record in batch.records])
-            with self._serving.held_by("stream") as loaded:
-                for scored in score_stream(loaded, texts, written_ms, Selection(self._state.since_ms)):
+            with self._serving.held_by("stream") as models:
+                for scored in score_stream(models[DEFAULT_MODEL], texts, written_ms, Selection(self._state.since_ms)):
                     self._counts["predictions"] += 1
                     records += framed(self._topic, ANY_PARTITION, scored["user_id"].encode(), orjson.dumps(scored))
             self._read[batch.feed.place] = batch.end

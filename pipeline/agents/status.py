@@ -11,7 +11,7 @@ from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
 from pipeline.counts import summarise, total, under
-from pipeline.settings import ROLES, Settings
+from pipeline.settings import DEFAULT_MODEL, ROLES, Settings
 from pipeline.times import NEVER
 
 
@@ -27,11 +27,12 @@ class Status:
     def now(self) -> dict[str, Any]:
         """What `pctr status --json` prints."""
         self._checkpoints.refresh(past_open_transactions=False)
-        saved = {role: list(self._checkpoints.of(role).values()) for role in ROLES}
+        saved = {role: list(self._checkpoints.of(role).values()) for role in (*ROLES, *self._checkpoints.roles())}
         counts = total(checkpoint.counts for role in ROLES for checkpoint in saved[role])
         joins = [state_of(checkpoint, JoinState) for checkpoint in saved["join"]]
-        manifests = [state_of(checkpoint, TrainState).manifest for checkpoint in saved["train"]]
-        learned = sum(sum(manifest.counts.values()) for manifest in manifests if manifest)
+        trainers = (checkpoint for role in saved if role.startswith("train") for checkpoint in saved[role])
+        manifests = [state_of(checkpoint, TrainState).manifest for checkpoint in trainers]
+        learned = sum(sum(each.counts.values()) for each in manifests if each and each.model == DEFAULT_MODEL)
         return {
             "lag": {
                 "ingest": self._unread("ingest", self._names.inputs),

@@ -139,8 +139,7 @@ class Tenure:
         positions = {}
         for topic, partition in places:
             start = starts[topic, partition]
-            # Input from before the first run is not this pipeline's to lose. All of an internal topic is.
-            first = start if topic in self._role.names.inputs else 0
+            first = 0 if self._role.is_owed_all_of(topic) else start
             position = saved.get((topic, partition), Position(topic, topic_ids[topic], partition, first, first))
             if (lost := start - position.resume) > 0:
                 log.error(

@@ -1,4 +1,4 @@
-"""The train role. Its group only elects: one task reads every partition of `instances`."""
+"""The train role, for one model. Its group only elects: one task reads every partition of `instances`."""
 
 import time
 from contextlib import closing
@@ -7,15 +7,17 @@ import msgspec
 
 from pipeline.adapters.framing import pieces
 from pipeline.adapters.kafka import Offsets
-from pipeline.adapters.published import MODEL_KEY, WeightsReader
+from pipeline.adapters.published import WeightsReader, piece_key
 from pipeline.adapters.transactions import Outgoing
 from pipeline.agents.feeds import Fetched
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.agents.states import TrainState, require_same_partitions
 from pipeline.instances import InstanceBatch
+from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
+from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.merge import Merge
-from pipeline.stages.train import Trainer, features_from
+from pipeline.stages.train import Trainer
 from pipeline.times import HOUR_MS, now_ms
 
 _PUBLISH_EVERY_S = 0.5
@@ -27,7 +29,13 @@ _KEEP_OLD_CHAINS_MS = HOUR_MS
 
 
 class TrainRole(Role):
-    name = "train"
+    @property
+    def model(self) -> str:
+        return self.name.partition(".")[2] or DEFAULT_MODEL
+
+    def is_owed_all_of(self, topic: str) -> bool:
+        """A model that is added later starts from the instances that there still are."""
+        return self.model == DEFAULT_MODEL
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -45,16 +53,17 @@ class TrainRole(Role):
         state = assignment.saved(TrainState) or TrainState(partitions)
         require_same_partitions(self.names.instances, partitions, state.user_partitions)
         if state.manifest:
-            with closing(WeightsReader(self.settings, assignment.cluster)) as weights:
+            with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
                 start = weights.load(state.manifest)
         else:
-            start = Loaded(features_from(self.settings))
-        return _TrainTask(self, assignment, state, Trainer(self.settings, start))
+            start = Loaded(Recipe.of(self.settings, self.model))
+        return _TrainTask(self, assignment, state, Trainer(self.settings, self.model, start))
 
 
 class _TrainTask(Task):
     def __init__(self, role: TrainRole, assignment: Assignment, state: TrainState, trainer: Trainer) -> None:
         self._names, self._cluster, self._state, self._trainer = role.names, assignment.cluster, state, trainer
+        self._model = role.model
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
         self._merge = Merge(len(self._messages), state.done)
         self._resume = self._read()
@@ -109,16 +118,14 @@ class _TrainTask(Task):
 
         records = []
         for piece, headers in pieces(version.pack()):
-            records.append(Outgoing(topic, 0, _piece_key(state.next_piece), piece, headers))
+            records.append(Outgoing(topic, 0, piece_key(self._model, state.next_piece), piece, headers))
             state.next_piece += 1
         while state.retired and state.retired[0][1] < now_ms() - _KEEP_OLD_CHAINS_MS:
             first, (state.first_piece, _) = state.first_piece, state.retired.pop(0)
-            records += [Outgoing(topic, 0, _piece_key(number), None) for number in range(first, state.first_piece)]
-        return [*records, Outgoing(self._names.models, 0, MODEL_KEY, msgspec.json.encode(version.manifest))]
+            records += [
+                Outgoing(topic, 0, piece_key(self._model, number), None) for number in range(first, state.first_piece)
+            ]
+        return [*records, Outgoing(self._names.models, 0, self._model.encode(), msgspec.json.encode(version.manifest))]
 
     def _read(self) -> Offsets:
         return {feed.place: messages.position for feed, messages in self._messages.items()}
-
-
-def _piece_key(number: int) -> bytes:
-    return b"%b/%d" % (MODEL_KEY, number)

@@ -13,7 +13,7 @@ from typing import IO, Self
 
 from pipeline.adapters.listening import listen, url_of
 from pipeline.adapters.processes import spawn, stop
-from pipeline.agents.orders import HOPELESS, Orders
+from pipeline.agents.orders import HOPELESS, Orders, process_names
 from pipeline.errors import PctrError
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class _Child:
 class Worker:
     def __init__(self, roles: list[str], orders: Orders, logs: IO[bytes] | None = None) -> None:
         self._orders, self._logs = orders, logs
-        self._children = {role: _Child() for role in roles}
+        self._children = {role: _Child() for role in process_names(orders.settings, roles)}
         self._resources = ExitStack()
         self.url: str | None = None
 

@@ -73,9 +73,9 @@ def command(
         with progress("Learning", replay.rows) as advance:
             for learned in replay.run(advance):
                 if instances_out:
-                    instances_out.write(json_lines(learned.exported()))
+                    instances_out.write(json_lines(learned.in_learning_order().exported()))
                 if predictions_out:
-                    log.add(learned)
+                    log.add(learned.in_learning_order())
         shown = replay.shown()
         if predictions_out:
             log.write(shown, predictions_out)

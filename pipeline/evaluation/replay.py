@@ -13,11 +13,12 @@ from pipeline.instances import Instances
 from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
 from pipeline.join.table import MemoryStore, Table
 from pipeline.kernels import Array
+from pipeline.model.learner import Learner, Recipe
 from pipeline.model.scoreboard import Scoreboard, Shown
-from pipeline.model.state import Model, checksum
+from pipeline.model.state import checksum
 from pipeline.settings import DEFAULT_MODEL, Settings
 from pipeline.stages.ingest import Ingest, Rejection, Selection
-from pipeline.stages.train import features_from, train
+from pipeline.targets import all_kinds
 from pipeline.times import FOREVER, NEVER
 
 
@@ -27,11 +28,10 @@ class Replay:
     def __init__(self, settings: Settings, selection: Selection) -> None:
         self._settings = settings
         self.counts: Counts = Counter()
-        self._ingest = Ingest(settings.models.default.targets, selection, self.counts)
+        self._ingest = Ingest(all_kinds(settings), selection, self.counts)
         self._sorter = TimeSorter()
         self._first_request_ms, self._last_request_ms = FOREVER, NEVER
-        features = features_from(settings)
-        self._model = Model.prior(features.bits, features.default_position)
+        self._learner = Learner(Recipe.of(settings, DEFAULT_MODEL))
         self._board = Scoreboard()
 
     def close(self) -> None:
@@ -44,7 +44,7 @@ class Replay:
 
     def read(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool) -> list[Rejection]:
         rejections = []
-        for events, times, rejected in self._ingest.step(texts, stream, written_ms, are_lines=are_lines):
+        for events, times, rejected, _ in self._ingest.step(texts, stream, written_ms, are_lines=are_lines):
             self._sorter.add(events)
             rejections += rejected
             if stream == REQUESTS:
@@ -53,17 +53,18 @@ class Replay:
         return rejections
 
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
-        """Gives the instances in learning order, as they are learned."""
+        """Gives the instances, a stretch of the learning order at a time, as they are learned."""
         store = MemoryStore()
         table = Table(store)
-        joiner = Joiner(self._settings.join, table, Saved(), self._settings.join.cache_mb << 20)
+        joiner = Joiner(self._settings, table, Saved(), self._settings.join.cache_mb << 20)
         for events, through_ms in self._sorter.in_order(STEP_ROWS // 2):
             limits = Limits(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
             advance(len(events.rows))
             while joiner.has_work(limits):
                 instances = joiner.step(events, limits).instances
                 store.write(table.take_changes())
-                yield train(self._settings, self._model, instances, self._board, None)
+                self._board.add(*self._learner.learn(instances))
+                yield instances
                 events = events.between(0, 0)
         joiner.expire(FOREVER)
         self.counts.update(joiner.counts)
@@ -78,5 +79,5 @@ class Replay:
         metrics = {name: getattr(quality, name) for name in quality.__struct_fields__}
         return summarise(self.counts, live=False) | {
             "warmup_ms": int(warmup_ms),
-            "models": {DEFAULT_MODEL: metrics | {"checksum": checksum(self._model.digest())}},
+            "models": {DEFAULT_MODEL: metrics | {"checksum": checksum(self._learner.model.digest())}},
         }

@@ -11,6 +11,7 @@ from pipeline.events import EVENT, Events
 from pipeline.join.runs import runs_of
 
 _RUN_BYTES = 32 << 20
+_BATCH_BYTES = 16 << 20
 _PAGE_BYTES = 256 << 10
 _IN_MEMORY_BYTES = 128 << 20
 
@@ -50,17 +51,18 @@ class TimeSorter:
         self._write_run()
         pages = sorted(self._pages)
         loaded: list[Events] = []
-        fresh = 0
+        fresh = words = 0
         for page, following in zip(pages, [*pages[1:], None], strict=False):
             loaded.append(self._read(page))
-            fresh += page.rows
-            if following and fresh < batch_rows:
+            fresh, words = fresh + page.rows, words + page.words
+            if following and fresh < batch_rows and words * WORD.itemsize < _BATCH_BYTES:
                 continue
             through_ms = following.first_ms - 1 if following else max(int(part.rows["time"][-1]) for part in loaded)
             cuts = [int(np.searchsorted(part.rows["time"], through_ms, side="right")) for part in loaded]
             parts = list(zip(loaded, cuts, strict=True))
             yield Events.of([part.between(0, cut) for part, cut in parts]), through_ms
-            loaded, fresh = [part.between(cut, len(part.rows)) for part, cut in parts if cut < len(part.rows)], 0
+            loaded = [part.between(cut, len(part.rows)) for part, cut in parts if cut < len(part.rows)]
+            fresh = words = 0
 
     def _write_run(self) -> None:
         run = Events.of(self._run)

@@ -1,13 +1,14 @@
 """Parses many JSON events at once, into columns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
 from pipeline.ads import WORD, ids_of
-from pipeline.events import EVENT, IMPRESSIONS, Events
+from pipeline.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
 from pipeline.features.envelope import (
     BEFORE_1970,
     CURSOR,
@@ -111,6 +112,14 @@ def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool 
             first, verdicts[first:last], Events(_start_of(work.rows, rows), _start_of(work.heap, words)), text
         )
         yield _with_times(part, written_ms if isinstance(written_ms, int) else written_ms[first:last])
+
+
+def kind_digests(kinds: Iterable[str]) -> Array:
+    """What an engagement of each kind has as its `digest`."""
+    examples = [{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": 0, "kind": kind} for kind in kinds]
+    (parsed,) = parse(Texts.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
+    digests: Array = parsed.events.rows["digest"].copy()
+    return digests
 
 
 def parse_timestamp(number: str) -> int:

@@ -36,6 +36,12 @@ class Held:
         # For each run, a time before which it has nothing to release.
         self._due_ms = {run: run.first_ms for run in runs}
         self._unsaved: Array = np.empty(0, EVENT)
+        self._read: dict[_Run, Array] = {}
+
+    @property
+    def tally(self) -> int:
+        """Differs if the table lacks a run, or has one that was deleted."""
+        return sum(run.serial + 1 for run in self._due_ms)
 
     def __bool__(self) -> bool:
         return bool(self._due_ms or len(self._unsaved))
@@ -58,22 +64,30 @@ class Held:
                 return min(last_ms, limit_ms)
         return limit_ms
 
-    def release(self, after_ms: int, through_ms: int) -> Array:
-        end = np.searchsorted(self._unsaved["time"], through_ms, side="right")
-        released, self._unsaved, remnants = [self._unsaved[:end]], self._unsaved[end:], []
-        for run in [run for run, due_ms in self._due_ms.items() if due_ms <= through_ms]:
-            (rows,) = _FORMAT.unpack(self._table[make_key(HELD, *run)])
+    def due(self, after_ms: int, through_ms: int) -> Array:
+        """In time order. They stay held until `release`."""
+        runs = [run for run, due_ms in self._due_ms.items() if due_ms <= through_ms]
+        self._read = {run: _FORMAT.unpack(self._table[make_key(HELD, *run)])[0] for run in runs}
+        parts = []
+        for rows in self._unsaved, *self._read.values():
             start, end = np.searchsorted(rows["time"], (after_ms, through_ms), side="right")
-            released.append(rows[start:end])
+            parts.append(rows[start:end])
+        return in_time_order(join_rows(parts, EVENT))
+
+    def release(self, through_ms: int) -> None:
+        """Lets go of some or all of those that were last found `due`."""
+        self._unsaved, remnants = self._unsaved[np.searchsorted(self._unsaved["time"], through_ms, side="right") :], []
+        for run, rows in self._read.items():
+            end = np.searchsorted(rows["time"], through_ms, side="right")
             if run.length - end > _RUN_ROWS // _REMNANT_SHARE:
                 self._due_ms[run] = int(rows["time"][end])
             else:
                 remnants.append(rows[end:])
                 del self._due_ms[run]
                 self._table.changes[make_key(HELD, *run)] = None
+        self._read = {}
         if any(map(len, remnants)):
             self.add(in_time_order(join_rows(remnants, EVENT)))
-        return join_rows(released, EVENT)
 
     def save(self) -> None:
         """Most events are released in the step that brings them, and never stored."""

@@ -7,19 +7,25 @@ import msgspec
 import numpy as np
 
 from pipeline.counts import Counts
-from pipeline.events import STREAMS, Events, in_time_order
+from pipeline.events import REQUESTS, STREAMS, Events, in_time_order
 from pipeline.instances import INSTANCE, START, InstanceBatch, Instances, Mark, count_kinds
 from pipeline.join.blocks import Blocks
 from pipeline.join.held import Held
-from pipeline.join.table import Table
-from pipeline.join.window import Window
+from pipeline.join.table import StaleTable, Table
+from pipeline.join.window import Formed
+from pipeline.join.windows import Windows
 from pipeline.kernels import Array
 from pipeline.packing import join_rows
-from pipeline.settings import Join
+from pipeline.settings import Join, Settings
+from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import FOREVER, NEVER
 
 STEP_ROWS = 32_768
 """About the most events that one step releases, which bounds its memory and its transaction."""
+_STEP_INSTANCES = 8 * STEP_ROWS
+"""The same, for events that form many pairs."""
+_STEP_BYTES = 64 << 20
+"""And for ads with very many features."""
 _SWEEPS_PER_WINDOW = 16
 
 
@@ -43,7 +49,9 @@ class Saved(msgspec.Struct):
     horizon_ms: int = NEVER
     next_block: int = 0
     next_run: int = 0
+    held_tally: int = 0
     serial: int = 0
+    ad_bytes: float = 0
     counts: dict[str, int] = {}
 
 
@@ -52,18 +60,27 @@ def retention_ms(settings: Join) -> int:
 
 
 class Joiner:
-    def __init__(self, settings: Join, table: Table, saved: Saved, cache_bytes: int) -> None:
-        self.mark = saved.mark
+    def __init__(self, settings: Settings, table: Table, saved: Saved, cache_bytes: int) -> None:
+        self.mark, self._ad_bytes = saved.mark, saved.ad_bytes
         self.counts: Counts = Counter(saved.counts)
-        self._retention_ms = retention_ms(settings)
-        self._window = Window(settings, table, self.counts, saved.horizon_ms, saved.serial)
-        self._blocks = Blocks(table, saved.next_block, cache_bytes)
+        self._retention_ms = retention_ms(settings.join)
         self._held = Held(table, saved.next_run)
+        # Any other key whose deletion was missed is of something that has expired, and goes at the next sweep.
+        if self._held.tally != saved.held_tally:
+            raise StaleTable
+        self._window = Windows(settings, table, self.counts, saved.horizon_ms, saved.serial)
+        self._blocks = Blocks(table, saved.next_block, cache_bytes)
 
     def saved(self) -> Saved:
-        window = self._window
         return Saved(
-            self.mark, window.horizon_ms, self._blocks.next_number, self._held.next_serial, window.serial, self.counts
+            mark=self.mark,
+            horizon_ms=self._window.horizon_ms,
+            next_block=self._blocks.next_number,
+            next_run=self._held.next_serial,
+            held_tally=self._held.tally,
+            serial=self._window.serial,
+            ad_bytes=self._ad_bytes,
+            counts=self.counts,
         )
 
     def has_work(self, limits: Limits) -> bool:
@@ -77,6 +94,9 @@ class Joiner:
     def step(self, arrived: Events, limits: Limits) -> InstanceBatch:
         """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
         clock_ms = self.mark.time_ms
+        if ads := int((arrived.rows["stream"] == REQUESTS).sum()):
+            # The size of the largest ads lately. Large ones are soon believed, and slowly forgotten.
+            self._ad_bytes = max(arrived.heap.nbytes / ads, 0.99 * self._ad_bytes)
         self._blocks.store(arrived)
         rows = in_time_order(arrived.rows)
         late = int(np.searchsorted(rows["time"], clock_ms, side="right"))
@@ -85,18 +105,22 @@ class Joiner:
 
         through_ms = max(clock_ms, self._held.reach_within(STEP_ROWS, limits.release_ms))
         if through_ms > clock_ms:
-            instances, places = self._window.apply(in_time_order(self._held.release(clock_ms, through_ms)))
+            due = self._held.due(clock_ms, through_ms)
+            formed = self._window.apply(due, min(_STEP_INSTANCES, int(_STEP_BYTES / (self._ad_bytes + 1))))
+            instances = formed.instances
+            through_ms = through_ms if formed.events == len(due) else int(due["time"][formed.events]) - 1
+            self._held.release(through_ms)
             # A callback for an ad that was joined ahead of the clock gives an instance that is ahead too.
             instances["learn_ms"] = np.minimum(instances["time"], through_ms)
             instances["turn"] = (instances["time"] > through_ms) * limits.turn
-            parts.append((instances, places))
+            parts.append(formed)
 
         flush = limits.quiet and through_ms >= limits.release_ms
         self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush))
         if flush and self._held:
             # The clock does not follow these few, since they may be strays.
-            ahead = in_time_order(self._held.release(through_ms, FOREVER))
-            parts.append(self._join_out_of_turn(ahead, self.mark, "ahead"))
+            parts.append(self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead"))
+            self._held.release(FOREVER)
         self._held.save()
 
         batch = InstanceBatch(self.mark, self._with_ads(parts))
@@ -109,16 +133,16 @@ class Joiner:
         self._window.expire(horizon_ms)
         self._blocks.expire(horizon_ms)
 
-    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> tuple[Array, Array]:
+    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> Formed:
         if not len(events):
-            return np.empty(0, INSTANCE), np.empty((0, 2), np.int64)
+            return Formed(np.empty(0, INSTANCE), np.empty((0, 2), np.int64), 0)
         counts = np.bincount(events["stream"][events["first"] != 0], minlength=len(STREAMS)).tolist()
         self.counts.update({f"{stream}.{timing}": count for stream, count in zip(STREAMS, counts, strict=True)})
-        instances, places = self._window.apply(events)
-        instances["learn_ms"], instances["turn"] = learn_at
-        return instances, places
+        formed = self._window.apply(events)
+        formed.instances["learn_ms"], formed.instances["turn"] = learn_at
+        return formed
 
-    def _with_ads(self, parts: list[tuple[Array, Array]]) -> Instances:
-        rows = join_rows([instances for instances, _ in parts], INSTANCE)
-        self.counts.update({f"instances.{kind}": count for kind, count in count_kinds(rows).items()})
-        return Instances.gathered(rows, *self._blocks.load(np.concatenate([places for _, places in parts])))
+    def _with_ads(self, parts: list[Formed]) -> Instances:
+        rows = join_rows([part.instances for part in parts], INSTANCE)
+        self.counts.update({f"instances.{kind}": count for kind, count in count_kinds(rows, DEFAULT_TARGET).items()})
+        return Instances.gathered(rows, *self._blocks.load(np.concatenate([part.places for part in parts])))

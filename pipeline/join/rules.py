@@ -10,13 +10,12 @@ instant, and an ad that is shown and clicked at once is never the skipped one of
 A late event takes the same path, and finds the window as it is by then.
 """
 
-import math
 from typing import NamedTuple
 
 from pipeline.ads import NO_AD
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.hashing import combine
-from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR
+from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weight
 from pipeline.join.index import (
     BY_AD,
     BY_REQUEST,
@@ -50,6 +49,7 @@ RULES = record_type(
     pseudo_window_ms="i8",
     max_pseudo_pairs="i8",
     impressions_pair="i8",
+    target="i8",
     # Entries before this have expired, though they may still be in the index.
     horizon_ms="i8",
     # How many entries there are, and how many callbacks have ever waited.
@@ -78,8 +78,11 @@ class Run(NamedTuple):
 
 
 @kernel
-def apply_rules(index: Index, run: Run, events: Array) -> bool:
-    """Events must be in time order. False means that `instances` is full: make it longer, and call again."""
+def apply_rules(index: Index, run: Run, events: Array, enough: int) -> bool:
+    """Events must be in time order. It stops between instants once it has given `enough` instances.
+
+    False means that `instances` is full: make it longer, and call again.
+    """
     cursor = run.cursor[0]
     while True:
         while cursor.told < cursor.news:
@@ -90,7 +93,7 @@ def apply_rules(index: Index, run: Run, events: Array) -> bool:
                 return False
             cursor.told += 1
         _plant_clicks_of_the_instant(index, run)
-        if cursor.event == len(events):
+        if cursor.event == len(events) or cursor.emitted >= enough:
             return True
         cursor.news = cursor.told = 0
         cursor.now = events[cursor.event].time
@@ -252,7 +255,7 @@ def _note(run: Run, kind: int, number: int, time: int) -> None:
 def _tell(index: Index, run: Run, news: Record) -> None:
     """Changes nothing but the output, so it can be tried again."""
     entry = index.entries[news.entry]
-    _emit(run, news.kind, entry, entry, news.time, 1.0, False)
+    _emit(run, news.kind, entry, entry, news.time, 0, False)
     if news.kind == POSITIVE:
         _pair(index, run, entry, SKIPPED)
     elif news.kind == NEGATIVE and entry.state == SKIPPED and run.rules[0].impressions_pair:
@@ -274,7 +277,7 @@ def _pair(index: Index, run: Run, entry: Record, partners: int) -> None:
     while number != NONE and index.entries[number].time >= opens_ms:
         other = index.entries[number]
         if other.request == entry.request and other.state == partners and other.stamp <= settled_ms:
-            _emit(run, SESSION_PAIR, entry, other, now, 1.0, by_click)
+            _emit(run, SESSION_PAIR, entry, other, now, 0, by_click)
         number = next_in(index, BY_REQUEST, number)
 
     opens_ms = max(now - rules.pseudo_window_ms + 1, rules.horizon_ms)
@@ -286,20 +289,13 @@ def _pair(index: Index, run: Run, entry: Record, partners: int) -> None:
             number = before_request_of(index, other)
             continue
         if other.stamp <= settled_ms:
-            weight = pseudo_pair_weight(abs(entry.time - other.time), rules.pseudo_window_ms)
-            _emit(run, PSEUDO_PAIR, entry, other, now, weight, by_click)
+            _emit(run, PSEUDO_PAIR, entry, other, now, rules.max_pseudo_pairs - room, by_click)
             room -= 1
         number = latest_before(index, partners, other.user, other.time, other.request, other.ad)
 
 
-@inline
-def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
-    """How far to trust a preference between two requests: fully up to window / e, not at all from the window on."""
-    return min(math.log(window_ms / gap_ms), 1.0) if gap_ms else 1.0
-
-
 @inner
-def _emit(run: Run, kind: int, entry: Record, partner: Record, time: int, weight: float, by_click: bool) -> None:
+def _emit(run: Run, kind: int, entry: Record, partner: Record, time: int, rank: int, by_click: bool) -> None:
     """Counts on when the output is full, so that only `apply_rules` need check."""
     row = run.cursor[0].emitted
     run.cursor[0].emitted += 1
@@ -307,7 +303,9 @@ def _emit(run: Run, kind: int, entry: Record, partner: Record, time: int, weight
         return
     ad, skipped = (entry, partner) if by_click else (partner, entry)
     instance = run.instances[row]
-    instance.kind, instance.time, instance.weight, instance.formed_by_click = kind, time, weight, by_click
+    instance.kind, instance.time, instance.rank, instance.formed_by_click = kind, time, rank, by_click
+    gap_ms = abs(ad.time - skipped.time) if kind == PSEUDO_PAIR else 0
+    instance.weight, instance.target = pseudo_pair_weight(gap_ms, run.rules[0].pseudo_window_ms), run.rules[0].target
     instance.request, instance.request_time, instance.skipped_request_time = ad.request, ad.time, skipped.time
     instance.key, run.places[row, 0], run.places[row, 1] = combine(ad.ad, ad.time), ad.place, NO_AD
     if kind >= SESSION_PAIR:

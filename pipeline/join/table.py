@@ -22,6 +22,10 @@ def numbers_in(key: bytes) -> list[int]:
     return [number - _BIAS for (number,) in struct.iter_unpack(">Q", key[1:])]
 
 
+class StaleTable(Exception):
+    """The store has missed a deletion: it was away for longer than its changelog remembers them."""
+
+
 class Store(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 

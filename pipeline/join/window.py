@@ -1,5 +1,8 @@
 """The window: runs the rules over the index, saves what they change, and lets old entries go."""
 
+from collections import Counter
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.counts import Counts
@@ -17,11 +20,21 @@ _SEGMENT_ROWS = 8192
 _FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,))
 
 
+class Formed(NamedTuple):
+    instances: Array
+    places: Array
+    """For each instance, the two places where its ads are stored."""
+    events: int
+    """How many were taken."""
+
+
 class Window:
     """Each step appends the entries that it changed, whole, as a segment. On a restart an entry's last copy counts."""
 
-    def __init__(self, settings: Join, table: Table, counts: Counts, horizon_ms: int, serial: int) -> None:
-        self._table, self._counts = table, counts
+    def __init__(self, settings: Join, table: Table, target: int, horizon_ms: int, serial: int) -> None:
+        self._table, self._target = table, target
+        self.counts: Counts = Counter()
+        """What has become of events since these were last cleared."""
         self._rules = np.zeros(1, RULES)
         self._rules[0] = (
             settings.label_window,
@@ -29,11 +42,13 @@ class Window:
             settings.pseudo_window,
             settings.max_pseudo_pairs,
             settings.pairing == "both",
+            target,
             horizon_ms,
             0,
             serial,
         )
         keys = sorted(table.committed_keys(ENTRIES), key=lambda key: numbers_in(key)[1], reverse=True)
+        keys = [key for key in keys if numbers_in(key)[2] == target]
         saved = join_rows([_FORMAT.unpack(table[key])[0] for key in keys], ENTRY)
         saved = take_rows(saved, np.unique(saved["place"], return_index=True)[1])
         self._rebuild(take_rows(saved, sort_order(saved, "time", "place")), 0)
@@ -46,8 +61,8 @@ class Window:
     def serial(self) -> int:
         return int(self._rules["serial"][0])
 
-    def apply(self, events: Array) -> tuple[Array, Array]:
-        """The instances that these events give, and for each the two places where its ads are stored."""
+    def apply(self, events: Array, enough: int) -> Formed:
+        """Takes events up to the instant by which they have given `enough` instances."""
         if len(self._entries) + len(events) > len(self._index.entries):
             self._rebuild(self._entries, len(events))
         room = 2 * len(events) + 64
@@ -60,24 +75,23 @@ class Window:
             instances=np.empty(room, INSTANCE),
             places=np.empty((room, 2), np.int64),
         )
-        while not apply_rules(self._index, run, events):
+        while not apply_rules(self._index, run, events, enough):
             run = run._replace(
                 instances=join_rows([run.instances] * 2, INSTANCE), places=np.concatenate([run.places] * 2)
             )
         for stream, counts in zip(STREAMS, run.outcomes.tolist(), strict=True):
-            self._counts.update({f"{stream}.{name}": count for name, count in zip(OUTCOMES, counts, strict=True)})
+            self.counts.update({f"{stream}.{name}": count for name, count in zip(OUTCOMES, counts, strict=True)})
         self._save(run.changed[: run.cursor["changed"][0]])
         emitted = run.cursor["emitted"][0]
-        return run.instances[:emitted], run.places[:emitted]
+        return Formed(run.instances[:emitted], run.places[:emitted], int(run.cursor["event"][0]))
 
     def expire(self, horizon_ms: int) -> None:
         """What has found no match by now never will. The entries stay in the index until it needs the room."""
         times = self._entries["time"]
         gone = take_rows(self._entries, (times >= self.horizon_ms) & (times < horizon_ms))
-        self._counts["impressions.unmatched"] += int((gone["state"] == EARLY_IMPRESSION).sum())
-        self._counts["engagements.unmatched"] += int((gone["state"] == EARLY_ENGAGEMENT).sum() + gone["waiting"].sum())
+        self.counts["impressions.unmatched"] += int((gone["state"] == EARLY_IMPRESSION).sum())
+        self.counts["engagements.unmatched"] += int((gone["state"] == EARLY_ENGAGEMENT).sum() + gone["waiting"].sum())
         self._rules["horizon_ms"] = horizon_ms
-        self._table.changes.update(dict.fromkeys(self._table.committed_keys(ENTRIES, before=horizon_ms)))
 
     @property
     def _entries(self) -> Array:
@@ -88,7 +102,8 @@ class Window:
         for start in range(0, len(changed), _SEGMENT_ROWS):
             rows = take_rows(self._index.entries, changed[start : start + _SEGMENT_ROWS])
             self._rules["serial"] += 1
-            self._table.changes[make_key(ENTRIES, int(rows["time"].max()), self.serial)] = _FORMAT.pack(rows)
+            key = make_key(ENTRIES, int(rows["time"].max()), self.serial, self._target)
+            self._table.changes[key] = _FORMAT.pack(rows)
 
     def _rebuild(self, entries: Array, coming: int) -> None:
         alive = np.flatnonzero((entries["time"] >= self.horizon_ms) & (entries["state"] != MATCHED))

@@ -13,9 +13,10 @@ import math
 
 import numpy as np
 
-from pipeline.features.expand import HALF_LIVES_MS, LASTING, Examples
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR
-from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch, view
+from pipeline.features.coordinates import HALF_LIVES_MS, LASTING
+from pipeline.features.expand import Examples, side_of
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED
+from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
 from pipeline.model.state import Model, memo_cells, weight_cells
 from pipeline.times import SECOND_MS
 
@@ -41,18 +42,18 @@ _FADE_PER_SECOND = np.concatenate([[0], math.log(2) * SECOND_MS / HALF_LIVES_MS[
 @kernel
 def predict(model: Model, examples: Examples, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = _served(model, _log_odds(model, _side(examples, row, 0)))
+        out[row] = _served(model, _log_odds(model, side_of(examples, row, 0)))
 
 
 @kernel
-def learn(model: Model, examples: Examples, instances: Array, pair_weight: float, predictions: Array) -> None:
+def learn(model: Model, examples: Examples, instances: Array, predictions: Array) -> None:
     """Learns the instances in order. For each SERVED row it writes what the model would answer at that point."""
     for row in range(len(instances)):
         if row + 1 < len(instances):
             for side in range(2):
-                for coordinate in _side(examples, row + 1, side):
+                for coordinate in side_of(examples, row + 1, side):
                     prefetch(model.cells, coordinate.cell)
-        instance, ad = instances[row], _side(examples, row, 0)
+        instance, ad = instances[row], side_of(examples, row, 0)
         if instance.kind == SERVED:
             log_odds = _log_odds(model, ad)
             predictions[row] = _served(model, log_odds)
@@ -62,19 +63,13 @@ def learn(model: Model, examples: Examples, instances: Array, pair_weight: float
         model.totals[0].time_ms = instance.time
         if instance.kind in (NEGATIVE, POSITIVE):
             _learn_single(model, ad, instance)
-        elif pair_weight:
-            share = 1.0 if instance.kind == SESSION_PAIR else instance.weight
-            _learn_pair(model, ad, _side(examples, row, 1), pair_weight * share)
+        else:
+            _learn_pair(model, ad, side_of(examples, row, 1), instance.weight)
 
 
 @inline
 def memo_of(model: Model, key: int) -> int:
-    return weight_cells(model.spec[0].bits) + (key & memo_cells(model.spec[0].bits) - 1)
-
-
-@view
-def _side(examples: Examples, row: int, side: int) -> Array:
-    return examples.coordinates[examples.spans[row, side, 0] : examples.spans[row, side, 1]]
+    return weight_cells(model.bits) + (key & memo_cells(model.bits) - 1)
 
 
 @inline

@@ -41,7 +41,7 @@ def _touch(model: Model, number: int, touched: Array, rest: Array) -> None:
     word, bit = np.uint64(number >> 6), np.uint64(1) << np.uint64(number & 63)
     if not touched[word] & bit:
         touched[word] |= bit
-        rest[0] -= digest_term(number, model.cells[number], model.spec[0].bits)
+        rest[0] -= digest_term(number, model.cells[number], model.bits)
 
 
 @kernel

@@ -1,38 +1,60 @@
-"""Runs a model over many instances or ads, a cache-sized buffer at a time."""
+"""A model with its settings: runs it over many instances or ads, a cache-sized buffer at a time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.ads import NO_AD
 from pipeline.features.expand import Examples, expand
+from pipeline.features.fields import Fields
+from pipeline.features.plan import Features, Plan
 from pipeline.instances import Instances, places_of
 from pipeline.kernels import Array
-from pipeline.model.bayes import learn, predict
 from pipeline.model.journal import Journal
+from pipeline.model.methods import METHODS, Learning
 from pipeline.model.state import Model
+from pipeline.settings import Settings
 
 
-def learn_all(model: Model, instances: Instances, pair_weight: float, journal: Journal | None = None) -> Array:
-    """The instances must be in learning order. Gives a prediction for each SERVED row, and NaN for the others."""
-    examples, predictions = Examples.empty(), np.full(len(instances.rows), np.nan)
-    for rows, coordinates in _expanded(model, instances.heap, places_of(instances.rows), examples):
-        if journal:
-            journal.note(model, examples.coordinates[:coordinates], instances.rows[rows])
-        learn(model, examples, instances.rows[rows], float(pair_weight), predictions[rows])
-    return predictions
+class Recipe(NamedTuple):
+    features: Features
+    learning: Learning
+
+    @classmethod
+    def of(cls, settings: Settings, name: str) -> "Recipe":
+        return cls(Features.of(settings, settings.models[name]), Learning.of(settings, name))
 
 
-def predict_all(model: Model, heap: Array, places: Array) -> Array:
-    examples, predictions = Examples.empty(), np.empty(len(places))
-    for rows, _ in _expanded(model, heap, np.column_stack([places, np.full(len(places), NO_AD)]), examples):
-        predict(model, examples, predictions[rows])
-    return predictions
+class Learner:
+    def __init__(self, recipe: Recipe, model: Model | None = None) -> None:
+        """By default it starts from the prior."""
+        self.recipe, self.model = recipe, model or Model.prior(recipe.features.bits)
+        self._plan, self._method = Plan.of(recipe.features), METHODS[recipe.learning.method]
 
+    def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
+        """Takes all the instances of some stretch of the learning order, in any order.
 
-def _expanded(model: Model, heap: Array, places: Array, examples: Examples) -> Iterator[tuple[slice, int]]:
-    done = 0
-    while done < len(places):
-        rows, coordinates = expand(heap, places[done:], model.spec, examples)
-        yield slice(done, done + rows), coordinates
-        done += rows
+        Gives the rows that it used, in order, and for each its prediction if it is a SERVED one.
+        """
+        learning = self.recipe.learning
+        used = Instances(learning.narrowed(instances.rows), instances.heap).in_learning_order().rows
+        examples, predictions = Examples.empty(), np.full(len(used), np.nan)
+        for rows, coordinates in self._expanded(instances.heap, places_of(used), examples):
+            if journal:
+                journal.note(self.model, examples.coordinates[:coordinates], used[rows])
+            self._method.learn(self.model, examples, used[rows], learning, predictions[rows])
+        return used, predictions
+
+    def predict(self, heap: Array, places: Array) -> Array:
+        examples, predictions = Examples.empty(), np.empty(len(places))
+        for rows, _ in self._expanded(heap, np.column_stack([places, np.full(len(places), NO_AD)]), examples):
+            self._method.predict(self.model, examples, self.recipe.learning, predictions[rows])
+        return predictions
+
+    def _expanded(self, heap: Array, places: Array, examples: Examples) -> Iterator[tuple[slice, int]]:
+        done, fields = 0, Fields.empty()
+        while done < len(places):
+            rows, coordinates = expand(heap, places[done:], self._plan, fields, examples)
+            yield slice(done, done + rows), coordinates
+            done += rows

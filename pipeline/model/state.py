@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.features.expand import FAMILY_SLOTS, SPEC, fading_cells, lasting_cells
+from pipeline.features.coordinates import FAMILY_SLOTS, fading_cells, lasting_cells
 from pipeline.hashing import combine
 from pipeline.kernels import Array, Record, inline, kernel, shared
 from pipeline.packing import record_type
@@ -44,7 +44,7 @@ def memo_cells(bits: int) -> int:
 
 
 class Model(NamedTuple):
-    spec: Array
+    bits: int
     cells: Array
     families: Array
     seen: Array
@@ -52,18 +52,14 @@ class Model(NamedTuple):
     totals: Array
 
     @classmethod
-    def prior(cls, bits: int, default_position: int) -> "Model":
+    def prior(cls, bits: int) -> "Model":
         return cls(
-            spec=np.array([(bits, default_position)], SPEC),
+            bits=bits,
             cells=np.zeros(weight_cells(bits) + memo_cells(bits), CELL),
             families=np.zeros(FAMILY_SLOTS, FAMILY),
             seen=np.zeros(FAMILY_SLOTS, np.int64),
             totals=np.zeros(1, TOTALS),
         )
-
-    @property
-    def bits(self) -> int:
-        return int(self.spec["bits"][0])
 
     def digest(self) -> int:
         """A sum over the weights, so that a version can update it from just those that changed."""

@@ -10,8 +10,11 @@ import numpy as np
 from pipeline.ads import WORD
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import FormatError
+from pipeline.features.plan import Features
 from pipeline.kernels import Array
-from pipeline.limits import MAX_POSITION, MAX_TIME_MS
+from pipeline.limits import MAX_TIME_MS
+from pipeline.model.learner import Learner, Recipe
+from pipeline.model.methods import Learning
 from pipeline.model.metrics import Quality
 from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
 from pipeline.packing import Format, decode_json
@@ -21,13 +24,6 @@ _WEIGHTS = Format("a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("
 _CRC = struct.Struct("<I")
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-
-
-class Features(msgspec.Struct, frozen=True):
-    """The settings that a score depends on."""
-
-    bits: Annotated[int, msgspec.Meta(ge=10, le=28)]
-    default_position: Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
 
 
 class Chain(msgspec.Struct, frozen=True):
@@ -49,7 +45,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The instances learned in all."""
     metrics: Quality
     features: Features
+    learning: Learning
     weights: Chain
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.features, self.learning)
 
     @classmethod
     def decode(cls, record: bytes) -> "Manifest":
@@ -118,8 +119,9 @@ class Version(NamedTuple):
 class Loaded:
     """A model at some version. At first that is the prior, as version 0."""
 
-    def __init__(self, features: Features) -> None:
-        self.model = Model.prior(features.bits, features.default_position)
+    def __init__(self, recipe: Recipe) -> None:
+        self.learner = Learner(recipe)
+        self.model = self.learner.model
         self.manifest: Manifest | None = None
         self.digest = 0
 
@@ -128,9 +130,9 @@ class Loaded:
         return self.manifest.version if self.manifest else 0
 
     def verify(self, version: Version) -> int:
-        """The digest that applying it gives. A snapshot applies to the prior."""
+        """The digest that applying it gives. A snapshot applies to the prior, and may bring a new recipe."""
         manifest, model = version.manifest, self.model
-        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.features.bits != model.bits:
+        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.recipe != self.learner.recipe:
             raise FormatError(f"Version {manifest.version} of {manifest.model} does not follow version {self.version}.")
         _WEIGHTS.require(
             version.numbers.max(initial=0) < len(model.cells)
@@ -149,5 +151,4 @@ class Loaded:
         model.cells.put(version.numbers, version.cells)
         model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
         model.totals[:] = version.totals
-        model.spec["default_position"] = version.manifest.features.default_position
         self.manifest, self.digest = version.manifest, digest

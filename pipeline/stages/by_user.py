@@ -9,10 +9,12 @@ from pipeline.ads import NO_AD, WORD, is_heap_of
 from pipeline.events import EVENT, REQUESTS, STREAMS, Events
 from pipeline.join.sources import SOURCE
 from pipeline.kernels import Array
+from pipeline.limits import MAX_TIME_MS
 from pipeline.packing import Format
-from pipeline.times import FOREVER
 
 _FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD))
+_MOST_OFFSET = 2**48
+"""The join adds up the offsets of all sources, in 64 bits."""
 
 
 class Delivery(NamedTuple):
@@ -32,11 +34,12 @@ class Delivery(NamedTuple):
         _FORMAT.require(
             len(partition_counts) == len(STREAMS)
             and ((sources["stream"] >= 0) & (sources["stream"] < len(STREAMS)) & (sources["partition"] >= 0)).all()
+            and ((sources["offset"] >= 0) & (sources["offset"] < _MOST_OFFSET)).all()
         )
         if len(rows) or len(heap):
             streams, times, has_ad = rows["stream"], rows["time"], rows["place"] != NO_AD
             _FORMAT.require(
-                ((streams >= 0) & (streams < len(STREAMS)) & (times >= 0) & (times < FOREVER)).all()
+                ((streams >= 0) & (streams < len(STREAMS)) & (times >= 0) & (times <= MAX_TIME_MS)).all()
                 and (has_ad == (streams == REQUESTS)).all()
                 and rows["first"][:1].all()
                 and (has_ad | (rows["first"] != 0)).all()

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 
 from pipeline.counts import Counts, under
 from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS, Events
 from pipeline.features.envelope import EMPTY, VALID
-from pipeline.features.parse import Parsed, Texts, parse
+from pipeline.features.parse import Parsed, Texts, kind_digests, parse
 from pipeline.features.reasons import Reason, explain
 from pipeline.kernels import Array
 from pipeline.times import FOREVER, NEVER
@@ -44,14 +43,14 @@ class Ingested(NamedTuple):
     times: Array
     """Of each valid event, also those that give no rows."""
     rejections: list[Rejection]
+    end: int
+    """How many of the texts have been dealt with."""
 
 
 class Ingest:
     def __init__(self, targets: Sequence[str], selection: Selection, counts: Counts) -> None:
         self._selection, self.counts = selection, counts
-        examples = [{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": 0, "kind": kind} for kind in targets]
-        (parsed,) = parse(Texts.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
-        self._targets = parsed.events.rows["digest"].copy()
+        self._targets = kind_digests(targets)
 
     def step(
         self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool = False
@@ -73,7 +72,7 @@ class Ingest:
                 self.counts["requests.used"] += int((wanted & (verdicts["rows"] == 0)).sum())
             elif stream == ENGAGEMENTS:
                 wanted &= ~self._count_ignored(parsed, wanted)
-            yield Ingested(parsed.events_of(wanted), times, rejections)
+            yield Ingested(parsed.events_of(wanted), times, rejections, parsed.first + len(verdicts))
 
     def _count_ignored(self, parsed: Parsed, wanted: Array) -> Array:
         kinds = np.zeros(len(wanted), np.int32)

@@ -9,7 +9,7 @@ from pipeline.instances import InstanceBatch, Instances
 from pipeline.join import clocks, joiner
 from pipeline.join.table import META, Changes, Store, Table
 from pipeline.packing import decode_json
-from pipeline.settings import Join as JoinSettings
+from pipeline.settings import Settings
 from pipeline.stages.by_user import Delivery
 
 _FORMAT = 1
@@ -24,13 +24,13 @@ class _Meta(msgspec.Struct):
 class Join:
     """One partition. Write each step's changes to the store before the next."""
 
-    def __init__(self, settings: JoinSettings, store: Store, partitions: int) -> None:
+    def __init__(self, settings: Settings, store: Store, partitions: int) -> None:
         self._table = Table(store)
         record = store.get(META)
         meta = decode_json(record, _Meta, "a window table", _FORMAT) if record else None
-        cache_bytes = (settings.cache_mb << 20) // partitions
+        cache_bytes = (settings.join.cache_mb << 20) // partitions
         self.joiner = joiner.Joiner(settings, self._table, meta.joiner if meta else joiner.Saved(), cache_bytes)
-        self._clocks = clocks.Clocks(settings, meta.clocks if meta else clocks.Saved())
+        self._clocks = clocks.Clocks(settings.join, meta.clocks if meta else clocks.Saved())
         self._limits = self._clocks.limits()
 
     @property

@@ -1,6 +1,6 @@
 """Score: a version and requests in, predictions out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from pipeline.features.envelope import VALID
 from pipeline.features.parse import Parsed, Texts, parse
 from pipeline.features.reasons import explain
 from pipeline.kernels import Array
-from pipeline.model.learner import predict_all
 from pipeline.model.versions import Loaded
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.ingest import Selection
@@ -27,15 +26,16 @@ class UnknownModel(PctrError):
     pass
 
 
-def score_one(loaded: Loaded, body: bytes) -> dict[str, Any]:
+def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
     """The answer to POST /v1/score."""
     (parsed,) = parse(Texts.of([body]), REQUESTS, FOREVER - 1, to_score=True)
     verdict = parsed.verdicts[0]
     if verdict["fault"] != VALID:
         raise BadRequest(explain(verdict, body).text)
-    if (name := parsed.label(verdict) or DEFAULT_MODEL) != DEFAULT_MODEL:
-        raise UnknownModel(f'there is no model "{name[:60]}". The only one is "{DEFAULT_MODEL}".')
-    return {"model": DEFAULT_MODEL, "version": loaded.version, "ads": _scored_ads(loaded, parsed, np.ones(1, np.bool_))}
+    name = parsed.label(verdict) or DEFAULT_MODEL
+    if (loaded := models.get(name)) is None:
+        raise UnknownModel(f'there is no model "{name[:60]}". This scorer has: {", ".join(models)}.')
+    return {"model": name, "version": loaded.version, "ads": _scored_ads(loaded, parsed, np.ones(1, np.bool_))}
 
 
 def score_stream(loaded: Loaded, texts: Texts, written_ms: Array, selection: Selection) -> Iterator[dict[str, Any]]:
@@ -57,5 +57,5 @@ def score_stream(loaded: Loaded, texts: Texts, written_ms: Array, selection: Sel
 def _scored_ads(loaded: Loaded, parsed: Parsed, wanted: Array) -> list[dict[str, Any]]:
     rows, heap = parsed.events_of(wanted)
     *_, ad_ids = ids_of(heap, rows["place"])
-    predictions = predict_all(loaded.model, heap, rows["place"]).tolist()
+    predictions = loaded.learner.predict(heap, rows["place"]).tolist()
     return [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]

@@ -9,11 +9,11 @@ from pipeline.errors import PctrError
 from pipeline.instances import Instances, count_kinds
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
-from pipeline.model.learner import learn_all
-from pipeline.model.scoreboard import RecentScoreboard, Scoreboard
-from pipeline.model.state import CELL, Model, checksum
-from pipeline.model.versions import Chain, Features, Loaded, Manifest, Version
-from pipeline.settings import DEFAULT_MODEL, Settings
+from pipeline.model.learner import Learner, Recipe
+from pipeline.model.scoreboard import RecentScoreboard
+from pipeline.model.state import CELL, checksum
+from pipeline.model.versions import Chain, Loaded, Manifest, Version
+from pipeline.settings import Settings
 
 # So that loading a model reads at most a few times its size, in a bounded number of records.
 _DELTAS_PER_SNAPSHOT = 3600
@@ -21,34 +21,25 @@ _SNAPSHOT_SIZES_OF_DELTAS = 3
 _SMALLEST_CHAIN_CELLS = 1 << 20
 
 
-def features_from(settings: Settings) -> Features:
-    return Features(settings.models.default.bits, settings.slots[0])
-
-
-def train(
-    settings: Settings, model: Model, instances: Instances, board: Scoreboard, journal: Journal | None
-) -> Instances:
-    """Learns all the instances of some stretch of the learning order, and gives them back in that order."""
-    ordered = instances.in_learning_order()
-    board.add(ordered.rows, learn_all(model, ordered, settings.models.default.pair_weight, journal))
-    return ordered
-
-
 class Trainer:
-    """Goes on from a published version, and publishes the next."""
+    """Goes on from a published version of one model, under the present settings, and publishes the next."""
 
-    def __init__(self, settings: Settings, start: Loaded) -> None:
-        self._settings, self._features = settings, features_from(settings)
-        self._model, self.manifest = start.model, start.manifest
-        if self._model.bits != self._features.bits:
-            raise PctrError(
-                f"The published model has {self._model.bits} bits, and models.default.bits is {self._features.bits}. "
-                "A model cannot be resized: set it back, or train a new one under another --prefix."
-            )
-        self._model.spec["default_position"] = self._features.default_position
+    def __init__(self, settings: Settings, name: str, start: Loaded) -> None:
+        recipe, before = Recipe.of(settings, name), start.learner.recipe
+        for setting, now, then in (
+            ("bits", recipe.features.bits, before.features.bits),
+            ("method", recipe.learning.method, before.learning.method),
+        ):
+            if now != then:
+                raise PctrError(
+                    f"models.{name}.{setting} is {now}, but the published model's is {then}, and its weights would "
+                    "mean nothing. Set it back, and give the new model a name of its own."
+                )
+        self._name, self._model, self.manifest = name, start.model, start.manifest
+        self._learner = Learner(recipe, start.model)
         self._journal, self._board = Journal(self._model, start.digest), RecentScoreboard()
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
-        # Not knowing how long the published chain is, a new trainer starts another.
+        # A new trainer starts a new chain: it does not know how long the published one is, and its recipe may differ.
         self._chain_room = 0
 
     @property
@@ -65,8 +56,9 @@ class Trainer:
         )
 
     def step(self, instances: Instances) -> None:
-        train(self._settings, self._model, instances, self._board, self._journal)
-        self._counts.update(count_kinds(instances.rows))
+        target = self._learner.recipe.learning.target
+        self._board.add(*self._learner.learn(instances, self._journal))
+        self._counts.update(count_kinds(instances.rows, target))
 
     def publish(self, snapshot_offset: int | None) -> Version:
         """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
@@ -79,14 +71,15 @@ class Trainer:
             assert self.manifest
             chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers)
         self.manifest = Manifest(
-            model=DEFAULT_MODEL,
+            model=self._name,
             version=parent + 1,
             parent=parent,
             event_time=int(self._model.totals["time_ms"][0]),
             checksum=checksum(digest),
             counts=dict(self._counts),
             metrics=self._board.quality(),
-            features=self._features,
+            features=self._learner.recipe.features,
+            learning=self._learner.recipe.learning,
             weights=chain,
         )
         return Version.of(self.manifest, self._model, numbers)

@@ -48,7 +48,7 @@ def test_a_byte_order_mark_and_hyphens_are_forgiven():
 
 
 def test_each_setting_has_a_variable_of_its_own():
-    names = [name for name, _ in setting_types()]
+    names = list(setting_types())
     assert len({variable_name(name) for name in names}) == len(names)
 
 
@@ -61,7 +61,7 @@ def test_variables_give_numbers_switches_and_lists():
         PCTR_SECURITY_PASSWORD="1234",
     )
     assert (settings.http.port, settings.topics.write_overridden_inputs, settings.slots) == (81, True, (3, 8))
-    assert (settings.models.default.targets, settings.security.password) == (("click", "follow"), "1234")
+    assert (settings.models["default"].targets, settings.security.password) == (("click", "follow"), "1234")
 
 
 def test_an_empty_variable_unsets_an_optional_setting():

@@ -138,7 +138,7 @@ def test_it_keeps_the_last_good_version_when_the_next_is_damaged(settings):
 
         forged = tailed("models", settings)[-1] | {"version": newest + 1, "parent": newest}
         writer = producer(settings)
-        writer.produce(f"{settings.prefix}weights", b"not weights", key=b"stray")
+        writer.produce(f"{settings.prefix}weights", b"not weights", key=b"default/stray")
         writer.flush(10)
         writer.produce(f"{settings.prefix}models", json.dumps(forged), key=b"default")
         writer.flush(10)

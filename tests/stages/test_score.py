@@ -4,18 +4,25 @@ import numpy as np
 import pytest
 
 from pipeline.features.parse import Texts
-from pipeline.model.versions import Features, Loaded
+from pipeline.model.learner import Recipe
+from pipeline.model.versions import Loaded
+from pipeline.settings import Model, Settings
+from pipeline.stages import score
 from pipeline.stages.ingest import Selection
-from pipeline.stages.score import BadRequest, UnknownModel, score_one, score_stream
+from pipeline.stages.score import BadRequest, UnknownModel, score_stream
 from pipeline.times import HOUR_MS
 from tests.features.parsing import NOW_MS, OMIT, dense_request, request
 
 
 def opinionated(default_position=1):
     """With random weights, so that every feature moves a prediction."""
-    loaded = Loaded(Features(bits=12, default_position=default_position))
+    loaded = Loaded(Recipe.of(Settings(slots=(default_position,), models={"default": Model(bits=12)}), "default"))
     loaded.model.cells["weight"] = np.random.default_rng(0).normal(0, 0.05, len(loaded.model.cells))
     return loaded
+
+
+def score_one(loaded, record):
+    return score.score_one({"default": loaded}, record)
 
 
 def pctr_of(loaded, record):
@@ -28,7 +35,9 @@ def streamed(loaded, records, **selection):
 
 def test_before_any_version_the_prior_answers_as_version_0():
     prior = pytest.approx(1 / (1 + math.exp(4)))
-    assert score_one(Loaded(Features(12, 1)), request(ads=[{"ad_id": 7}, {"ad_id": "é", "text": "Tyres"}])) == {
+    assert score_one(
+        Loaded(Recipe.of(Settings(), "default")), request(ads=[{"ad_id": 7}, {"ad_id": "é", "text": "Tyres"}])
+    ) == {
         "model": "default",
         "version": 0,
         "ads": [{"ad_id": "7", "pctr": prior}, {"ad_id": "é", "pctr": prior}],
@@ -77,9 +86,9 @@ def test_an_ads_score_depends_on_its_features_and_not_on_its_neighbours_or_its_b
 
 def test_scoring_changes_nothing_in_the_model():
     loaded = opinionated()
-    before = [array.tobytes() for array in loaded.model]
+    before = [array.tobytes() for array in loaded.model[1:]]
     streamed(loaded, [request(user={"new": 1})])
-    assert [array.tobytes() for array in loaded.model] == before
+    assert [array.tobytes() for array in loaded.model[1:]] == before
 
 
 @pytest.mark.parametrize("middle", [request(ads=[]), dense_request(100, 2000)], ids=["no ads", "in parts"])

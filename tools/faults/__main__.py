@@ -15,7 +15,7 @@ from pathlib import Path
 from pipeline.adapters.processes import interrupt_on_sigterm
 from pipeline.adapters.topics import create_topics
 from pipeline.agents.status import read_status
-from pipeline.settings import ROLES, Join, Model, Models, Settings
+from pipeline.settings import ROLES, Join, Model, Settings
 from pipeline.times import Duration
 from tools.brokers import Brokers
 from tools.faults.kinds import WEIGHTS
@@ -33,7 +33,7 @@ def run(folder, faults, seed, brokers=1, broken_role=None):
             bootstrap_servers=kafka.address,
             state_dir=str(folder / "worker-0"),
             join=Join(**windows, allowed_lateness=Duration.parse("10m"), cache_mb=1),
-            models=Models(default=Model(bits=18)),
+            models={"default": Model(bits=18)},
         )
         create_topics(settings)
         scene, done = Scene(settings, kafka, folder, random.Random(seed), broken_role), 0

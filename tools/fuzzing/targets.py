@@ -115,7 +115,11 @@ def instances() -> Target:
         except FormatError:
             return
         orjson.dumps(list(batch.instances.exported()))
-        merge, trainer, loaded = Merge(1, START), Trainer(specimens.SETTINGS, specimens.prior()), specimens.prior()
+        merge, trainer, loaded = (
+            Merge(1, START),
+            Trainer(specimens.SETTINGS, "default", specimens.prior()),
+            specimens.prior(),
+        )
         merge.add(0, 0, batch)
         trainer.step(merge.take())
         version = Version.unpack(trainer.publish(0).pack())
@@ -140,7 +144,7 @@ def weights() -> Target:
             return
         assert checksum(loaded.model.digest()) == version.manifest.checksum
         _score(loaded, specimens.STORY[0][1])
-        Trainer(specimens.SETTINGS, loaded).step(taught)
+        Trainer(specimens.SETTINGS, "default", loaded).step(taught)
 
     seeds = [version.pack()[:-_CRC_BYTES] for version in (snapshot, delta)]
     return Target(run, mutator(set_field, set_field, move_rows), seeds)
@@ -154,14 +158,14 @@ def manifests() -> Target:
             return
         assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
         assert describe_version(msgspec.to_builtins(manifest)).isprintable()
-        Loaded(manifest.features)
+        Loaded(manifest.recipe)
 
     seeds = [msgspec.json.encode(version.manifest) for version in specimens.versions()]
     return Target(run, mutator(damaged, replace_scalar, replace_scalar), seeds)
 
 
 def _score(loaded: Loaded, record: bytes) -> None:
-    assert all(0 < ad["pctr"] < 1 for ad in score_one(loaded, record)["ads"])
+    assert all(0 < ad["pctr"] < 1 for ad in score_one({"default": loaded}, record)["ads"])
 
 
 def _with_fitting_checksum(version: Version, loaded: Loaded) -> Version:

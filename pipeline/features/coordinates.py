@@ -1,0 +1,65 @@
+"""The buffer that features are put in: for each, a cell of the model, a family and a value."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.features.families import Family
+from pipeline.hashing import mix
+from pipeline.kernels import Array, inline, shared
+from pipeline.limits import MAX_VALUES_PER_AD
+from pipeline.packing import record_type
+from pipeline.times import DAY_MS, HOUR_MS
+
+FAMILY_SLOTS = 1 << 16
+COORDINATE = record_type(cell="u4", family="u2", fading="u2", x="f4")
+ORIGIN = record_type(kind="i8", first="i8", second="i8")
+
+LASTING, USER_FADING, AD_FADING, TOPIC_FADING = range(4)
+HALF_LIVES_MS = np.array([0, 2 * HOUR_MS, 8 * HOUR_MS, 2 * DAY_MS])
+"""By `fading`. A fading coordinate is a second copy of an id's weight that returns to its prior: a passing interest."""
+
+MAX_COORDINATES_PER_AD = 8 * MAX_VALUES_PER_AD
+"""No kernel checks this, so every family must keep a bound that leaves the sum below it."""
+
+
+@shared
+def lasting_cells(bits: int) -> int:
+    return 1 << bits
+
+
+@shared
+def fading_cells(bits: int) -> int:
+    """They come after the lasting ones, so that a collision never makes a lasting weight fade."""
+    return 1 << bits - 3
+
+
+class Sink(NamedTuple):
+    coordinates: Array
+    origins: Array
+    """Empty, unless a score is being explained. Then it says what each coordinate is."""
+    bits: int
+    kinds: int
+    """A bit for each kind of family that the model uses."""
+
+
+@inline
+def wants(sink: Sink, kind: int) -> bool:
+    return bool(sink.kinds >> kind & 1)
+
+
+@inline
+def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: int) -> int:
+    """Adds a coordinate after the `count` that there are, and gives the new count. `value` names it in its family."""
+    if not wants(sink, family.kind):
+        return count
+    coordinate, key = sink.coordinates[np.uint64(count)], mix(family.hash ^ value)
+    if fading == LASTING:
+        coordinate.cell = key & lasting_cells(sink.bits) - 1
+    else:
+        coordinate.cell = lasting_cells(sink.bits) + (key & fading_cells(sink.bits) - 1)
+    coordinate.family, coordinate.fading, coordinate.x = family.hash >> 48, fading, x
+    if len(sink.origins):
+        origin = sink.origins[count]
+        origin.kind, origin.first, origin.second = family.kind, family.first, family.second
+    return count + 1
