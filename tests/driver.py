@@ -4,7 +4,7 @@ Each method does one thing that an agent does, so a test chooses the batches, th
 """
 
 from collections import Counter, defaultdict
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -59,17 +59,22 @@ class Replayed(NamedTuple):
     in_learning_order: list
 
 
-def replayed(settings, log, batch=1_000_000):
+@contextmanager
+def history_of(settings, log, warmup_ms=0, batch=1_000_000):
     with closing(Replay(settings, Selection())) as replay:
         for stream, events in enumerate(by_stream(log)):
             for start in range(0, len(events), batch):
                 replay.read(_texts(events[start : start + batch]), stream, FOREVER, are_lines=True)
-        instances = [
-            oracle.as_tuple(each) for part in replay.run(lambda _: None) for each in part.in_learning_order().exported()
-        ]
-        summary = replay.summary(replay.shown(), 0)
-    joined = oracle.Joined(sorted(instances), oracle.outcomes(summary["events"]))
-    return Replayed(joined, summary["models"]["default"]["checksum"], instances)
+        yield replay.history(warmup_ms)
+
+
+def replayed(settings, log, batch=1_000_000):
+    with history_of(settings, log, batch=batch) as history:
+        parts = (part.in_learning_order() for part in history.batches())
+        instances = [oracle.as_tuple(each) for part in parts for each in part.exported()]
+        checksum = history.predict(Recipe.of(settings, "default")).checksum
+    joined = oracle.Joined(sorted(instances), oracle.outcomes(summarise(history.counts, live=False)["events"]))
+    return Replayed(joined, checksum, instances)
 
 
 class InMemory:

@@ -1,11 +1,12 @@
-"""Runs history through the same ingest, join and learner as the live agents, and scores the model as it goes."""
+"""Runs history through the same ingest and join as the live agents."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from pipeline.counts import Counts, summarise
+from pipeline.counts import Counts
+from pipeline.evaluation.history import History
 from pipeline.evaluation.sorting import TimeSorter
+from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import default_warmup_ms
 from pipeline.events import REQUESTS
 from pipeline.features.parse import Texts
@@ -13,29 +14,26 @@ from pipeline.instances import Instances
 from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
 from pipeline.join.table import MemoryStore, Table
 from pipeline.kernels import Array
-from pipeline.model.learner import Learner, Recipe
-from pipeline.model.scoreboard import Scoreboard, Shown
-from pipeline.model.state import checksum
-from pipeline.settings import DEFAULT_MODEL, Settings
+from pipeline.model.learner import Recipe
+from pipeline.settings import Settings
 from pipeline.stages.ingest import Ingest, Rejection, Selection
 from pipeline.targets import all_kinds
 from pipeline.times import FOREVER, NEVER
 
 
 class Replay:
-    """`read` all the events, in any order; then `run`; then take the `summary`."""
+    """`read` all the events, in any order; then take the `history`, or just `run` the join."""
 
     def __init__(self, settings: Settings, selection: Selection) -> None:
         self._settings = settings
         self.counts: Counts = Counter()
         self._ingest = Ingest(all_kinds(settings), selection, self.counts)
-        self._sorter = TimeSorter()
+        self._sorter, self._spool = TimeSorter(), Spool()
         self._first_request_ms, self._last_request_ms = FOREVER, NEVER
-        self._learner = Learner(Recipe.of(settings, DEFAULT_MODEL))
-        self._board = Scoreboard()
 
     def close(self) -> None:
         self._sorter.close()
+        self._spool.close()
 
     @property
     def rows(self) -> int:
@@ -53,7 +51,7 @@ class Replay:
         return rejections
 
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
-        """Gives the instances, a stretch of the learning order at a time, as they are learned."""
+        """Gives the instances, a stretch of the learning order at a time."""
         store = MemoryStore()
         table = Table(store)
         joiner = Joiner(self._settings, table, Saved(), self._settings.join.cache_mb << 20)
@@ -63,21 +61,38 @@ class Replay:
             while joiner.has_work(limits):
                 instances = joiner.step(events, limits).instances
                 store.write(table.take_changes())
-                self._board.add(*self._learner.learn(instances))
                 yield instances
                 events = events.between(0, 0)
         joiner.expire(FOREVER)
         self.counts.update(joiner.counts)
 
-    def shown(self) -> Shown:
-        return self._board.shown()
+    def history(
+        self,
+        warmup_ms: int | None = None,
+        advance: Callable[[float], None] = lambda _: None,
+        only: Sequence[Recipe] | None = None,
+    ) -> History:
+        """Runs the join. The history lasts until this is closed.
 
-    def summary(self, shown: Shown, warmup_ms: int | None) -> dict[str, Any]:
+        With `only`, those recipes learn at once and no instance is stored, so it can predict for no other.
+        """
+
+        def stored() -> Iterator[Instances]:
+            for instances in self.run(advance):
+                self._spool.add(instances)
+                yield instances
+
+        def batches() -> Spool:
+            assert only is None, "the instances were not stored"
+            return self._spool
+
         if warmup_ms is None:
             warmup_ms = default_warmup_ms(max(0, self._last_request_ms - self._first_request_ms))
-        quality = shown.quality(since_ms=self._first_request_ms + warmup_ms)
-        metrics = {name: getattr(quality, name) for name in quality.__struct_fields__}
-        return summarise(self.counts, live=False) | {
-            "warmup_ms": int(warmup_ms),
-            "models": {DEFAULT_MODEL: metrics | {"checksum": checksum(self._learner.model.digest())}},
-        }
+        return History(
+            stored() if only is None else self.run(advance),
+            batches,
+            start_ms=self._first_request_ms,
+            scored_from_ms=self._first_request_ms + warmup_ms,
+            counts=self.counts,
+            recipes=only or (),
+        )

@@ -46,9 +46,9 @@ class Scoreboard:
         served = join_rows(self._served, _ROW)
         self._served = [served]
         shown, clicked = (join_rows(keys, _ROW["key"]) for keys in (self._shown, self._clicked))
-        rows = take_rows(served, _find(served["key"], shown))
+        rows = take_rows(served, find(served["key"], shown))
         labels = np.zeros(len(rows), np.bool_)
-        labels[_find(rows["key"], clicked)] = True
+        labels[find(rows["key"], clicked)] = True
         return Shown(rows, labels)
 
 
@@ -94,7 +94,7 @@ class RecentScoreboard(Scoreboard):
         return sampled
 
 
-def _find(keys: Array, wanted: Array) -> Array:
+def find(keys: Array, wanted: Array) -> Array:
     """Where each wanted key is among `keys`, leaving out those that are not."""
     if not len(keys):
         return np.empty(0, np.int64)

@@ -1,0 +1,118 @@
+"""What the commands that learn from history share: the options that choose the events, and reading them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from pipeline.cli.options import DURATION, TIME, Command, with_kafka_settings
+from pipeline.cli.progress import progress
+from pipeline.cli.rejections import RejectionReport
+from pipeline.errors import PctrError
+from pipeline.settings import Settings
+from pipeline.times import FOREVER, NEVER, now_ms
+
+if TYPE_CHECKING:
+    from pipeline.evaluation.history import History
+    from pipeline.evaluation.replay import Replay
+    from pipeline.features.parse import Texts
+    from pipeline.model.learner import Recipe
+
+
+class Source(NamedTuple):
+    folder: Path | None
+    """None for the topics."""
+    since_ms: int = NEVER
+    until_ms: int = FOREVER
+    warmup_ms: int | None = None
+    share_of_users: float = 1.0
+
+    def require_apart(self, *outputs: Path | None) -> None:
+        """Refuses outputs that would replace an input, or one another."""
+        inputs = self.folder.glob("*.jsonl*") if self.folder else ()
+        streams = "requests", "impressions", "engagements"
+        taken = {file.resolve() for file in inputs if file.name.partition(".")[0] in streams}
+        for file in filter(None, outputs):
+            if file.resolve() in taken:
+                raise PctrError(f"{file} is an input or another output of this command. Choose another name.")
+            taken.add(file.resolve())
+
+
+def with_history_options(command: Command) -> Command:
+    """Adds FOLDER, the options that narrow it and `with_kafka_settings`. Passes the command `source` and `settings`."""
+
+    @click.argument("folder", type=Path, required=False)
+    @click.option("--since", type=TIME, default=NEVER, help="Leaves out events before this time.")
+    @click.option("--until", type=TIME, default=FOREVER, help="Leaves out events from this time on.")
+    @click.option(
+        "--warmup",
+        type=DURATION,
+        help="How long after the earliest request ads are learned but not scored. "
+        "[default: 1d, or a seventh of a log under a week]",
+    )
+    @click.option(
+        "--sample-users",
+        type=click.FloatRange(0, 1, min_open=True),
+        default=1.0,
+        metavar="FRACTION",
+        help="Uses only this share of the users, chosen by hash.",
+    )
+    @with_kafka_settings
+    @functools.wraps(command)
+    def choose(
+        folder: Path | None, since: int, until: int, warmup: int | None, sample_users: float, **arguments: Any
+    ) -> None:
+        if math.isnan(sample_users):  # which no range excludes
+            raise click.BadParameter("nan is not a fraction.", param_hint="--sample-users")
+        command(source=Source(folder, since, until, warmup, sample_users), **arguments)
+
+    return choose
+
+
+@contextmanager
+def read_history(
+    source: Source,
+    settings: Settings,
+    on_requests: Callable[["Texts"], None] | None = None,
+    only: "Sequence[Recipe] | None" = None,
+) -> Iterator["History"]:
+    """`on_requests` sees each batch of requests as it was written, valid or not. For `only`, see `Replay.history`."""
+    from pipeline.evaluation.replay import Replay
+    from pipeline.stages.ingest import Selection
+
+    with closing(Replay(settings, Selection(source.since_ms, source.until_ms, source.share_of_users))) as replay:
+        _read(replay, source.folder, settings, on_requests)
+        with progress("Learning" if only else "Joining", replay.rows) as advance:
+            history = replay.history(source.warmup_ms, advance, only)
+        yield history
+
+
+def _read(
+    replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["Texts"], None] | None
+) -> None:
+    from pipeline.events import REQUESTS
+
+    if folder:
+        from pipeline.adapters.folder import EventFolder
+
+        events: Any = EventFolder(folder)
+    else:
+        from pipeline.adapters.history import InputTopics
+
+        events = InputTopics(settings)
+    report = RejectionReport()
+    with progress("Reading", events.size) as advance:
+        for part in events.read(advance):
+            written_ms = now_ms() if folder else part.written_ms
+            for number, reason in replay.read(part.texts, part.stream, written_ms, are_lines=bool(folder)):
+                report.add(part.place(number), reason)
+            if on_requests and part.stream == REQUESTS:
+                on_requests(part.texts)
+    report.finish()
+    if sum(count for name, count in replay.counts.items() if name.endswith(".read")) == report.counts.total():
+        cause = "all were rejected" if report.counts else "there are none, or none in the stretch or sample asked for"
+        raise PctrError(f"No events to replay in {folder or 'the topics'}: {cause}.")
