@@ -19,6 +19,7 @@ from pipeline.times import FOREVER, NEVER, now_ms
 if TYPE_CHECKING:
     from pipeline.evaluation.history import History
     from pipeline.evaluation.replay import Replay
+    from pipeline.evaluation.tuning import Tuning
     from pipeline.features.parse import Texts
     from pipeline.model.learner import Recipe
 
@@ -89,6 +90,21 @@ def read_history(
         with progress("Learning" if only else "Joining", replay.rows) as advance:
             history = replay.history(source.warmup_ms, advance, only)
         yield history
+
+
+def tune_models(history: "History", settings: Settings, names: Sequence[str]) -> "Tuning":
+    """`tuning.tune`, with progress, and a warning for the models that it had to leave."""
+    from pipeline.evaluation.tuning import FEWEST_CLICKS, tune
+
+    with progress("Tuning", len(names)) as advance:
+        tuning = tune(history, settings, names, advance)
+    if tuning.untuned:
+        click.echo(
+            f"Not tuned: {', '.join(tuning.untuned)}. The scored part of the warm-up needs {FEWEST_CLICKS} clicks and "
+            "an unclicked ad, so the defaults are used. A longer --warmup may help.",
+            err=True,
+        )
+    return tuning
 
 
 def _read(

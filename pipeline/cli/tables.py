@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.times import format_instant
 
-_METRICS = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
+METRIC_TITLES = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
 
 
 def cell(value: object) -> str:
@@ -40,7 +40,7 @@ def listed(counts: Mapping[str, int]) -> str:
 
 
 def describe_metrics(metrics: Mapping[str, Any]) -> str:
-    return "  ".join(f"{title} {cell(metrics[name])}" for name, title in _METRICS.items())
+    return "  ".join(f"{title} {cell(metrics[name])}" for name, title in METRIC_TITLES.items())
 
 
 def describe_version(manifest: Mapping[str, Any]) -> str:

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from pipeline.features.expand import Examples
-from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weights
+from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weights
 from pipeline.kernels import Array
-from pipeline.model import bayes
+from pipeline.model import bayes, sgd
 from pipeline.model.state import Model
 from pipeline.packing import take_rows
-from pipeline.settings import MethodName, Settings
+from pipeline.settings import MethodName, Settings, Weight
 from pipeline.targets import target_tag
 
 
@@ -22,10 +22,14 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
     method: MethodName
     target: int
     """Which instances are its own."""
-    pair_weight: float
-    pseudo_weight: float
+    pair_weight: Weight = 0.0
+    pseudo_weight: Weight = 0.0
     pseudo_window_ms: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
     on_click: bool
+    learning_rate: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.0
+    l2: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    platt_slope: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 1.0
+    platt_intercept: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 0.0
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> "Learning":
@@ -40,18 +44,28 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
             **{key: usual if getattr(model, key) is None else getattr(model, key) for key, usual in defaults.items()},
         )
 
+    @property
+    def descent(self) -> sgd.Descent:
+        return sgd.Descent.of(self.learning_rate, self.l2, self.platt_slope, self.platt_intercept)
+
     def narrowed(self, instances: Array) -> Array:
-        """The rows that it uses, each pair weighted as it is to be learned. The join makes more than any one needs."""
+        """The rows that it uses, each pair weighted as it is to be learned. The join makes more than any one needs.
+
+        Singles that it does not learn from stay, with weight 0: its metrics need their labels.
+        """
         kinds, method = np.ascontiguousarray(instances["kind"]), METHODS[self.method]
-        wanted = (instances["target"] == self.target) & np.isin(kinds, (SERVED, *method.learns_from))
+        wanted = (instances["target"] == self.target) & np.isin(
+            kinds, (SERVED, NEGATIVE, POSITIVE, *method.learns_from)
+        )
         wanted &= (kinds < SESSION_PAIR) | (instances["formed_by_click"] >= self.on_click)
         wanted &= (kinds != PSEUDO_PAIR) | (instances["rank"] < method.pseudo_pairs_per_callback)
         rows = take_rows(instances, wanted)
-        weights = np.where(rows["kind"] == SESSION_PAIR, self.pair_weight, 1.0)
+        weights = np.where(rows["kind"] == SESSION_PAIR, self.pair_weight, float(NEGATIVE in method.learns_from))
         pseudo = np.flatnonzero(rows["kind"] == PSEUDO_PAIR)
         weights[pseudo] = self.pseudo_weight * pseudo_pair_weights(take_rows(rows, pseudo), self.pseudo_window_ms)
         rows["weight"] = weights
-        return rows if weights.all() else take_rows(rows, weights > 0)
+        kept = (weights > 0) | (rows["kind"] < SESSION_PAIR)
+        return rows if kept.all() else take_rows(rows, kept)
 
 
 class Method(NamedTuple):
@@ -62,6 +76,18 @@ class Method(NamedTuple):
     pairing: str
     pseudo_pairs_per_callback: int
     defaults: dict[str, float]
+    """The numbers that a model may set for this method. It ignores any others."""
+
+
+def _published(*learns_from: int, **defaults: float) -> Method:
+    return Method(
+        learn=lambda model, examples, rows, learning, out: sgd.learn(model, examples, rows, learning.descent, out),
+        predict=lambda model, examples, learning, out: sgd.predict(model, examples, learning.descent, out),
+        learns_from=learns_from,
+        pairing="on_click",
+        pseudo_pairs_per_callback=np.iinfo(INSTANCE["rank"]).max,
+        defaults={"learning_rate": 0.004, "l2": 1e-4, "platt_slope": 1.0, "platt_intercept": 0.0} | defaults,
+    )
 
 
 METHODS: dict[str, Method] = {
@@ -72,5 +98,12 @@ METHODS: dict[str, Method] = {
         pairing="both",
         pseudo_pairs_per_callback=2,
         defaults={"pair_weight": 0.1, "pseudo_weight": 0.03},
+    ),
+    "pointwise": _published(NEGATIVE, POSITIVE),
+    "pairwise": _published(SESSION_PAIR, pair_weight=1.0),
+    "combined": _published(NEGATIVE, POSITIVE, SESSION_PAIR, pair_weight=1.0),
+    # A click brings it many pairs, each as heavy as the click itself, so it takes smaller steps.
+    "pseudo": _published(
+        NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR, learning_rate=0.001, pair_weight=1.0, pseudo_weight=1.0
     ),
 }

@@ -43,15 +43,15 @@ def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
 
     rate = clicks / shown
     calibration = float(pctr.mean()) / rate if clicks else None
-    log_loss = _log_loss(pctr, clicked)
+    log_loss = float(_losses(pctr, clicked).mean())
     if clicks in (0, shown):
         return Quality(log_loss=log_loss, calibration=calibration, shown=shown, clicks=clicks)
 
-    entropy = -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+    aucs = request_aucs(pctr, clicked, request)
     return Quality(
-        nrig=1 - _log_loss(pctr / calibration, clicked) / entropy if calibration else None,
-        rig=1 - log_loss / entropy,
-        auc=_mean_request_auc(pctr, clicked, request),
+        nrig=1 - float(normalised_losses(pctr, clicked).mean()) / entropy(rate) if calibration else None,
+        rig=1 - log_loss / entropy(rate),
+        auc=float(aucs.mean()) if len(aucs) else None,
         log_loss=log_loss,
         calibration=calibration,
         shown=shown,
@@ -59,17 +59,32 @@ def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
     )
 
 
-def _log_loss(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> float:
+def entropy(rate: float) -> float:
+    """In nats. The rate must be neither 0 nor 1."""
+    return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+
+
+def normalised_losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each ad's log loss, once the predictions are scaled so that their mean is the click rate. Neither may be 0."""
+    return _losses(pctr / (pctr.mean() / clicked.mean()), clicked)
+
+
+def _losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
     likelihood = 1 - pctr
     likelihood[clicked] = pctr[clicked]
     np.clip(likelihood, _MARGIN, 1 - _MARGIN, out=likelihood)
-    return -float(np.log(likelihood, out=likelihood).mean())
+    return -np.log(likelihood, out=likelihood)
 
 
-def _mean_request_auc(
+def request_aucs(
     pctr: NDArray[np.float64], clicked: NDArray[np.bool_], request: NDArray[np.int64]
-) -> float | None:
-    """By the rank-sum identity, in which tied ads share their mean rank."""
+) -> NDArray[np.float64]:
+    """Of each request that has a clicked and an unclicked ad, in order of their keys.
+
+    By the rank-sum identity, in which tied ads share their mean rank.
+    """
+    if not clicked.any():
+        return np.empty(0)
     rows = _sift_clicked_requests(clicked, request)
     rows = rows[np.lexsort((pctr[rows], request[rows]))]
     pctr, clicked, request = pctr[rows], clicked[rows], request[rows]
@@ -86,7 +101,8 @@ def _mean_request_auc(
     skips_below_clicks = ads_below_clicks - clicks * (clicks - 1) / 2
     pairs = clicks * skips
     has_both = pairs > 0
-    return float((skips_below_clicks[has_both] / pairs[has_both]).mean()) if has_both.any() else None
+    aucs: NDArray[np.float64] = skips_below_clicks[has_both] / pairs[has_both]
+    return aucs
 
 
 def _sift_clicked_requests(clicked: NDArray[np.bool_], request: NDArray[np.int64]) -> NDArray[np.intp]:

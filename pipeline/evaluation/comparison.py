@@ -1,0 +1,128 @@
+"""Models side by side on one history, as plain data for the table, the JSON and the report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.evaluation.history import History
+from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
+from pipeline.evaluation.tuning import parameters_of
+from pipeline.kernels import Array
+from pipeline.model.learner import Recipe
+from pipeline.model.metrics import Quality, measure, request_aucs
+from pipeline.settings import Settings
+from pipeline.targets import DEFAULT_TARGET
+
+INCUMBENT = "incumbent"
+METRICS = ("nrig", "rig", "auc", "log_loss", "calibration")
+_USUAL_BASELINE = "pointwise"
+
+
+class Contrast(msgspec.Struct, frozen=True, kw_only=True):
+    """One row against another, on the scored ads that both predict."""
+
+    shown: int
+    relative: dict[str, float | None]
+    """For each metric, this row's over the other's, less 1. None unless the other's is above 0."""
+    nrig_difference: float | None
+    nrig_difference_interval: Interval | None
+    """95%, by a bootstrap over users."""
+    auc_requests: int
+    """How many requests have an AUC."""
+    auc_p_value: float | None
+    """Of Wilcoxon's signed-rank test on them."""
+
+
+class Row(NamedTuple):
+    name: str
+    pctr: Array
+    """For each of the history's shown ads. The incumbent's is NaN where the ad carried no probability."""
+    target: int
+    quality: Quality
+    nrig_interval: Interval | None
+    """95%, by a bootstrap over users."""
+    versus: dict[str, Contrast]
+    """By the other row's name: the baseline, and the incumbent. Only rows with the same target are compared."""
+    method: str | None = None
+    """None for the incumbent, as is the checksum."""
+    checksum: str | None = None
+    parameters: Mapping[str, float | str] = {}
+    """The settings of its method, as they were used."""
+    tuned: Sequence[str] = ()
+    """Which of them were chosen on the warm-up."""
+
+    def summary(self) -> dict[str, Any]:
+        rest = {name: value for name, value in self._asdict().items() if name not in ("name", "pctr", "target")}
+        return dict(msgspec.to_builtins(rest.pop("quality")) | msgspec.to_builtins(rest))
+
+
+class Comparison(NamedTuple):
+    rows: list[Row]
+    """The models in the order asked for, and then the incumbent if any scored ad carries a `pctr`."""
+    baseline: str
+    """`pointwise`, or else the first model."""
+    incumbent: str | None
+    """The name of its row."""
+    unusable_pctrs: int
+    """How many scored ads carry a `pctr` that is not between 0 and 1."""
+
+
+def compare(
+    history: History,
+    settings: Settings,
+    names: Sequence[str],
+    tuned: Mapping[str, Sequence[str]] | None = None,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Comparison:
+    """Runs those models as `settings` have them. `advance` is told of 1 for each."""
+    recipes = [Recipe.of(settings, name) for name in names]
+    rows = [
+        _row(history, name, pctr, recipe.learning.target)._replace(
+            method=recipe.learning.method,
+            checksum=checksum,
+            parameters=parameters_of(settings, name),
+            tuned=(tuned or {}).get(name, ()),
+        )
+        for name, recipe, (pctr, checksum) in zip(names, recipes, history.predict_all(recipes, advance), strict=True)
+    ]
+    served, incumbent = history.shown["pctr"], None
+    usable = (served >= 0) & (served <= 1)
+    if (usable & history.scored).any():
+        incumbent = f"{INCUMBENT} (logged)" if INCUMBENT in names else INCUMBENT
+        rows.append(_row(history, incumbent, np.where(usable, served, np.nan), DEFAULT_TARGET))
+    baseline = _USUAL_BASELINE if _USUAL_BASELINE in names else names[0]
+    for other in (row for row in rows if row.name in (baseline, incumbent)):
+        for row in rows:
+            if row is not other and row.target == other.target:
+                row.versus[other.name] = _contrast(history, row, other)
+    return Comparison(rows, baseline, incumbent, int((history.scored & ~usable & ~np.isnan(served)).sum()))
+
+
+def _row(history: History, name: str, pctr: Array, target: int) -> Row:
+    ads = history.scored & ~np.isnan(pctr)
+    scored, clicked = pctr[ads], history.labels(target)[ads]
+    quality = measure(scored, clicked, history.shown["request"][ads])
+    return Row(name, pctr, target, quality, interval(resampled_nrig(scored, clicked, history.shown["user"][ads])), {})
+
+
+def _contrast(history: History, row: Row, other: Row) -> Contrast:
+    ads = history.scored & ~np.isnan(row.pctr + other.pctr)
+    clicked, request, user = history.labels(row.target)[ads], history.shown["request"][ads], history.shown["user"][ads]
+    both = row.pctr[ads], other.pctr[ads]
+    ours, theirs = (measure(pctr, clicked, request) for pctr in both)
+    our_nrigs, their_nrigs = (resampled_nrig(pctr, clicked, user) for pctr in both)
+    our_aucs, their_aucs = (request_aucs(pctr, clicked, request) for pctr in both)
+    return Contrast(
+        shown=ours.shown,
+        relative={metric: _relative(getattr(ours, metric), getattr(theirs, metric)) for metric in METRICS},
+        nrig_difference=None if ours.nrig is None or theirs.nrig is None else ours.nrig - theirs.nrig,
+        nrig_difference_interval=interval(our_nrigs - their_nrigs),
+        auc_requests=len(our_aucs),
+        auc_p_value=signed_rank_p(our_aucs, their_aucs),
+    )
+
+
+def _relative(value: float | None, baseline: float | None) -> float | None:
+    return value / baseline - 1 if value is not None and baseline is not None and baseline > 0 else None

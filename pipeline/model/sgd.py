@@ -1,0 +1,107 @@
+"""The published learners: logistic regression by plain stochastic gradient descent, with one rate and L2.
+
+    s = -4 + sum(w x)
+    single with label y:   w = (1 - rate l2) w + rate (y - sigmoid(s)) x
+    pair with weight c:    w = (1 - rate l2) w + rate c (1 - sigmoid(s - s')) (x - x')     where ' is the skipped ad
+    prediction:            sigmoid(slope s + intercept)
+
+Every update shrinks every weight. A cell catches up on that when it is next used, from the update count in its stamp.
+No step exceeds rate c |x|, so no setting can make a weight overflow.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.features.coordinates import LASTING
+from pipeline.features.expand import Examples, side_of
+from pipeline.instances import POSITIVE, SERVED
+from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
+from pipeline.model.state import Model
+
+_FIRST_SCORE = -4.0
+"""From 0, the first ads' features would all be blamed for the click rate being under a half."""
+_MAX_LOG_ODDS = 30.0
+_STAMP_MASK = 0xFFFFFFFF
+_LEAST_KEPT = 1e-300
+
+
+class Descent(NamedTuple):
+    rate: float
+    log_kept: float
+    """The logarithm of the share of a weight that one update keeps."""
+    slope: float
+    intercept: float
+
+    @classmethod
+    def of(cls, rate: float, l2: float, slope: float, intercept: float) -> "Descent":
+        return cls(float(rate), math.log(max(1 - rate * l2, _LEAST_KEPT)), float(slope), float(intercept))
+
+
+@kernel
+def predict(model: Model, examples: Examples, descent: Descent, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = _served(model, side_of(examples, row, 0), descent)
+
+
+@kernel
+def learn(model: Model, examples: Examples, instances: Array, descent: Descent, predictions: Array) -> None:
+    """Learns the instances in order. For each SERVED row it writes what the model would answer at that point."""
+    totals = model.totals[0]
+    for row in range(len(instances)):
+        if row + 1 < len(instances):
+            for coordinate in side_of(examples, row + 1, 0):
+                prefetch(model.cells, coordinate.cell)
+        instance, ad, skipped = instances[row], side_of(examples, row, 0), side_of(examples, row, 1)
+        if instance.kind == SERVED:
+            predictions[row] = _served(model, ad, descent)
+            continue
+        totals.time_ms = instance.time
+        if not instance.weight:
+            continue
+        score = _score(model, ad, descent)
+        if instance.kind <= POSITIVE:
+            residual = (instance.kind == POSITIVE) - _sigmoid(score)
+        else:
+            residual = 1 - _sigmoid(score - _score(model, skipped, descent))
+        totals.singles += 1  # pairs too: it is the clock by which weights shrink
+        step = descent.rate * instance.weight * residual
+        _move(model, ad, descent, step)
+        _move(model, skipped, descent, -step)
+
+
+@inline
+def _sigmoid(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-max(-_MAX_LOG_ODDS, min(log_odds, _MAX_LOG_ODDS))))
+
+
+@inline
+def _served(model: Model, ad: Array, descent: Descent) -> float:
+    return _sigmoid(descent.slope * _score(model, ad, descent) + descent.intercept)
+
+
+@inline
+def _weight(cell: Record, updates: int, descent: Descent) -> float:
+    weight = np.float64(cell.weight)
+    if descent.log_kept and weight:
+        weight *= math.exp(descent.log_kept * (updates - np.int64(cell.stamp) & _STAMP_MASK))
+    return float(weight)
+
+
+@inner
+def _score(model: Model, ad: Array, descent: Descent) -> float:
+    total, updates = _FIRST_SCORE, model.totals[0].singles
+    for coordinate in ad:
+        if coordinate.fading == LASTING:
+            total += _weight(model.cells[coordinate.cell], updates, descent) * coordinate.x
+    return float(total)
+
+
+@inner
+def _move(model: Model, ad: Array, descent: Descent, step: float) -> None:
+    updates = model.totals[0].singles
+    for coordinate in ad:
+        if coordinate.fading == LASTING:
+            cell = model.cells[coordinate.cell]
+            cell.weight, cell.stamp = _weight(cell, updates, descent) + step * coordinate.x, updates & _STAMP_MASK
