@@ -63,6 +63,8 @@ class Instances(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence["Instances"]) -> "Instances":
+        if len(parts) == 1:
+            return parts[0]
         rows = join_rows([part.rows for part in parts], INSTANCE)
         start = base = 0
         for part in parts:
@@ -75,13 +77,9 @@ class Instances(NamedTuple):
     def take(self, which: Array) -> "Instances":
         """Those rows, with a heap of their ads alone."""
         rows = take_rows(self.rows, which)
-        return Instances.gathered(rows, self.heap, places_of(rows))
-
-    @classmethod
-    def gathered(cls, rows: Array, heap: Array, places: Array) -> "Instances":
-        heap, places = gather(heap, places)
+        heap, places = gather(self.heap, places_of(rows))
         rows["place"], rows["skipped_place"] = places.T
-        return cls(rows, heap)
+        return Instances(rows, heap)
 
     def in_learning_order(self) -> "Instances":
         order = sort_order(self.rows, "learn_ms", "turn", "time", "kind", "key")
@@ -121,14 +119,29 @@ def places_of(rows: Array) -> Array:
 
 
 def count_kinds(rows: Array, target: int) -> dict[str, int]:
-    counts = np.bincount(rows["kind"][rows["target"] == target], minlength=PSEUDO_PAIR + 1)
+    counts = np.zeros(PSEUDO_PAIR + 1, np.int64)
+    _count_kinds(rows, target, counts)
     return dict(zip(INSTANCE_KINDS, counts[NEGATIVE:].tolist(), strict=True))
+
+
+@kernel
+def _count_kinds(rows: Array, target: int, counts: Array) -> None:
+    for row in rows:
+        counts[row.kind] += row.target == target
+
+
+@kernel
+def move_places(rows: Array, new_places: Array) -> None:
+    for row in rows:
+        row.place = new_places[row.place]
+        if row.skipped_place != NO_AD:
+            row.skipped_place = new_places[row.skipped_place]
 
 
 @inline
 def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
     """How far to trust a preference between two requests: fully up to window / e, not at all from the window on."""
-    return min(math.log(window_ms / gap_ms), 1.0) if gap_ms else 1.0
+    return math.log(window_ms / gap_ms) if gap_ms * math.e > window_ms else 1.0
 
 
 def pseudo_pair_weights(pairs: Array, window_ms: int) -> Array:

@@ -45,14 +45,11 @@ class Blocks:
 
     def load(self, places: Array) -> tuple[Array, Array]:
         """A heap that holds the ads at those places, and where they are in it. Each block is read once."""
-        wanted = places != NO_AD
-        numbers = places[wanted] >> _OFFSET_BITS
-        distinct, which = _distinct(numbers)
+        distinct, which = _distinct(places >> _OFFSET_BITS)
         cached = self._cache.get
         blocks = [cached(number) or self._read(number) for number in distinct.tolist()]
         sizes = np.fromiter(map(len, blocks), np.int64, len(blocks)) // WORD.itemsize
-        moved = places.copy()
-        moved[wanted] = (np.cumsum(sizes) - sizes)[which] + (places[wanted] & _OFFSET_MASK)
+        moved = (np.cumsum(sizes) - sizes)[which] + (places & _OFFSET_MASK)
         return np.frombuffer(bytearray().join(blocks), WORD), moved
 
     def expire(self, horizon_ms: int) -> None:

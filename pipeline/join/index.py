@@ -1,6 +1,6 @@
 """The window's index in memory: an entry for each ad, and for each callback that still waits for its ad.
 
-Entries are found through three hash tables with chains, and through two forests of treaps that keep each user's
+Entries are found through hash tables with chains, and through two forests of treaps that keep each user's
 skipped ads and clicked ads in order of request time. So no step scans a user's history, however long a bot makes it.
 The links are derived: only the entries are stored, and `link_all` rebuilds the rest.
 """
@@ -32,10 +32,11 @@ ENTRY = record_type(
 )
 
 NONE = -1
-BY_AD, BY_REQUEST, EARLY = range(3)
-"""Hash tables. An entry is in EARLY or else in both others, so two links serve all three."""
+BY_AD, BY_REQUEST, CLICKED_BY_REQUEST, EARLY = range(4)
+"""Hash tables. An entry that is in EARLY is in no other, so three links serve all four."""
+_LINKS = 3
 _LEFT, _RIGHT = 0, 1
-_LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
 class Index(NamedTuple):
@@ -43,7 +44,7 @@ class Index(NamedTuple):
     heads: Array
     """[table, bucket]: the newest entry in that chain. In BY_REQUEST that is by request time, not by arrival."""
     links: Array
-    """[entry, table % 2]: the next older one."""
+    """[entry, table % _LINKS]: the next older one."""
     tree: Array
     """Each entry's two children, and after them two roots for each bucket of users. A `slot` is a place in here."""
 
@@ -52,8 +53,8 @@ class Index(NamedTuple):
         buckets = 1 << (capacity // 2).bit_length()
         return cls(
             entries=np.zeros(capacity, ENTRY),
-            heads=np.full((3, buckets), NONE, np.int32),
-            links=np.empty((capacity, 2), np.int32),
+            heads=np.full((4, buckets), NONE, np.int32),
+            links=np.empty((capacity, _LINKS), np.int32),
             tree=np.full(2 * capacity + 2 * buckets, NONE, np.int32),
         )
 
@@ -79,25 +80,25 @@ def link(index: Index, number: int) -> None:
         _push(index, EARLY, entry.ad, number)
     else:
         _push(index, BY_AD, entry.ad, number)
-        _insert_by_time(index, number)
+        _insert_by_time(index, BY_REQUEST, number)
 
 
 @inline
 def _push(index: Index, table: int, fingerprint: int, number: int) -> None:
     bucket = bucket_of(index, fingerprint)
-    index.links[number, table % 2], index.heads[table, bucket] = index.heads[table, bucket], number
+    index.links[number, table % _LINKS], index.heads[table, bucket] = index.heads[table, bucket], number
 
 
-@inline
-def _insert_by_time(index: Index, number: int) -> None:
+@inner
+def _insert_by_time(index: Index, table: int, number: int) -> None:
     entry = index.entries[number]
-    newer, older = NONE, first_in(index, BY_REQUEST, entry.request)
+    newer, older = NONE, first_in(index, table, entry.request)
     while older != NONE and index.entries[older].time > entry.time:
-        newer, older = older, next_in(index, BY_REQUEST, older)
+        newer, older = older, next_in(index, table, older)
     if newer == NONE:
-        _push(index, BY_REQUEST, entry.request, number)
+        _push(index, table, entry.request, number)
     else:
-        index.links[number, BY_REQUEST % 2], index.links[newer, BY_REQUEST % 2] = older, number
+        index.links[number, table], index.links[newer, table] = older, number
 
 
 @inline
@@ -107,7 +108,7 @@ def first_in(index: Index, table: int, fingerprint: int) -> int:
 
 @inline
 def next_in(index: Index, table: int, number: int) -> int:
-    return int(index.links[number, table % 2])
+    return int(index.links[number, table % _LINKS])
 
 
 @inline
@@ -116,7 +117,7 @@ def unlink(index: Index, table: int, newer: int, number: int) -> None:
     if newer == NONE:
         index.heads[table, bucket_of(index, index.entries[number].ad)] = next_in(index, table, number)
     else:
-        index.links[newer, table % 2] = next_in(index, table, number)
+        index.links[newer, table % _LINKS] = next_in(index, table, number)
 
 
 @inline
@@ -143,6 +144,8 @@ def plant(index: Index, number: int) -> None:
     """Adds an ad to its user's tree for its state. Its fingerprint is its priority, which keeps the tree shallow."""
     entries, tree = index.entries, index.tree
     entry = entries[number]
+    if entry.state == CLICKED:
+        _insert_by_time(index, CLICKED_BY_REQUEST, number)
     slot = root_slot(index, entry.user, entry.state)
     while tree[slot] != NONE and _priority(entries[tree[slot]]) > _priority(entry):
         slot = 2 * tree[slot] + _side_of(entries[tree[slot]], entry)
@@ -182,18 +185,23 @@ def _priority(entry: Record) -> int:
 
 
 @inner
-def latest_before(index: Index, state: int, user: int, time: int, request: int, ad: int) -> int:
-    """The user's last ad in that state that comes before (time, request, ad), or NONE."""
-    found, number = NONE, index.tree[root_slot(index, user, state)]
+def seek_before(index: Index, path: Array, state: int, user: int, time: int, request: int, ad: int) -> int:
+    """Starts a walk back through the tree of a user's ads in that state, from just before (time, request, ad).
+
+    Gives a depth: the walk is at `path[depth - 1]`, and is over at 0. It goes on into other users' ads.
+    """
+    depth, number = 0, index.tree[root_slot(index, user, state)]
     while number != NONE:
-        if _precedes(index.entries[number], user, time, request, ad):
-            found, number = number, index.tree[2 * number + _RIGHT]
-        else:
-            number = index.tree[2 * number + _LEFT]
-    return found if found != NONE and index.entries[found].user == user else NONE
+        side = _RIGHT if _precedes(index.entries[number], user, time, request, ad) else _LEFT
+        path[depth] = number
+        depth, number = depth + side, index.tree[2 * number + side]
+    return depth
 
 
 @inline
-def before_request_of(index: Index, entry: Record) -> int:
-    """The next in the tree, past all that were requested together with this one."""
-    return latest_before(index, entry.state, entry.user, entry.time, entry.request, _LOWEST)
+def step_back(index: Index, path: Array, depth: int) -> int:
+    depth, number = depth - 1, index.tree[2 * path[depth - 1] + _LEFT]
+    while number != NONE:
+        path[depth] = number
+        depth, number = depth + 1, index.tree[2 * number + _RIGHT]
+    return depth

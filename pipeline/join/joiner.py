@@ -6,16 +6,17 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from pipeline.ads import gather
 from pipeline.counts import Counts
 from pipeline.events import REQUESTS, STREAMS, Events, in_time_order
-from pipeline.instances import INSTANCE, START, InstanceBatch, Instances, Mark, count_kinds
+from pipeline.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
 from pipeline.join.blocks import Blocks
 from pipeline.join.held import Held
+from pipeline.join.rules import ON_TIME
 from pipeline.join.table import StaleTable, Table
 from pipeline.join.window import Formed
 from pipeline.join.windows import Windows
 from pipeline.kernels import Array
-from pipeline.packing import join_rows
 from pipeline.settings import Join, Settings
 from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import FOREVER, NEVER
@@ -101,29 +102,25 @@ class Joiner:
         rows = in_time_order(arrived.rows)
         late = int(np.searchsorted(rows["time"], clock_ms, side="right"))
         self._held.add(rows[late:])
-        parts = [self._join_out_of_turn(rows[:late], Mark(clock_ms, limits.turn), "late")]
+        parts = self._join_out_of_turn(rows[:late], Mark(clock_ms, limits.turn), "late")
 
         through_ms = max(clock_ms, self._held.reach_within(STEP_ROWS, limits.release_ms))
         if through_ms > clock_ms:
-            due = self._held.due(clock_ms, through_ms)
-            formed = self._window.apply(due, min(_STEP_INSTANCES, int(_STEP_BYTES / (self._ad_bytes + 1))))
-            instances = formed.instances
-            through_ms = through_ms if formed.events == len(due) else int(due["time"][formed.events]) - 1
+            due, enough = self._held.due(clock_ms, through_ms), int(_STEP_BYTES / (self._ad_bytes + 1))
+            formed, taken = self._window.apply(due, Mark(ON_TIME, limits.turn), min(enough, _STEP_INSTANCES))
+            through_ms = through_ms if taken == len(due) else int(due["time"][taken]) - 1
             self._held.release(through_ms)
-            # A callback for an ad that was joined ahead of the clock gives an instance that is ahead too.
-            instances["learn_ms"] = np.minimum(instances["time"], through_ms)
-            instances["turn"] = (instances["time"] > through_ms) * limits.turn
-            parts.append(formed)
+            parts += formed
 
         flush = limits.quiet and through_ms >= limits.release_ms
         self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush))
         if flush and self._held:
             # The clock does not follow these few, since they may be strays.
-            parts.append(self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead"))
+            parts += self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead")
             self._held.release(FOREVER)
         self._held.save()
 
-        batch = InstanceBatch(self.mark, self._with_ads(parts))
+        batch = InstanceBatch(self.mark, Instances.of([self._with_ads(part) for part in parts]))
         horizon_ms = min(limits.expiry_ms, through_ms) - self._retention_ms
         if horizon_ms > self._window.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
             self.expire(horizon_ms)
@@ -133,16 +130,15 @@ class Joiner:
         self._window.expire(horizon_ms)
         self._blocks.expire(horizon_ms)
 
-    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> Formed:
+    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> list[Formed]:
         if not len(events):
-            return Formed(np.empty(0, INSTANCE), np.empty((0, 2), np.int64), 0)
+            return []
         counts = np.bincount(events["stream"][events["first"] != 0], minlength=len(STREAMS)).tolist()
         self.counts.update({f"{stream}.{timing}": count for stream, count in zip(STREAMS, counts, strict=True)})
-        formed = self._window.apply(events)
-        formed.instances["learn_ms"], formed.instances["turn"] = learn_at
-        return formed
+        return self._window.apply(events, learn_at)[0]
 
-    def _with_ads(self, parts: list[Formed]) -> Instances:
-        rows = join_rows([part.instances for part in parts], INSTANCE)
+    def _with_ads(self, formed: Formed) -> Instances:
+        rows, (heap, places) = formed.instances, gather(*self._blocks.load(formed.places))
+        move_places(rows, places)
         self.counts.update({f"instances.{kind}": count for kind, count in count_kinds(rows, DEFAULT_TARGET).items()})
-        return Instances.gathered(rows, *self._blocks.load(np.concatenate([part.places for part in parts])))
+        return Instances(rows, heap)

@@ -20,22 +20,24 @@ from pipeline.join.index import (
     BY_AD,
     BY_REQUEST,
     CLICKED,
+    CLICKED_BY_REQUEST,
     EARLY,
     EARLY_ENGAGEMENT,
     EARLY_IMPRESSION,
     HIGHEST,
+    LOWEST,
     MATCHED,
     NONE,
     SKIPPED,
     UNSHOWN,
     Index,
-    before_request_of,
     first_in,
-    latest_before,
     link,
     next_in,
     plant,
     root_slot,
+    seek_before,
+    step_back,
     unlink,
     uproot,
 )
@@ -56,8 +58,14 @@ RULES = record_type(
     entries="i8",
     serial="i8",
 )
+ON_TIME = FOREVER
 NEWS = record_type(time="i8", entry="i4", kind="i4")
-CURSOR = record_type(now="i8", event="i8", news="i8", told="i8", emitted="i8", changed="i8")
+CURSOR = record_type(
+    # When these events are learned. With ON_TIME they are on time, and the turn is for any that turn out to be ahead.
+    learn_ms="i8",
+    turn="i8",
+    **dict.fromkeys(("now", "event", "news", "told", "emitted", "changed", "listed"), "i8"),
+)
 OUTCOMES = ("used", "duplicate", "unmatched")
 USED, DUPLICATE, UNMATCHED = range(3)
 
@@ -73,8 +81,12 @@ class Run(NamedTuple):
     outcomes: Array
     """[stream, outcome]"""
     instances: Array
-    places: Array
-    """[instance, 2]: where its ad and its skipped ad are stored."""
+    """Their places are positions in `listed`."""
+    listed: Array
+    """The entries of the ads that the instances need, each once."""
+    positions: Array
+    """For an entry that is listed, where. For the others, anything."""
+    path: Array
 
 
 @kernel
@@ -88,7 +100,7 @@ def apply_rules(index: Index, run: Run, events: Array, enough: int) -> bool:
         while cursor.told < cursor.news:
             before = cursor.emitted
             _tell(index, run, run.news[cursor.told])
-            if cursor.emitted > len(run.instances):
+            if cursor.emitted >= len(run.instances):
                 cursor.emitted = before
                 return False
             cursor.told += 1
@@ -254,59 +266,82 @@ def _note(run: Run, kind: int, number: int, time: int) -> None:
 @inner
 def _tell(index: Index, run: Run, news: Record) -> None:
     """Changes nothing but the output, so it can be tried again."""
-    entry = index.entries[news.entry]
-    _emit(run, news.kind, entry, entry, news.time, 0, False)
+    _emit(index, run, news.kind, news.entry, NONE, news.time)
     if news.kind == POSITIVE:
-        _pair(index, run, entry, SKIPPED)
-    elif news.kind == NEGATIVE and entry.state == SKIPPED and run.rules[0].impressions_pair:
-        _pair(index, run, entry, CLICKED)
+        _pair(index, run, news.entry, SKIPPED)
+    elif news.kind == NEGATIVE and index.entries[news.entry].state == SKIPPED and run.rules[0].impressions_pair:
+        _pair(index, run, news.entry, CLICKED)
 
 
 @inner
-def _pair(index: Index, run: Run, entry: Record, partners: int) -> None:
-    """The pairs formed by the callback that has just made `entry` skipped or clicked."""
+def _pair(index: Index, run: Run, own: int, partners: int) -> None:
+    """The pairs formed by the callback that has just made an ad skipped or clicked."""
+    entry = index.entries[own]
     if index.tree[root_slot(index, entry.user, partners)] == NONE:
         return
     rules, now = run.rules[0], entry.stamp
-    by_click = partners == SKIPPED
     # An ad shown at the very instant of a click is paired by the click.
-    settled_ms = now if by_click else now - 1
+    settled_ms, table = (now, BY_REQUEST) if partners == SKIPPED else (now - 1, CLICKED_BY_REQUEST)
 
     opens_ms = max(now - rules.session_window_ms, rules.horizon_ms)
-    number = first_in(index, BY_REQUEST, entry.request) if entry.time >= opens_ms else NONE
+    number = first_in(index, table, entry.request) if entry.time >= opens_ms else NONE
     while number != NONE and index.entries[number].time >= opens_ms:
         other = index.entries[number]
         if other.request == entry.request and other.state == partners and other.stamp <= settled_ms:
-            _emit(run, SESSION_PAIR, entry, other, now, 0, by_click)
-        number = next_in(index, BY_REQUEST, number)
+            _emit_pair(index, run, SESSION_PAIR, own, number, 0)
+        number = next_in(index, table, number)
 
-    opens_ms = max(now - rules.pseudo_window_ms + 1, rules.horizon_ms)
-    room = rules.max_pseudo_pairs if entry.time >= opens_ms else 0
-    number = latest_before(index, partners, entry.user, settled_ms, HIGHEST, HIGHEST)
-    while room and number != NONE and index.entries[number].time >= opens_ms:
-        other = index.entries[number]
+    opens_ms, rank = max(now - rules.pseudo_window_ms + 1, rules.horizon_ms), 0
+    depth = seek_before(index, run.path, partners, entry.user, settled_ms, HIGHEST, HIGHEST)
+    while depth and rank < rules.max_pseudo_pairs:
+        other = index.entries[run.path[depth - 1]]
+        if other.user != entry.user or min(entry.time, other.time) < opens_ms:
+            break
         if other.request == entry.request:
-            number = before_request_of(index, other)
+            depth = seek_before(index, run.path, partners, entry.user, other.time, other.request, LOWEST)
             continue
         if other.stamp <= settled_ms:
-            _emit(run, PSEUDO_PAIR, entry, other, now, rules.max_pseudo_pairs - room, by_click)
-            room -= 1
-        number = latest_before(index, partners, other.user, other.time, other.request, other.ad)
+            _emit_pair(index, run, PSEUDO_PAIR, own, run.path[depth - 1], rank)
+            rank += 1
+        depth = step_back(index, run.path, depth)
 
 
-@inner
-def _emit(run: Run, kind: int, entry: Record, partner: Record, time: int, rank: int, by_click: bool) -> None:
-    """Counts on when the output is full, so that only `apply_rules` need check."""
-    row = run.cursor[0].emitted
-    run.cursor[0].emitted += 1
-    if row >= len(run.instances):
-        return
-    ad, skipped = (entry, partner) if by_click else (partner, entry)
-    instance = run.instances[row]
-    instance.kind, instance.time, instance.rank, instance.formed_by_click = kind, time, rank, by_click
-    gap_ms = abs(ad.time - skipped.time) if kind == PSEUDO_PAIR else 0
-    instance.weight, instance.target = pseudo_pair_weight(gap_ms, run.rules[0].pseudo_window_ms), run.rules[0].target
-    instance.request, instance.request_time, instance.skipped_request_time = ad.request, ad.time, skipped.time
-    instance.key, run.places[row, 0], run.places[row, 1] = combine(ad.ad, ad.time), ad.place, NO_AD
-    if kind >= SESSION_PAIR:
-        instance.key, run.places[row, 1] = combine(instance.key, combine(skipped.ad, skipped.time)), skipped.place
+@inline
+def _emit_pair(index: Index, run: Run, kind: int, own: int, partner: int, rank: int) -> None:
+    by_click = index.entries[own].state == CLICKED
+    clicked, skipped = (own, partner) if by_click else (partner, own)
+    instance = _emit(index, run, kind, clicked, skipped, index.entries[own].stamp)
+    instance.rank, instance.formed_by_click = rank, by_click
+    if kind == PSEUDO_PAIR:
+        gap_ms = abs(instance.request_time - instance.skipped_request_time)
+        instance.weight = pseudo_pair_weight(gap_ms, run.rules[0].pseudo_window_ms)
+
+
+@inline
+def _emit(index: Index, run: Run, kind: int, number: int, skipped: int, time: int) -> Record:
+    """Counts on when the output is full, writing over its spare last row, so that only `apply_rules` need check."""
+    cursor, ad = run.cursor[0], index.entries[number]
+    instance = run.instances[min(cursor.emitted, len(run.instances) - 1)]
+    cursor.emitted += 1
+    instance.kind, instance.time, instance.target = kind, time, run.rules[0].target
+    instance.weight, instance.rank, instance.formed_by_click = 1.0, 0, False
+    # A callback for an ad that was joined ahead of the clock gives an instance that is ahead too.
+    instance.learn_ms = cursor.now if cursor.learn_ms == ON_TIME else cursor.learn_ms
+    instance.turn = 0 if cursor.learn_ms == ON_TIME and time == cursor.now else cursor.turn
+    instance.request, instance.request_time, instance.skipped_request_time = ad.request, ad.time, ad.time
+    instance.key, instance.place, instance.skipped_place = combine(ad.ad, ad.time), _list(run, number), NO_AD
+    if skipped != NONE:
+        other = index.entries[skipped]
+        instance.key = combine(instance.key ^ other.time, other.ad)
+        instance.skipped_request_time, instance.skipped_place = other.time, _list(run, skipped)
+    return instance
+
+
+@inline
+def _list(run: Run, number: int) -> int:
+    cursor, position = run.cursor[0], run.positions[number]
+    if not (0 <= position < cursor.listed and run.listed[position] == number):
+        position = run.positions[number] = cursor.listed
+        run.listed[position] = number
+        cursor.listed += 1
+    return int(position)

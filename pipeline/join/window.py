@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.counts import Counts
 from pipeline.events import STREAMS
-from pipeline.instances import INSTANCE
+from pipeline.instances import INSTANCE, Mark
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
 from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
 from pipeline.join.table import ENTRIES, Table, make_key, numbers_in
@@ -17,13 +17,14 @@ from pipeline.packing import Format, join_rows, take_rows
 from pipeline.settings import Join
 
 _SEGMENT_ROWS = 8192
+_ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
 _FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,))
 
 
 class Formed(NamedTuple):
     instances: Array
     places: Array
-    """For each instance, the two places where its ads are stored."""
+    """Where the ads are stored. The instances' own places are positions in this."""
     events: int
     """How many were taken."""
 
@@ -61,29 +62,32 @@ class Window:
     def serial(self) -> int:
         return int(self._rules["serial"][0])
 
-    def apply(self, events: Array, enough: int) -> Formed:
+    def apply(self, events: Array, learn_at: Mark, enough: int) -> Formed:
         """Takes events up to the instant by which they have given `enough` instances."""
         if len(self._entries) + len(events) > len(self._index.entries):
             self._rebuild(self._entries, len(events))
-        room = 2 * len(events) + 64
+        # Memory that is never written costs nothing, so these are as long as they could need to be.
+        most_entries = len(self._entries) + len(events)
         run = Run(
             rules=self._rules,
             cursor=np.zeros(1, CURSOR),
             news=np.empty(3 * len(events), NEWS),
-            changed=np.empty(len(self._entries) + len(events), np.int32),
+            changed=np.empty(most_entries, np.int32),
             outcomes=np.zeros((len(STREAMS), len(OUTCOMES)), np.int64),
-            instances=np.empty(room, INSTANCE),
-            places=np.empty((room, 2), np.int64),
+            instances=np.empty(min(enough + _SPARE_ROWS, _ROWS_PER_EVENT * len(events) + _SPARE_ROWS), INSTANCE),
+            listed=np.empty(most_entries, np.int32),
+            positions=np.empty(most_entries, np.int32),
+            path=np.empty(most_entries + 1, np.int32),
         )
+        run.cursor["learn_ms"], run.cursor["turn"] = learn_at
         while not apply_rules(self._index, run, events, enough):
-            run = run._replace(
-                instances=join_rows([run.instances] * 2, INSTANCE), places=np.concatenate([run.places] * 2)
-            )
+            run = run._replace(instances=join_rows([run.instances] * 2, INSTANCE))
         for stream, counts in zip(STREAMS, run.outcomes.tolist(), strict=True):
             self.counts.update({f"{stream}.{name}": count for name, count in zip(OUTCOMES, counts, strict=True)})
-        self._save(run.changed[: run.cursor["changed"][0]])
-        emitted = run.cursor["emitted"][0]
-        return Formed(run.instances[:emitted], run.places[:emitted], int(run.cursor["event"][0]))
+        (cursor,) = run.cursor
+        self._save(run.changed[: cursor["changed"]])
+        places = self._index.entries["place"][run.listed[: cursor["listed"]]]
+        return Formed(run.instances[: cursor["emitted"]], places, int(cursor["event"]))
 
     def expire(self, horizon_ms: int) -> None:
         """What has found no match by now never will. The entries stay in the index until it needs the room."""

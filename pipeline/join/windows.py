@@ -4,11 +4,11 @@ import numpy as np
 
 from pipeline.counts import Counts
 from pipeline.events import ENGAGEMENTS
-from pipeline.instances import INSTANCE
+from pipeline.instances import Mark
 from pipeline.join.table import ENTRIES, Table
 from pipeline.join.window import Formed, Window
 from pipeline.kernels import Array
-from pipeline.packing import join_rows, take_rows
+from pipeline.packing import take_rows
 from pipeline.settings import Settings
 from pipeline.targets import DEFAULT_TARGET, targets_of
 from pipeline.times import FOREVER
@@ -33,24 +33,19 @@ class Windows:
     def serial(self) -> int:
         return max(window.serial for window in self._windows)
 
-    def apply(self, events: Array, enough: int = FOREVER) -> Formed:
-        """Takes events up to the instant by which they have given the default model `enough` instances."""
-        if not self._digests:
-            parts, taken = [formed := self._windows[0].apply(events, enough)], formed.events
-        else:
-            parts, taken = [], len(events)
-            for target, window, digests in zip(self._targets, self._windows, self._digests, strict=True):
-                own = take_rows(events, (events["stream"] != ENGAGEMENTS) | np.isin(events["digest"], digests))
-                formed = window.apply(own, enough if target.tag == DEFAULT_TARGET else FOREVER)
-                if formed.events < len(own):
-                    taken = int(np.searchsorted(events["time"], own["time"][formed.events]))
-                    events = events[:taken]
-                parts += [formed] if target.teaches else []
+    def apply(self, events: Array, learn_at: Mark, enough: int = FOREVER) -> tuple[list[Formed], int]:
+        """Takes events up to the instant by which they give the default model `enough` instances. Says how many."""
+        parts, taken = [], len(events)
+        for number, (target, window) in enumerate(zip(self._targets, self._windows, strict=True)):
+            own = events[:taken]
+            if self._digests:
+                own = take_rows(own, (own["stream"] != ENGAGEMENTS) | np.isin(own["digest"], self._digests[number]))
+            formed = window.apply(own, learn_at, enough if target.tag == DEFAULT_TARGET else FOREVER)
+            if formed.events < len(own):
+                taken = int(np.searchsorted(events["time"], own["time"][formed.events]))
+            parts += [formed] if target.teaches else []
         self._collect_counts()
-        if len(parts) == 1:
-            return parts[0]._replace(events=taken)
-        instances = join_rows([part.instances for part in parts], INSTANCE)
-        return Formed(instances, np.concatenate([part.places for part in parts]), taken)
+        return parts, taken
 
     def expire(self, horizon_ms: int) -> None:
         for window in self._windows:

@@ -18,6 +18,8 @@ def random(seed, monkeypatch):
     random = Random(seed)
     if seed % 4:
         monkeypatch.setattr(joiner, "STEP_ROWS", random.choice([4, 40]))
+        monkeypatch.setattr(joiner, "_STEP_INSTANCES", random.choice([1, 7, 1000]))
+        monkeypatch.setattr(window, "_SPARE_ROWS", 1)
         monkeypatch.setattr(held, "_RUN_ROWS", random.choice([3, 20]))
         monkeypatch.setattr(held, "_REMNANT_SHARE", 4)
         monkeypatch.setattr(window, "_SEGMENT_ROWS", 5)

@@ -1,6 +1,5 @@
 """What the join stores and does must follow the size of its window, and nothing else."""
 
-import time
 from collections import Counter
 
 import pytest
@@ -85,13 +84,13 @@ def traffic(requests, users, shape):
 
 
 def cost_of(log):
-    """Processor time, and bytes stored. With a cap of one there is little output, so any excess is searching."""
-    topology, started = Topology(settings_with(max_pseudo_pairs=1), disk=Counting), time.thread_time()
+    """The bytes that it stores. `tools/bot.py` measures the time."""
+    topology = Topology(settings_with(max_pseudo_pairs=1), disk=Counting)
     for chunk in chunks(log, 10_000):
         topology.flow(chunk)
     topology.settle()
     assert topology.count("used") == len(log)
-    return time.thread_time() - started, topology.disks[0].store.written_bytes
+    return topology.disks[0].store.written_bytes
 
 
 SHAPES = {
@@ -103,9 +102,19 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_bot_costs_about_as_much_as_the_same_requests_from_many_users(shape):
-    cost_of(traffic(100, 1, SHAPES[shape]))  # loads the kernels
-    bot_s, bot_bytes = cost_of(traffic(40_000, 1, SHAPES[shape]))
-    crowd_s, crowd_bytes = cost_of(traffic(40_000, 40_000, SHAPES[shape]))
-    assert bot_bytes < 1.1 * crowd_bytes
-    assert bot_s < 3 * crowd_s
+def test_a_bot_stores_no_more_than_the_same_requests_from_many_users(shape):
+    assert cost_of(traffic(20_000, 1, SHAPES[shape])) < 1.1 * cost_of(traffic(20_000, 20_000, SHAPES[shape]))
+
+
+def test_a_step_is_bounded_however_many_pairs_or_features_its_events_bring():
+    wide = {"user": {f"field{number}": number for number in range(2000)}}
+    crowded = [(stream, event | wide) for stream, event in traffic(6000, 6000, SHAPES["steady"])]
+    for log in traffic(30_000, 1, SHAPES["steady"]), crowded:
+        topology = Topology(settings_with())
+        topology.write(log)
+        for place in topology.places:
+            topology.ingest(place)
+        topology.settle()
+        sizes = [len(packed) for packed in topology.instance_topic[0]]
+        assert topology.count("used") == len(log)
+        assert max(sizes) < 0.6 * sum(sizes)

@@ -1,0 +1,70 @@
+"""python -m tools.bot [--requests 200000]
+
+The CPU time of `pctr replay` for one bot's requests in 8 hours, against the same requests from as many users.
+"""
+
+import argparse
+import json
+import resource
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from pipeline.times import HOUR_MS
+from tools.harness import output
+
+_START_MS = 1_790_000_000_000
+
+
+def write(folder, requests, click_rate, user_of, request_of):
+    random = np.random.default_rng(0)
+    times = np.sort(random.integers(_START_MS, _START_MS + 8 * HOUR_MS, requests)).tolist()
+    streams = {"requests": [], "impressions": [], "engagements": []}
+    for number, time_ms in enumerate(times):
+        ids, ad_id = {"user_id": user_of(number), "request_id": request_of(number)}, f"a{number}"
+        ad = {"ad_id": ad_id, "advertiser_id": f"v{number % 400}", "topics": [f"t{number % 60}"]}
+        streams["requests"].append(ids | {"timestamp": time_ms, "user": {"country": "NZ"}, "ads": [ad]})
+        streams["impressions"].append(ids | {"timestamp": time_ms + int(random.exponential(8000)), "ad_id": ad_id})
+        if random.random() < click_rate:
+            streams["engagements"].append(ids | {"timestamp": time_ms + 30_000, "ad_id": ad_id})
+    for name, events in streams.items():
+        (folder / f"{name}.jsonl").write_bytes(b"\n".join(map(orjson.dumps, events)))
+
+
+def cost(folder):
+    """The least CPU time of three runs, and the number of instances."""
+    times = []
+    for _ in range(3):
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        summary = json.loads(output("replay", folder, "--json"))
+        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+    return min(times), sum(summary["instances"].values())
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--requests", type=int, default=200_000)
+    requests = parser.parse_args().requests
+    shapes = {
+        "no clicks": (0, "r{}".format),
+        "2% clicks": (0.02, "r{}".format),
+        "one request id, a few clicks": (10 / requests, lambda _: "r"),
+    }
+    with tempfile.TemporaryDirectory(prefix="pctr-bot-") as name:
+        for shape, (click_rate, request_of) in shapes.items():
+            costs = []
+            for user_of in "u{}".format, lambda _: "bot":
+                write(Path(name), requests, click_rate, user_of, request_of)
+                costs.append(cost(name))
+            (users_s, few), (bot_s, many) = costs
+            print(
+                f"{shape}: the bot {bot_s:.2f} s for {many:,} instances, the users {users_s:.2f} s for {few:,}: "
+                f"{bot_s / users_s:.1f} times",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
