@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _FORMAT = 1
 _ORIGIN_KEY = b"\0origin"
+_NOT_DAMAGE = ("No space left", "Permission denied", "Too many open files", "/LOCK")
 _MEMORY_BYTES = 64 << 20
 
 
@@ -79,11 +80,15 @@ class RocksStore:
     def keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
         with self._watching_for_damage():
             cursor, found = self._db.iter(), []
-            cursor.seek(start)
-            while cursor.valid() and (key := cursor.key()) < end:
-                found.append(key)
-                cursor.next()
-            cursor.status()
+            try:
+                cursor.seek(start)
+                while cursor.valid() and (key := cursor.key()) < end:
+                    found.append(key)
+                    cursor.next()
+                cursor.status()
+            finally:
+                # A traceback would keep the cursor, and the cursor the database's lock.
+                del cursor
             return iter(found)
 
     def write(self, changes: Changes, next_offset: int) -> None:
@@ -101,6 +106,8 @@ class RocksStore:
         # A failed flush loses nothing that the changelog does not have.
         with suppress(Exception):
             self._db.close()
+        # When it fails, only dropping the database gives up its lock.
+        vars(self).pop("_db", None)
 
     def _open(self) -> None:
         with self._watching_for_damage():
@@ -115,7 +122,8 @@ class RocksStore:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing more specific
-            self.destroy()
-            if "No space left" in str(error) or "Permission denied" in str(error):
+            if any(cause in str(error) for cause in _NOT_DAMAGE):
+                self.close()
                 raise OSError(f"{self._folder}: {error}") from None
+            self.destroy()
             raise DamagedStore(f"The state in {self._folder} is damaged ({error}). Rebuilding it from Kafka.") from None

@@ -1,6 +1,7 @@
 """One role's process: a Faust app whose agents hand batches to the tasks of the present tenure."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Awaitable
@@ -107,6 +108,8 @@ class Runtime:
 
     async def _hold(self, tenure: Tenure, previous: Awaitable[None], generation: int) -> None:
         await previous
+        # Its windows and producers are tied up in cycles, and collections are rare here.
+        gc.collect()
         try:
             await tenure.run(lambda feeds: self._group.start(feeds, generation))
         except KafkaTrouble as error:

@@ -44,6 +44,7 @@ class Tenure:
         self._transactors: dict[int, Transactor] = {}
         self._tasks: list[Task] = []
         self._runners: dict[int, Runner] = {}
+        self._final_offsets: Offsets = {}
         self._is_over = False
 
     def deliver(self, fetched: Fetched) -> None:
@@ -52,7 +53,8 @@ class Tenure:
 
     @property
     def committed(self) -> Offsets:
-        return {place: offset for runner in self._runners.values() for place, offset in runner.committed.items()}
+        running = (runner.committed.items() for runner in self._runners.values())
+        return self._final_offsets | {place: offset for offsets in running for place, offset in offsets}
 
     @property
     def is_stuck(self) -> bool:
@@ -79,6 +81,8 @@ class Tenure:
                 transactor.close()
             self._transactors.clear()
             self._tasks.clear()
+            self._final_offsets = self.committed
+            self._runners.clear()
             self._pool.shutdown(wait=False)
 
     async def _run_task(

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from pipeline.adapters.rocks import DamagedStore, RocksStore
 from pipeline.join.table import BLOCK, ENTRIES, HELD, Table, make_key, numbers_in
 from pipeline.times import FOREVER, NEVER
 from tests.driver import InMemory, OnRocks
@@ -56,3 +57,23 @@ def test_a_store_agrees_with_a_dict_through_writes_and_restarts(disk):
             disk.reopen()
         assert list(disk.store.keys(keys[0], HELD)) == [key for key in keys if model.get(key) is not None]
     assert {key: disk.store.get(key) for key in model} == model
+
+
+@pytest.mark.parametrize("pattern", ["*.sst", "MANIFEST*", "CURRENT"])
+def test_a_damaged_copy_is_thrown_away_and_opens_empty_in_the_same_process(tmp_path, pattern):
+    folder, keys = tmp_path / "table", [b"k%05d" % number for number in range(5000)]
+    store = RocksStore(folder, "topic", 1)
+    store.write(dict.fromkeys(keys, bytes(100)), 1)
+    store.close()
+    for file in folder.glob(pattern):
+        content = bytearray(file.read_bytes())
+        content[len(content) // 2] ^= 0xFF
+        file.write_bytes(content)
+
+    with pytest.raises(DamagedStore) as kept:
+        RocksStore(folder, "topic", 1).keys(b"k", b"l")
+
+    assert "Rebuilding it" in str(kept.value)
+    store = RocksStore(folder, "topic", 1)
+    assert list(store.keys(b"k", b"l")) == []
+    store.close()

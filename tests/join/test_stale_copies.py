@@ -16,7 +16,8 @@ def run_and_miss_deletions(is_missed):
     old = {key: value for key, value in table.items() if is_missed(key)}
     for part in parts[2:4]:
         topology.flow(part)
-    assert (missed := old.keys() - table.keys())
+    missed = old.keys() - table.keys()
+    assert missed
     table.update({key: old[key] for key in missed})
     topology.restart_join(0)
     for part in parts[4:]:

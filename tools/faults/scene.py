@@ -70,7 +70,7 @@ class Scene:
         wait_for(
             lambda: (now := self.progress()) and all(now[role] > before[role] for role in before),
             f"every role to go on from {before}",
-            timeout_s=180,
+            timeout_s=90,
             every_s=0.3,
         )
         return time.monotonic() - started
