@@ -65,6 +65,11 @@ def load_settings(
     return msgspec.convert(tree, Settings, dec_hook=_decode)
 
 
+def parse_setting(place: str, name: str, text: str, models: Iterable[str]) -> Any:
+    """One setting's value, as `--set` would read it. An error starts with `place`."""
+    return _checked(place, name, text, setting_types(models))
+
+
 def dump_settings(settings: Settings) -> Any:
     """Plain values, secrets included, to hand to a child process through a pipe."""
     return msgspec.to_builtins(settings, enc_hook=str)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from pipeline.cli.options import with_kafka_settings
-from pipeline.cli.tables import printable
+from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
 

@@ -20,6 +20,9 @@ _MODULES = {
     "status": "status",
     "dead-letters": "dead_letters",
     "replay": "replay",
+    "tune": "tune",
+    "sweep": "sweep",
+    "ablate": "ablate",
     "import": "import_table",
     "simulate": "simulate",
 }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.cli.tables import printable
+from pipeline.printable import printable
 
 if TYPE_CHECKING:
     from pipeline.features.reasons import Reason

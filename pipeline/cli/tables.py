@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.printable import printable
 from pipeline.times import format_instant
 
 METRIC_TITLES = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
@@ -12,13 +13,6 @@ def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
-
-
-def printable(text: str) -> str:
-    """Users' text, with nothing left in it that a terminal would obey."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from pipeline.cli.options import with_kafka_settings
-from pipeline.cli.tables import describe_version, printable
+from pipeline.cli.tables import describe_version
+from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
 

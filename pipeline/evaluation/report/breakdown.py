@@ -1,0 +1,87 @@
+"""Cuts a history's scored ads into the slices that a report shows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import NO_POSITION, WORD
+from pipeline.evaluation.comparison import Row
+from pipeline.evaluation.history import History
+from pipeline.evaluation.names import Names
+from pipeline.evaluation.slices import Curve, Part, Scored, by_number, by_time, by_value, count_earlier
+from pipeline.features.base import AD_ID, ADVERTISER, INTEGER, REAL, VALUE_MASK
+from pipeline.features.lookup import base_features
+from pipeline.features.names import POSITION_FIELD, full_name, key_of
+from pipeline.kernels import Array
+
+NEW_AD_IMPRESSIONS = 50
+
+
+class Slicing(NamedTuple):
+    title: str
+    parts: list[Part]
+
+
+class _Column(NamedTuple):
+    """Shown ad `ads[i]` has base feature `features[i]`. Positions stand in as integer features."""
+
+    ads: Array
+    features: Array
+
+
+def curve_of(history: History, rows: Sequence[Row]) -> Curve:
+    """With the warm-up, which is where most learning happens. The rows share a target."""
+    return by_time(_scored(history, rows, slice(None)), history.shown["request_time"])
+
+
+def slicings_of(history: History, rows: Sequence[Row], names: Names, fields: Sequence[str]) -> list[Slicing]:
+    """The usual ones, and then one for each field. The rows share a target."""
+    usual = {POSITION_FIELD: "Position", ADVERTISER: "Advertiser"}
+    asked = {key_of(field): full_name(field) for field in fields if key_of(field) not in usual}
+    columns, scored = _columns(history, {AD_ID, *usual, *asked}), _scored(history, rows, history.scored)
+    among_scored = np.cumsum(history.scored) - 1
+
+    def by_field(key: int, title: str) -> Slicing:
+        ads, features = columns[key]
+        kept = history.scored[ads]
+        return Slicing(title, _by_feature(scored, among_scored[ads[kept]], features[kept], names))
+
+    def by_novelty(title: str, keys: Array, limit: int) -> Slicing:
+        is_new = (count_earlier(keys, history.shown["request_time"]) < limit)[history.scored]
+        sides = {"new": is_new, "known": ~is_new}
+        return Slicing(title, [scored.part(label, ads) for label, ads in sides.items() if ads.any()])
+
+    return [
+        *(by_field(key, title) for key, title in usual.items() if len(columns[key].ads)),
+        by_novelty("New and known ads", columns[AD_ID].features, NEW_AD_IMPRESSIONS),
+        by_novelty("New and known users", history.shown["user"], 1),
+        *(by_field(key, title) for key, title in asked.items()),
+    ]
+
+
+def _scored(history: History, rows: Sequence[Row], ads: Array | slice) -> Scored:
+    predictions = {row.name: row.pctr[ads] for row in rows}
+    return Scored(history.labels(rows[0].target)[ads], history.shown["request"][ads], predictions)
+
+
+def _columns(history: History, keys: set[int]) -> dict[int, _Column]:
+    found = {key: [_Column(np.empty(0, np.int64), np.empty(0, WORD))] for key in keys}
+    done = 0
+    for heap, places in history.ads():
+        features, ads = base_features(heap, places)
+        positions = (heap[places] >> 32) - 1
+        placed = np.flatnonzero(positions != NO_POSITION)
+        features = np.append(features, POSITION_FIELD << 34 | INTEGER << 32 | positions[placed])
+        ads, fields = np.append(ads, placed), features >> 34
+        for key, pieces in found.items():
+            pieces.append(_Column(done + ads[fields == key], features[fields == key]))
+        done += len(places)
+    return {key: _Column(*map(np.concatenate, zip(*pieces, strict=True))) for key, pieces in found.items()}
+
+
+def _by_feature(scored: Scored, ads: Array, features: Array, names: Names) -> list[Part]:
+    types, bits = features >> 32 & 3, (features & VALUE_MASK).astype(np.uint32)
+    if np.isin(types, (INTEGER, REAL)).all():
+        return by_number(scored, ads, np.where(types == REAL, bits.view(np.float32), bits.view(np.int32)))
+    return by_value(scored, ads, features, names.value)

@@ -1,0 +1,181 @@
+"""Charts, as SVG to put in a page. Each is small enough to read at the width of a phone."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec
+
+import matplotlib.style
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.stats import binomtest
+
+from pipeline.evaluation.comparison import Row
+from pipeline.evaluation.slices import Bin, Curve
+from pipeline.evaluation.sweeps import Sweep
+from pipeline.model.metrics import Quality
+from pipeline.printable import printable
+
+_Drawn = ParamSpec("_Drawn")
+
+_WIDTH_INCHES, _HEIGHT_INCHES = 4.2, 2.7
+_GREY = "#667085"
+_MOST_MARKERS = 31
+_LONGEST_LABEL, _LETTERS_ACROSS = 16, 40
+_REFERENCES = {"nrig": 0, "auc": 0.5, "calibration": 1}
+"""What always predicting the click rate would score."""
+_DATA = "data"
+_DATE_FORMATS = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]
+_STYLE: dict[Any, Any] = {
+    # The browser sets the text, in any script and with no font to embed.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pctr",
+    # Or a label between dollar signs would be read as a formula.
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#98a2b3",
+    "axes.labelcolor": _GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eaecf0",
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4,
+}
+
+
+class Pen(NamedTuple):
+    """How one model is drawn everywhere. The marker tells it apart on paper, and for readers who confuse colours."""
+
+    colour: str
+    marker: str
+    glyph: str
+
+
+_COLOURS = ("#0b63ce", "#d55e00", "#009e73", "#b8589a", "#b58900", "#344054", "#56b4e9")
+_MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"), ("P", "✚"))
+
+
+def pens_for(models: Iterable[str]) -> dict[str, Pen]:
+    return {name: Pen(_COLOURS[n % len(_COLOURS)], *_MARKERS[n % len(_MARKERS)]) for n, name in enumerate(models)}
+
+
+def _chart(draw: Callable[Concatenate[Axes, _Drawn], None]) -> Callable[_Drawn, Markup]:
+    """Gives `draw` its axes, and the caller an SVG element, or nothing if there was no point to draw."""
+
+    @wraps(draw)
+    def drawn(*arguments: _Drawn.args, **options: _Drawn.kwargs) -> Markup:
+        # A matplotlibrc of the user's own could ask for TeX, or for white text.
+        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+            # Matplotlib's font only measures the text.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            figure = Figure(figsize=(_WIDTH_INCHES, _HEIGHT_INCHES), layout="constrained")
+            draw(axes := figure.add_subplot(), *arguments, **options)
+            if not any(line.get_gid() == _DATA and np.isfinite(line.get_xydata()).all(1).any() for line in axes.lines):
+                return Markup()
+            out = io.StringIO()
+            figure.savefig(out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        svg = out.getvalue()
+        # Groups are numbered from 1 in each chart, and a page may not repeat an id.
+        return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))
+
+    return drawn
+
+
+def _plot(axes: Axes, x: Any, y: Any, pen: Pen, **style: Any) -> None:
+    marker = pen.marker if len(x) <= _MOST_MARKERS else "."
+    axes.plot(x, y, color=pen.colour, marker=marker, gid=_DATA, **style)
+
+
+def _numbers(values: Iterable[float | None]) -> list[float]:
+    return [math.nan if value is None else value for value in values]
+
+
+def _plot_metric(
+    axes: Axes, x: Sequence[Any], models: Sequence[Mapping[str, Quality]], metric: str, pens: Mapping[str, Pen]
+) -> None:
+    for name, pen in reversed(list(pens.items())):
+        _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), pen)
+    axes.yaxis.set_major_locator(MaxNLocator(5))
+    # It also keeps the axis from closing in on differences that are mere noise.
+    axes.axhline(_REFERENCES[metric], color=_GREY, linewidth=0.8, linestyle="--", zorder=1)
+
+
+@_chart
+def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, Pen]) -> None:
+    """Each model's NRIG, with its interval."""
+    for place, row in enumerate(rows):
+        _plot(axes, _numbers([row.quality.nrig]), [place], pens[row.name], markersize=7)
+        if row.nrig_interval:
+            axes.hlines(place, *row.nrig_interval, color=pens[row.name].colour, linewidth=2, alpha=0.6)
+    axes.axvline(_REFERENCES["nrig"], color=_GREY, linewidth=0.8, linestyle="--")
+    axes.set_yticks(range(len(rows)), [_short(row.name) for row in rows])
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NRIG, with its 95% interval")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.figure.set_size_inches(_WIDTH_INCHES, 0.7 + 0.26 * len(rows))  # type: ignore[union-attr]
+
+
+@_chart
+def learning_curve(axes: Axes, curve: Curve, metric: str, scored_from_ms: int, pens: Mapping[str, Pen]) -> None:
+    """Each point is in the middle of its period, and the warm-up is shaded."""
+    if not curve.parts:
+        return
+    middles = [_instant(start_ms + curve.period_ms // 2) for start_ms in curve.starts_ms]
+    _plot_metric(axes, middles, [part.models for part in curve.parts], metric, pens)
+    start, end = (_instant(ms) for ms in (curve.starts_ms[0], curve.starts_ms[-1] + curve.period_ms))
+    if scored_from_ms > curve.starts_ms[0]:
+        axes.axvspan(start, min(_instant(scored_from_ms), end), color="#f2f4f7", zorder=0)
+    axes.set_xlim(start, end)
+    ticks = AutoDateLocator(UTC, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    labels = ConciseDateFormatter(ticks, UTC, _DATE_FORMATS, show_offset=False)  # type: ignore[no-untyped-call]
+    axes.xaxis.set(major_locator=ticks, major_formatter=labels)
+    axes.set_xlabel(f"time (UTC), by {curve.period}")
+
+
+def _instant(time_ms: int) -> Any:
+    return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)
+
+
+@_chart
+def calibration(axes: Axes, bins: Sequence[Bin], pen: Pen) -> None:
+    """Observed click rates against predicted ones, each with Wilson's 95% interval."""
+    if not any(each.clicks for each in bins):
+        return
+    predicted = [each.predicted for each in bins]
+    low, high = np.transpose([binomtest(each.clicks, each.shown).proportion_ci(method="wilson") for each in bins])
+    top = min(1, 1.05 * max(*predicted, *high))
+    axes.plot([0, top], [0, top], color=_GREY, linewidth=0.8, linestyle="--")
+    axes.vlines(predicted, low, high, color=pen.colour, linewidth=1, alpha=0.6)
+    _plot(axes, predicted, [each.clicks / each.shown for each in bins], pen, linestyle="none")
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="predicted click rate", ylabel="observed")
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def sweep(axes: Axes, swept: Sweep, metric: str, pens: Mapping[str, Pen]) -> None:
+    """The values are evenly spaced, since they may be durations or words as well as numbers."""
+    places = range(len(swept.points))
+    _plot_metric(axes, places, [point.models for point in swept.points], metric, pens)
+    labels = [_short(point.value) for point in swept.points]
+    is_crowded = max(map(len, labels)) * len(labels) > _LETTERS_ACROSS
+    axes.set_xticks(places, labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
+    axes.set_xlabel(swept.setting)
+
+
+def _short(label: str) -> str:
+    label = printable(label)
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"

@@ -1,0 +1,137 @@
+"""What a comparison comes to, in plain words. It claims a difference only where the interval excludes none."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from pipeline.evaluation.comparison import Comparison, Row
+from pipeline.evaluation.report.wording import counted, number, p_value, side_of_zero, span
+from pipeline.model.metrics import Quality
+from pipeline.settings import DEFAULT_MODEL
+
+FEWEST_CLICKS = 30
+"""With fewer, a bootstrap's interval is itself unreliable."""
+SIGNIFICANT = 0.05
+_Z_95 = 1.96
+
+Tone = Literal["better", "worse", "unclear"]
+_TONES: dict[int, Tone] = {1: "better", -1: "worse", 0: "unclear"}
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    headline: str
+    points: list[str]
+
+
+def subject_of(comparison: Comparison) -> Row:
+    """The model that the report is about. It is chosen by name, since the best of several is flattered by luck."""
+    models = [row for row in comparison.rows if row.name != comparison.incumbent]
+    return min(models, key=lambda row: (row.name != DEFAULT_MODEL, row.name == comparison.baseline))
+
+
+def verdict_on(comparison: Comparison) -> Verdict:
+    subject, rows = subject_of(comparison), {row.name: row for row in comparison.rows}
+    if reason := _why_unjudged(subject.quality):
+        return Verdict("unclear", "This log is too thin to judge a model by.", [reason])
+    rivals = [rows[name] for name in (comparison.incumbent, comparison.baseline) if name in subject.versus]
+    judged = [rival for rival in rivals if not _why_unjudged(rival.quality)]
+    if judged:
+        side = side_of_zero(subject.versus[judged[0].name].nrig_difference_interval)
+        other = _title(judged[0], comparison)
+    else:
+        side, other = side_of_zero(subject.nrig_interval), "guessing the average click rate"
+    ours = _title(subject, comparison)
+    headline = (
+        f"{ours[0].upper()}{ours[1:]} predicts clicks {_TONES[side]} than {other}."
+        if side
+        else f"This log shows no clear difference between {ours} and {other}."
+    )
+    points = [
+        *([_against(subject, rival, comparison) for rival in judged] or [_alone(subject)]),
+        _calibration(subject.quality),
+        *_reservations(subject, judged, comparison),
+    ]
+    return Verdict(_TONES[side], headline, points)
+
+
+def _title(row: Row, comparison: Comparison) -> str:
+    return "the system in use" if row.name == comparison.incumbent else f"the “{row.name}” model"
+
+
+def _why_unjudged(quality: Quality) -> str | None:
+    if not quality.shown:
+        return "No ad was shown after the warm-up. Check what became of the events below, or shorten --warmup."
+    if quality.clicks < FEWEST_CLICKS:
+        return (
+            f"After the warm-up there {'is' if quality.clicks == 1 else 'are'} {counted(quality.clicks, 'click')} on "
+            f"{counted(quality.shown, 'shown ad')}. It takes {FEWEST_CLICKS} to say anything, and thousands to tell "
+            "close models apart. Any figure below is mostly luck."
+        )
+    if quality.clicks == quality.shown:
+        return "Every shown ad was clicked, so there is nothing to tell apart. The log may lack its other impressions."
+    return None
+
+
+def _alone(row: Row) -> str:
+    likely = f" (95% interval: {span(row.nrig_interval, '.1%')})" if row.nrig_interval else ""
+    text = f"It removes {number(row.quality.nrig, '.1%')} of the uncertainty about which ads are clicked{likely}."
+    if row.quality.auc is not None:
+        text += f" It ranks a clicked ad above a skipped one {row.quality.auc:.0%} of the time; chance is 50%."
+    return text
+
+
+def _against(row: Row, rival: Row, comparison: Comparison) -> str:
+    contrast = row.versus[rival.name]
+    side, gain = side_of_zero(contrast.nrig_difference_interval), contrast.relative["nrig"]
+    # A share of a score that may itself be 0 would be a large and meaningless number.
+    size = (
+        f"{abs(gain):.0%} {'higher' if gain >= 0 else 'lower'}"
+        if gain is not None and side_of_zero(rival.nrig_interval) > 0
+        else f"{'higher' if (contrast.nrig_difference or 0) >= 0 else 'lower'}"
+    )
+    text = (
+        f"Against {_title(rival, comparison)}, its accuracy score (NRIG) is {size}, "
+        f"{'by more than chance would explain' if side else 'but that may be chance'}: a difference of "
+        f"{number(contrast.nrig_difference, '+.4f')}"
+    )
+    if contrast.nrig_difference_interval:
+        text += f", with a 95% interval of {span(contrast.nrig_difference_interval, '+.4f')}"
+    p, auc_gain = contrast.auc_p_value, contrast.relative["auc"]
+    if p is None or not auc_gain:
+        return f"{text}."
+    if p < SIGNIFICANT and contrast.auc_requests >= FEWEST_CLICKS:
+        order = "better" if auc_gain > 0 else "worse"
+        return f"{text}. It ranks the ads of a request {order} (AUC {number(auc_gain, '+.1%')}, p {_is(p)})."
+    return f"{text}. In ranking the ads of a request, neither is clearly ahead."
+
+
+def _is(p: float) -> str:
+    return text if (text := p_value(p)).startswith("<") else f"= {text}"
+
+
+def _calibration(quality: Quality) -> str:
+    error = (quality.calibration or 0) - 1
+    noise = _Z_95 * math.sqrt(1 / quality.clicks - 1 / quality.shown)
+    text = f"It predicted {abs(error):.1%} {'more' if error >= 0 else 'fewer'} clicks than there were"
+    if abs(error) <= noise:
+        return f"{text}, which is within chance (±{noise:.1%})."
+    return f"{text}, which is beyond chance (±{noise:.1%}). Prices that rest on its predictions would be off."
+
+
+def _reservations(subject: Row, judged: list[Row], comparison: Comparison) -> Iterator[str]:
+    best = max((row for row in comparison.rows if row.target == subject.target), key=lambda row: row.quality.nrig or 0)
+    if (best.quality.nrig or 0) > max(0, subject.quality.nrig or 0) and best.name not in (
+        comparison.incumbent,
+        *(rival.name for rival in judged),
+    ):
+        yield f"The highest NRIG is that of “{best.name}”. The table shows how sure that is."
+    incumbent = next((row for row in comparison.rows if row.name == comparison.incumbent), None)
+    if incumbent is None:
+        yield "The log holds no predictions from a system in use (an ad’s pctr), so this does not compare with one."
+    elif incumbent.quality.shown < subject.quality.shown:
+        yield (
+            f"The system in use logged a prediction for only {incumbent.quality.shown:,} of the "
+            f"{subject.quality.shown:,} ads. It is measured, and compared, on those alone."
+        )
+    yield "This is a replay of ads that were already chosen. Only a live A/B test can show the effect on revenue."

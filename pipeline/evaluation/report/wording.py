@@ -1,0 +1,29 @@
+"""Numbers as the report writes them."""
+
+from pipeline.evaluation.significance import Interval
+
+_UNDEFINED = "n/a"
+_SMALLEST_P = 0.001
+
+
+def number(value: float | None, style: str = ".4f") -> str:
+    """The minus is as wide as a plus, so that columns line up."""
+    sign, digits = ("+", style[1:]) if style.startswith("+") else ("", style)
+    return _UNDEFINED if value is None else f"{value:{sign}z{digits}}".replace("-", "−")
+
+
+def span(interval: Interval | None, style: str = ".4f") -> str:
+    return _UNDEFINED if interval is None else " to ".join(number(end, style) for end in interval)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def p_value(p: float | None) -> str:
+    return f"< {_SMALLEST_P}" if p is not None and p < _SMALLEST_P else number(p, ".3f")
+
+
+def side_of_zero(interval: Interval | None) -> int:
+    """1 or -1 if the whole interval is on that side, or else 0."""
+    return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)

@@ -1,0 +1,130 @@
+"""Results for parts of the scored ads: by time, by predicted probability, and by the values of a field."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from pipeline.kernels import Array
+from pipeline.model.metrics import Quality, measure
+from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
+
+MOST_PARTS = 12
+_NUMBER_RANGES = 5
+_MOST_BINS, _FEWEST_BINS, _CLICKS_PER_BIN = 10, 2, 20
+_FEWEST_PERIODS, _MOST_PERIODS = 3, 80
+_PERIODS_MS = {"week": 7 * DAY_MS, "day": DAY_MS, "hour": HOUR_MS, "minute": MINUTE_MS}
+
+
+class Part(Struct, frozen=True):
+    label: str
+    shown: int
+    clicks: int
+    models: dict[str, Quality]
+    predicted: dict[str, float | None]
+    """Each model's mean prediction. Unlike calibration, it is defined with no click."""
+    is_rest: bool = False
+    """It gathers what has no row of its own, so its label is ours and not a value from the log."""
+
+
+class Scored(NamedTuple):
+    """Shown ads, a row each."""
+
+    clicked: Array
+    request: Array
+    predictions: dict[str, Array]
+    """A model is measured on the ads for which its prediction is not NaN."""
+
+    def part(self, label: str, rows: Array, *, is_rest: bool = False) -> Part:
+        clicked, request = self.clicked[rows], self.request[rows]
+        models, means = {}, {}
+        for name, everywhere in self.predictions.items():
+            known = ~np.isnan(pctr := everywhere[rows])
+            models[name] = measure(pctr[known], clicked[known], request[known])
+            means[name] = float(pctr[known].mean()) if known.any() else None
+        return Part(label, len(clicked), int(clicked.sum()), models, means, is_rest)
+
+
+class Curve(Struct, frozen=True):
+    period: str
+    period_ms: int
+    starts_ms: list[int]
+    parts: list[Part]
+
+
+class Bin(Struct, frozen=True):
+    predicted: float
+    shown: int
+    clicks: int
+
+
+def by_value(scored: Scored, rows: Array, values: Array, name: Callable[[int], str]) -> list[Part]:
+    """The commonest values, then the ads with any other, then those with none.
+
+    Ad `rows[i]` has `values[i]`. An ad with a bag of values is in the part of each.
+    """
+    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[: MOST_PARTS + (len(distinct) == MOST_PARTS + 1)]
+    parts = [scored.part(name(int(distinct[index])), np.unique(rows[which == index])) for index in common]
+    if len(others := np.unique(rows[~np.isin(which, common)])):
+        parts.append(scored.part(f"{len(distinct) - len(common):,} others", others, is_rest=True))
+    return parts + _absent(scored, rows)
+
+
+def by_number(scored: Scored, rows: Array, numbers: Array) -> list[Part]:
+    """In rising order: each number if there are few, or else ranges that hold about as many ads each."""
+    lowest = np.unique(numbers)
+    if len(lowest) > MOST_PARTS:
+        lowest = np.unique(np.quantile(numbers, np.arange(_NUMBER_RANGES) / _NUMBER_RANGES, method="higher"))
+    parts = []
+    for low, beyond in pairwise([*lowest, np.inf]):
+        inside = (numbers >= low) & (numbers < beyond)
+        ends = dict.fromkeys(f"{end:,.0f}" if end % 1 == 0 else f"{end:,.6g}" for end in (low, numbers[inside].max()))
+        parts.append(scored.part(" to ".join(ends), np.unique(rows[inside])))
+    return parts + _absent(scored, rows)
+
+
+def _absent(scored: Scored, rows: Array) -> list[Part]:
+    absent = np.ones(len(scored.clicked), np.bool_)
+    absent[rows] = False
+    return [scored.part("not given", absent, is_rest=True)] if absent.any() else []
+
+
+def count_earlier(keys: Array, times_ms: Array) -> Array:
+    """For each row, how many rows with its key have an earlier time."""
+    order = np.lexsort((times_ms, keys))
+    keys, times_ms, places = keys[order], times_ms[order], np.arange(len(order))
+    opens_key = keys != np.roll(keys, 1)
+    opens_time = opens_key | (times_ms != np.roll(times_ms, 1))
+    earlier = np.empty(len(order), np.int64)
+    earlier[order] = np.maximum.accumulate(places * opens_time) - np.maximum.accumulate(places * opens_key)
+    return earlier
+
+
+def by_time(scored: Scored, times_ms: Array) -> Curve:
+    """By day, or by hour or minute for a short log, or by week for a long one. Periods count from the first ad."""
+    start_ms = int(times_ms.min()) if len(times_ms) else 0
+    span_ms = int(times_ms.max(initial=0)) - start_ms
+    period = next((name for name in ("day", "hour") if span_ms >= _FEWEST_PERIODS * _PERIODS_MS[name]), "minute")
+    numbers = (times_ms - start_ms) // _PERIODS_MS[period]
+    # Counted rather than worked out from the span, which one stray timestamp would stretch.
+    if period == "day" and len(np.unique(numbers)) > _MOST_PERIODS:
+        period, numbers = "week", numbers // 7
+    order = np.argsort(numbers, kind="stable")
+    present, starts = np.unique(numbers[order], return_index=True)
+    parts = [scored.part("", order[start:end]) for start, end in pairwise([*starts, len(order)])]
+    return Curve(period, _PERIODS_MS[period], (start_ms + present * _PERIODS_MS[period]).tolist(), parts)
+
+
+def by_prediction(pctr: Array, clicked: Array) -> list[Bin]:
+    """Bins of about as many ads each, from the least likely up. Equal predictions share a bin."""
+    known = np.isfinite(pctr)
+    pctr, clicked = pctr[known], clicked[known]
+    if not len(pctr):
+        return []
+    bins = int(np.clip(clicked.sum() // _CLICKS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
+    which = np.searchsorted(np.quantile(pctr, np.arange(1, bins) / bins), pctr)
+    sums = zip(np.bincount(which, pctr), np.bincount(which), np.bincount(which, clicked), strict=True)
+    return [Bin(float(total / shown), int(shown), int(clicks)) for total, shown, clicks in sums if shown]
