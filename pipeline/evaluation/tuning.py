@@ -1,6 +1,6 @@
 """Chooses the published methods' settings on the warm-up alone.
 
-One setting at a time climbs its ladder of values, for the best NRIG by progressive validation, until none moves.
+One setting at a time climbs its ladder of values, for the best likelihood by progressive validation, until none moves.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ _PLATT_DIGITS = 4
 _LADDERS: dict[str, Sequence[float]] = {
     "pseudo_window": [Duration.parse(text) for text in ("1s", "1m", "5m", "30m", "2h", "8h", "1d")],
     "pair_weight": [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 20.0],
-    "learning_rate": [float(f"{digits}e{power}") for power in range(-5, 0) for digits in (1, 1.5, 2, 3, 4, 6)] + [1.0],
+    "learning_rate": [float(f"{digits}e{power}") for power in range(-5, 0) for digits in (1, 1.5, 2.5, 4, 6)] + [1.0],
     "l2": [0.0, 1e-4, 1e-3, 1e-2, 1e-1],
 }
 _PLATT = ("platt_slope", "platt_intercept")
@@ -94,8 +94,10 @@ def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: d
     fresh = list(dict.fromkeys(recipe for recipe in recipes if recipe not in known))
     for recipe, predicted in zip(fresh, warmup.predict_all(fresh), strict=True):
         quality = warmup.quality(predicted.pctr, recipe.learning.target)
-        assert quality.nrig is not None
-        known[recipe] = quality.nrig * quality.shown * entropy(quality.clicks / quality.shown)
+        # Pairs alone say nothing of the click rate. Platt's sigmoid will supply it.
+        share = quality.nrig if recipe.learning.method == "pairwise" else quality.rig
+        assert share is not None
+        known[recipe] = share * quality.shown * entropy(quality.clicks / quality.shown)
     gains = [known[recipe] for recipe in recipes]
     return candidates[int(np.argmax(gains)) if max(gains) > gains[0] + _LEAST_GAIN_NATS else 0]
 
@@ -117,6 +119,11 @@ def _climb(warmup: History, settings: Settings, name: str, keys: Sequence[str]) 
                 settings = best_of(warmup, name, [present, *others], known)
         if settings is before:
             break
+    rate = settings.models[name].learning_rate
+    if "learning_rate" in keys and rate != learning.learning_rate:
+        # A model that has just started wants a higher rate than it will over the run that follows.
+        lower = max((rung for rung in _LADDERS["learning_rate"] if rate and rung < rate), default=rate)
+        settings = with_model(settings, name, learning_rate=lower)
     return settings
 
 

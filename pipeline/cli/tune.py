@@ -1,0 +1,61 @@
+"""`pctr tune`: writes a config from the warm-up."""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from pipeline.adapters.config import load_settings
+from pipeline.cli.comparison_table import describe_values
+from pipeline.cli.history_options import Source, read_history, tune_models, with_history_options
+from pipeline.errors import PctrError
+from pipeline.evaluation.lineup import line_up
+from pipeline.settings import Settings
+
+
+@click.command("tune")
+@click.option(
+    "--method",
+    metavar="A,B",
+    default="all",
+    show_default=True,
+    help="What to tune: default, pointwise, pairwise, combined, pseudo, a configured model's name, or all.",
+)
+@click.option("--output", "-o", type=Path, metavar="FILE", help="Where to write it. [default: standard output]")
+@with_history_options
+def command(source: Source, method: str, output: Path | None, settings: Settings) -> None:
+    """Writes a config with settings chosen on the warm-up of the events in FOLDER, or else in the topics.
+
+    It has a model for each method, and keeps all that you have set except secrets. `pctr replay` and `pctr run` take it
+    as --config. Nothing after the warm-up affects it.
+    """
+    from pipeline.adapters.config_writing import as_toml, secrets_in
+    from pipeline.adapters.files import replacing
+    from pipeline.evaluation.tuning import parameters_of
+
+    source.require_apart(output)
+    if output and (lost := _secrets_in_file(output)):
+        raise PctrError(f"{output} holds {lost[0]}, and pctr tune writes no secrets. Choose another --output.")
+    settings, names = line_up(settings, method)
+    with ExitStack() as stack:
+        out = output and stack.enter_context(replacing(output))
+        history = stack.enter_context(read_history(source, settings))
+        if history.scored_from_ms == history.start_ms:
+            raise PctrError("There is no warm-up to tune on. Give a --warmup above 0s.")
+        settings, tuned, _ = tune_models(history, settings, names)
+        if out:
+            out.write(as_toml(settings).encode())
+        else:
+            click.echo(as_toml(settings), nl=False)
+    for name, keys in tuned.items():
+        click.echo(f"{name}: {describe_values({key: parameters_of(settings, name)[key] for key in keys})}", err=True)
+    if secrets := list(secrets_in(settings)):
+        click.echo(f"Left out: {', '.join(secrets)}. Give secrets as PCTR_ variables.", err=True)
+
+
+def _secrets_in_file(file: Path) -> list[str]:
+    from pipeline.adapters.config_writing import secrets_in
+
+    with suppress(PctrError):
+        return list(secrets_in(load_settings(file, environment={}))) if file.is_file() else []
+    return []

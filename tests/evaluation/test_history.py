@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from pipeline.ads import ids_of
+from pipeline.evaluation import replay, sorting, spool
+from pipeline.events import ENGAGEMENTS
+from pipeline.model.learner import Recipe
+from pipeline.settings import Model, Settings
+from tests.driver import EPOCH_MS, history_of
+from tests.model.worlds import EVERY_METHOD, before, feed
+
+LOG = feed(400)
+RECIPES = [Recipe.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
+
+
+@pytest.fixture
+def in_many_batches(monkeypatch):
+    monkeypatch.setattr(replay, "STEP_ROWS", 200)
+    monkeypatch.setattr(sorting, "_PAGE_BYTES", 4096)
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 1)
+
+
+def ids_in(history):
+    return [ids for heap, places in history.ads() for ids in zip(*ids_of(heap, places), strict=True)]
+
+
+def test_models_side_by_side_from_disk_predict_as_each_does_alone(request):
+    with history_of(EVERY_METHOD, LOG) as history:
+        alone = [history.predict(recipe) for recipe in RECIPES]
+    request.getfixturevalue("in_many_batches")
+    with history_of(EVERY_METHOD, LOG) as history:
+        assert len(list(history.batches())) > 10
+        np.testing.assert_equal(history.predict_all(RECIPES), alone)
+
+
+@pytest.mark.usefixtures("in_many_batches")
+def test_the_warm_up_is_the_log_as_it_stood_then():
+    a_click_ms = [event["timestamp"] for stream, event in LOG if stream == ENGAGEMENTS][80]
+    with (
+        history_of(EVERY_METHOD, LOG, a_click_ms - EPOCH_MS) as whole,
+        history_of(EVERY_METHOD, before(LOG, a_click_ms)) as cut,
+    ):
+        warmup = whole.warmup()
+        assert ids_in(warmup) == ids_in(cut)
+        assert warmup.labels().tolist() == cut.labels().tolist() != whole.labels()[: len(cut.shown)].tolist()
+        np.testing.assert_equal(warmup.predict_all(RECIPES), cut.predict_all(RECIPES))
+
+
+@pytest.mark.usefixtures("in_many_batches")
+def test_ads_users_and_each_targets_labels_line_up():
+    log = [(stream, event | {"kind": "dismiss"} if event.get("ad_id") == "a4" else event) for stream, event in LOG]
+    settings = Settings(models={"default": Model(bits=12), "dislike": Model(bits=12, targets=("dismiss",))})
+    engaged = {(each["user_id"], each["request_id"], each["ad_id"]) for stream, each in log if stream == ENGAGEMENTS}
+    with history_of(settings, log) as history:
+        ids, dislike = ids_in(history), Recipe.of(settings, "dislike")
+        assert history.labels().tolist() == [ad in engaged and ad[2] != "a4" for ad in ids]
+        assert history.labels(dislike.learning.target).tolist() == [ad in engaged and ad[2] == "a4" for ad in ids]
+        assert history.quality(history.predict(dislike).pctr, dislike.learning.target).auc > 0.8
+    users = [user for user, _, _ in ids]
+    assert (
+        len(set(zip(users, history.shown["user"], strict=True))) == len(set(users)) == len(set(history.shown["user"]))
+    )

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import bootstrap
+from sklearn.linear_model import LogisticRegression
+
+from pipeline.evaluation.platt import fit_platt
+from pipeline.evaluation.significance import interval, resampled_nrig, signed_rank_p
+from pipeline.model.metrics import measure
+
+
+def ads(count):
+    rng = np.random.default_rng(0)
+    pctr = expit(rng.normal(-2, 1, count))
+    return pctr, rng.random(count) < pctr, rng.integers(-(2**62), 2**62, count)
+
+
+def test_the_interval_agrees_with_scipys_bootstrap():
+    pctr, clicked, user = ads(3000)
+    theirs = bootstrap(
+        (pctr, clicked),
+        lambda pctr, clicked: measure(pctr, clicked, user).nrig,
+        paired=True,
+        vectorized=False,
+        n_resamples=500,
+        method="percentile",
+        random_state=0,
+    )
+    assert interval(resampled_nrig(pctr, clicked, user)) == pytest.approx(tuple(theirs.confidence_interval), abs=0.006)
+
+
+def test_more_copies_of_the_same_users_do_not_narrow_the_interval():
+    once = ads(500)
+    tenfold = [np.tile(column, 10) for column in once]
+    assert interval(resampled_nrig(*tenfold)) == pytest.approx(interval(resampled_nrig(*once)))
+
+
+def test_there_is_no_interval_from_one_user_or_one_click():
+    pctr, clicked, user = ads(500)
+    assert interval(resampled_nrig(pctr, clicked, 0 * user)) is None
+    assert interval(resampled_nrig(pctr, np.arange(500) == 0, user)) is None
+
+
+def test_five_wins_out_of_five_have_the_textbook_p_value_and_ties_have_none():
+    aucs = np.array([0.6, 0.7, 0.8, 0.9, 1, 0.5])
+    assert signed_rank_p(aucs, np.full(6, 0.5)) == pytest.approx(2 / 2**5)
+    assert signed_rank_p(aucs, aucs) is None
+
+
+def test_platts_fit_agrees_with_scikit_learn():
+    pctr, clicked, _ = ads(20_000)
+    scores = np.log(pctr) / 2 - 4
+    theirs = LogisticRegression(C=1e9, tol=1e-10).fit(scores[:, None], clicked)
+    assert fit_platt(scores, clicked) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=0.01)
+
+
+@pytest.mark.parametrize("kept", [{"slope": 0.5}, {"intercept": 1.0}])
+def test_platts_fit_keeps_what_is_given_and_fits_the_rest(kept):
+    pctr, clicked, _ = ads(5000)
+    slope, intercept = fit_platt(np.log(pctr), clicked, **kept)
+    assert kept.items() <= {"slope": slope, "intercept": intercept}.items()
+    assert expit(slope * np.log(pctr) + intercept).mean() == pytest.approx(clicked.mean(), rel=0.1)
+
+
+def test_platts_fit_of_a_constant_score_is_the_click_rate():
+    slope, intercept = fit_platt(np.full(1000, -4.0), np.arange(1000) < 100)
+    assert expit(-4 * slope + intercept) == pytest.approx(0.1, rel=0.02)

@@ -1,0 +1,127 @@
+"""What every method must obey."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy.stats import wilcoxon
+from sklearn.metrics import log_loss, roc_auc_score
+
+from pipeline.evaluation.comparison import compare
+from pipeline.evaluation.tuning import tune
+from pipeline.instances import SERVED, Instances
+from pipeline.model.learner import Learner, Recipe
+from pipeline.model.state import checksum
+from pipeline.model.versions import Loaded, Version
+from pipeline.settings import METHOD_NAMES
+from pipeline.stages.train import Trainer
+from pipeline.times import HOUR_MS
+from tests.driver import EPOCH_MS, history_of
+from tests.model.worlds import EVERY_METHOD, before, feed
+
+pytestmark = pytest.mark.parametrize("name", METHOD_NAMES)
+
+WARMUP_MS = 6 * HOUR_MS
+LOG = feed(1500)
+
+
+@pytest.fixture(scope="module")
+def history():
+    with history_of(EVERY_METHOD, LOG, WARMUP_MS) as history:
+        yield history
+
+
+@pytest.fixture(scope="module")
+def noise():
+    with history_of(EVERY_METHOD, feed(6000, chance=lambda _: 0.05), 2 * WARMUP_MS) as history:
+        yield history
+
+
+@pytest.fixture(scope="module")
+def settings(history):
+    return tune(history, EVERY_METHOD, METHOD_NAMES).settings
+
+
+def pieces(history, count):
+    whole = Instances.of(list(history.batches())).in_learning_order()
+    edges = [0, *sorted(np.random.default_rng(0).integers(len(whole.rows), size=count - 1)), len(whole.rows)]
+    return [whole.take(np.arange(start, end)) for start, end in pairwise(edges)]
+
+
+def load(records):
+    versions = list(map(Version.unpack, records))
+    loaded = Loaded(versions[0].manifest.recipe)
+    for version in versions:
+        loaded.apply(version, loaded.verify(version))
+    return loaded
+
+
+def test_it_learns_what_there_is_to_learn(history, settings, name):
+    quality = history.quality(history.predict(Recipe.of(settings, name)).pctr)
+    assert quality.nrig > 0.02
+    assert quality.auc > 0.6
+
+
+def test_it_finds_nothing_in_noise(noise, name):
+    quality = noise.quality(noise.predict(Recipe.of(tune(noise, EVERY_METHOD, [name]).settings, name)).pctr)
+    assert -0.02 < quality.nrig < 0.002
+    assert quality.auc == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("cut_ms", [WARMUP_MS, WARMUP_MS + 62_000, 17 * HOUR_MS + 2500])
+def test_cutting_the_log_after_the_warm_up_changes_no_earlier_prediction(history, settings, name, cut_ms):
+    with history_of(EVERY_METHOD, before(LOG, EPOCH_MS + cut_ms), WARMUP_MS) as cut:
+        earlier = cut.predict(Recipe.of(tune(cut, EVERY_METHOD, [name]).settings, name)).pctr
+    assert len(earlier) > 1000
+    np.testing.assert_array_equal(earlier, history.predict(Recipe.of(settings, name)).pctr[: len(earlier)])
+
+
+def test_batching_changes_nothing(history, settings, name):
+    def learned(batches):
+        learner = Learner(Recipe.of(settings, name))
+        return np.concatenate([learner.learn(batch)[1] for batch in batches]), checksum(learner.model.digest())
+
+    np.testing.assert_equal(learned(pieces(history, 60)), learned(pieces(history, 1)))
+
+
+def test_a_restart_from_published_versions_continues_exactly(history, settings, name):
+    trainer, published = Trainer(settings, name, Loaded(Recipe.of(settings, name))), []
+    for number, batch in enumerate(pieces(history, 9)):
+        if number % 3 == 2:
+            trainer = Trainer(settings, name, load(published))
+        trainer.step(batch)
+        version = trainer.publish(0 if trainer.snapshot_is_due else None)
+        published = [*([] if version.is_snapshot else published), version.pack()]
+    assert version.manifest.checksum == history.predict(Recipe.of(settings, name)).checksum
+    assert version.manifest.metrics.clicks > 0
+
+
+def test_a_published_version_scores_as_the_replay_predicted(history, settings, name):
+    (whole,) = pieces(history, 1)
+    row = np.flatnonzero(whole.rows["kind"] == SERVED)[3000]
+    trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
+    trainer.step(whole.take(np.arange(row)))
+    score = load([trainer.publish(0).pack()]).learner.predict(whole.heap, whole.rows["place"][[row]].astype(np.int64))
+    progressive = history.predict(Recipe.of(settings, name)).pctr[history.shown["key"] == whole.rows["key"][row]]
+    assert score.tolist() == progressive.tolist()
+
+
+def test_its_metrics_and_its_test_agree_with_scikit_learn_and_scipy(history, settings, name):
+    other = "pointwise" if name == "default" else "default"
+    comparison = compare(history, settings, [other, name])
+    rows = {row.name: row for row in comparison.rows}
+    clicked, request = history.labels()[history.scored], history.shown["request"][history.scored]
+    pctr, quality = rows[name].pctr[history.scored], rows[name].quality
+    entropy = log_loss(clicked, np.full(len(clicked), clicked.mean()))
+    assert quality.log_loss == pytest.approx(log_loss(clicked, pctr))
+    assert quality.rig == pytest.approx(1 - log_loss(clicked, pctr) / entropy)
+    assert quality.nrig == pytest.approx(1 - log_loss(clicked, pctr * clicked.mean() / pctr.mean()) / entropy)
+
+    mixed = [ads for key in np.unique(request) if 0 < clicked[ads := request == key].mean() < 1]
+    aucs = {
+        row.name: np.array([roc_auc_score(clicked[ads], row.pctr[history.scored][ads]) for ads in mixed])
+        for row in rows.values()
+    }
+    (contrast,) = [contrast for row in rows.values() for contrast in row.versus.values()]
+    assert quality.auc == pytest.approx(aucs[name].mean())
+    assert contrast.auc_p_value == pytest.approx(wilcoxon(aucs[name], aucs[other], method="approx").pvalue, rel=0.01)
