@@ -8,13 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from pipeline.kernels import Array
-from pipeline.model.metrics import Quality, measure
+from pipeline.model.metrics import Quality, measure, request_aucs
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 MOST_PARTS = 12
 _NUMBER_RANGES = 5
 _MOST_BINS, _FEWEST_BINS, _CLICKS_PER_BIN = 10, 2, 20
-_FEWEST_PERIODS, _MOST_PERIODS = 3, 80
+_LEAST_SHARE_OF_USUAL = 0.05
+_SHORTEST_SPANS_MS = {"week": 80 * DAY_MS, "day": 3 * DAY_MS, "hour": 2 * HOUR_MS, "minute": 0}
 _PERIODS_MS = {"week": 7 * DAY_MS, "day": DAY_MS, "hour": HOUR_MS, "minute": MINUTE_MS}
 
 
@@ -22,6 +23,8 @@ class Part(Struct, frozen=True):
     label: str
     shown: int
     clicks: int
+    auc_requests: int
+    """How many requests have both a clicked and an unclicked ad in it."""
     models: dict[str, Quality]
     predicted: dict[str, float | None]
     """Each model's mean prediction. Unlike calibration, it is defined with no click."""
@@ -44,7 +47,8 @@ class Scored(NamedTuple):
             known = ~np.isnan(pctr := everywhere[rows])
             models[name] = measure(pctr[known], clicked[known], request[known])
             means[name] = float(pctr[known].mean()) if known.any() else None
-        return Part(label, len(clicked), int(clicked.sum()), models, means, is_rest)
+        auc_requests = len(request_aucs(np.zeros(len(clicked)), clicked, request)) if clicked.any() else 0
+        return Part(label, len(clicked), int(clicked.sum()), auc_requests, models, means, is_rest)
 
 
 class Curve(Struct, frozen=True):
@@ -104,18 +108,23 @@ def count_earlier(keys: Array, times_ms: Array) -> Array:
 
 
 def by_time(scored: Scored, times_ms: Array) -> Curve:
-    """By day, or by hour or minute for a short log, or by week for a long one. Periods count from the first ad."""
-    start_ms = int(times_ms.min()) if len(times_ms) else 0
-    span_ms = int(times_ms.max(initial=0)) - start_ms
-    period = next((name for name in ("day", "hour") if span_ms >= _FEWEST_PERIODS * _PERIODS_MS[name]), "minute")
-    numbers = (times_ms - start_ms) // _PERIODS_MS[period]
-    # Counted rather than worked out from the span, which one stray timestamp would stretch.
-    if period == "day" and len(np.unique(numbers)) > _MOST_PERIODS:
-        period, numbers = "week", numbers // 7
-    order = np.argsort(numbers, kind="stable")
-    present, starts = np.unique(numbers[order], return_index=True)
-    parts = [scored.part("", order[start:end]) for start, end in pairwise([*starts, len(order)])]
-    return Curve(period, _PERIODS_MS[period], (start_ms + present * _PERIODS_MS[period]).tolist(), parts)
+    """By day, or by hour or minute for a short log, or by week for a long one. Periods count from the first ad.
+
+    One with a small share of the usual ads, such as the last few minutes, is left out: its noise would set the scale.
+    """
+    if not len(times_ms):
+        return Curve("day", DAY_MS, [], [])
+    # Not the very ends, which one stray timestamp would move.
+    span_ms = np.ptp(np.quantile(times_ms, [0.01, 0.99]))
+    period = next(name for name, shortest_ms in _SHORTEST_SPANS_MS.items() if span_ms >= shortest_ms)
+    start_ms, period_ms = int(times_ms.min()), _PERIODS_MS[period]
+    order = np.argsort(times_ms, kind="stable")
+    numbers, starts, sizes = np.unique((times_ms[order] - start_ms) // period_ms, return_index=True, return_counts=True)
+    kept = sizes >= _LEAST_SHARE_OF_USUAL * np.quantile(sizes, 0.75)
+    parts = [
+        scored.part("", order[start : start + size]) for start, size in zip(starts[kept], sizes[kept], strict=True)
+    ]
+    return Curve(period, period_ms, (start_ms + numbers[kept] * period_ms).tolist(), parts)
 
 
 def by_prediction(pctr: Array, clicked: Array) -> list[Bin]:

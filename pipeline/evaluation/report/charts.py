@@ -15,7 +15,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from scipy.stats import binomtest
 
 from pipeline.evaluation.comparison import Row
@@ -95,8 +95,15 @@ def _chart(draw: Callable[Concatenate[Axes, _Drawn], None]) -> Callable[_Drawn, 
 
 
 def _plot(axes: Axes, x: Any, y: Any, pen: Pen, **style: Any) -> None:
-    marker = pen.marker if len(x) <= _MOST_MARKERS else "."
-    axes.plot(x, y, color=pen.colour, marker=marker, gid=_DATA, **style)
+    """A pen with no marker draws a faint line, for comparison."""
+    look = (
+        {"marker": pen.marker if len(x) <= _MOST_MARKERS else "."} if pen.marker else {"linestyle": ":", "zorder": 1.5}
+    )
+    axes.plot(x, y, color=pen.colour, gid=_DATA, **look | style)
+
+
+def _round_ticks() -> MaxNLocator:
+    return MaxNLocator(6, steps=[1, 2, 5, 10])
 
 
 def _numbers(values: Iterable[float | None]) -> list[float]:
@@ -108,7 +115,7 @@ def _plot_metric(
 ) -> None:
     for name, pen in reversed(list(pens.items())):
         _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), pen)
-    axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.yaxis.set_major_locator(_round_ticks())
     # It also keeps the axis from closing in on differences that are mere noise.
     axes.axhline(_REFERENCES[metric], color=_GREY, linewidth=0.8, linestyle="--", zorder=1)
 
@@ -123,22 +130,20 @@ def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, Pen]) -> None:
     axes.axvline(_REFERENCES["nrig"], color=_GREY, linewidth=0.8, linestyle="--")
     axes.set_yticks(range(len(rows)), [_short(row.name) for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NRIG, with its 95% interval")
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(_round_ticks())
     axes.figure.set_size_inches(_WIDTH_INCHES, 0.7 + 0.26 * len(rows))  # type: ignore[union-attr]
 
 
 @_chart
 def learning_curve(axes: Axes, curve: Curve, metric: str, scored_from_ms: int, pens: Mapping[str, Pen]) -> None:
     """Each point is in the middle of its period, and the warm-up is shaded."""
-    if not curve.parts:
-        return
     middles = [_instant(start_ms + curve.period_ms // 2) for start_ms in curve.starts_ms]
     _plot_metric(axes, middles, [part.models for part in curve.parts], metric, pens)
     start, end = (_instant(ms) for ms in (curve.starts_ms[0], curve.starts_ms[-1] + curve.period_ms))
     if scored_from_ms > curve.starts_ms[0]:
         axes.axvspan(start, min(_instant(scored_from_ms), end), color="#f2f4f7", zorder=0)
     axes.set_xlim(start, end)
-    ticks = AutoDateLocator(UTC, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    ticks = AutoDateLocator(UTC, minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
     labels = ConciseDateFormatter(ticks, UTC, _DATE_FORMATS, show_offset=False)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=ticks, major_formatter=labels)
     axes.set_xlabel(f"time (UTC), by {curve.period}")
@@ -161,14 +166,15 @@ def calibration(axes: Axes, bins: Sequence[Bin], pen: Pen) -> None:
     _plot(axes, predicted, [each.clicks / each.shown for each in bins], pen, linestyle="none")
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="predicted click rate", ylabel="observed")
     for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_locator(_round_ticks())
+        axis.set_major_formatter(lambda rate, _: f"{100 * rate:.4g}%")
 
 
 @_chart
 def sweep(axes: Axes, swept: Sweep, metric: str, pens: Mapping[str, Pen]) -> None:
     """The values are evenly spaced, since they may be durations or words as well as numbers."""
     places = range(len(swept.points))
+    pens = {name: pen._replace(marker="") if name in swept.unaffected else pen for name, pen in pens.items()}
     _plot_metric(axes, places, [point.models for point in swept.points], metric, pens)
     labels = [_short(point.value) for point in swept.points]
     is_crowded = max(map(len, labels)) * len(labels) > _LETTERS_ACROSS

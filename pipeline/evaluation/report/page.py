@@ -17,7 +17,7 @@ from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, s
 from pipeline.evaluation.slices import by_prediction
 from pipeline.evaluation.sweeps import Sweep
 from pipeline.printable import printable
-from pipeline.times import Duration, format_instant
+from pipeline.times import format_instant
 
 
 class Contents(NamedTuple):
@@ -42,10 +42,10 @@ def render(contents: Contents) -> str:
         **summarise(history.counts, live=False),
         subject=subject,
         alike=alike,
-        verdict=verdict.verdict_on(comparison),
+        verdict=verdict.verdict_on(comparison, history.counts),
         pens=charts.pens_for(row.name for row in comparison.rows),
         period_ms=(times_ms.min(), times_ms.max()) if len(times_ms) else None,
-        warmup=_roughly(history.scored_from_ms - history.start_ms),
+        warmup=wording.length(history.scored_from_ms - history.start_ms),
         curve=curve_of(history, alike),
         bins={
             row.name: by_prediction(row.pctr[history.scored], history.labels(row.target)[history.scored])
@@ -71,6 +71,7 @@ def _template() -> jinja2.Template:
         "charts": charts,
         "version": version("pctr"),
         "FEWEST_CLICKS": verdict.FEWEST_CLICKS,
+        "TONES": verdict.TONES,
         "SIGNIFICANT": verdict.SIGNIFICANT,
         "NEW_AD_IMPRESSIONS": NEW_AD_IMPRESSIONS,
     }
@@ -80,10 +81,3 @@ def _template() -> jinja2.Template:
 def _visible(value: Any) -> Any:
     """Escaping leaves control characters, which can hide text or reverse what follows it."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _roughly(length_ms: int) -> str:
-    units = {"day": "1d", "hour": "1h", "minute": "1m"}
-    unit = next((unit for unit, text in units.items() if length_ms >= Duration.parse(text)), "second")
-    amount = f"{length_ms / Duration.parse(units.get(unit, '1s')):.1f}".removesuffix(".0")
-    return f"{amount} {unit}{'s' * (amount != '1')}"

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from pipeline.counts import Counts
 from pipeline.evaluation.comparison import Comparison, Row
 from pipeline.evaluation.report.wording import counted, number, p_value, side_of_zero, span
+from pipeline.events import STREAMS
 from pipeline.model.metrics import Quality
 from pipeline.settings import DEFAULT_MODEL
 
@@ -13,9 +15,10 @@ FEWEST_CLICKS = 30
 """With fewer, a bootstrap's interval is itself unreliable."""
 SIGNIFICANT = 0.05
 _Z_95 = 1.96
+_NOTABLE_LOSS = 0.05
 
 Tone = Literal["better", "worse", "unclear"]
-_TONES: dict[int, Tone] = {1: "better", -1: "worse", 0: "unclear"}
+TONES: dict[int, Tone] = {1: "better", -1: "worse", 0: "unclear"}
 
 
 class Verdict(NamedTuple):
@@ -30,12 +33,12 @@ def subject_of(comparison: Comparison) -> Row:
     return min(models, key=lambda row: (row.name != DEFAULT_MODEL, row.name == comparison.baseline))
 
 
-def verdict_on(comparison: Comparison) -> Verdict:
+def verdict_on(comparison: Comparison, counts: Counts) -> Verdict:
     subject, rows = subject_of(comparison), {row.name: row for row in comparison.rows}
     if reason := _why_unjudged(subject.quality):
-        return Verdict("unclear", "This log is too thin to judge a model by.", [reason])
+        return Verdict("unclear", "This log is too thin to judge a model by.", [reason, *_losses(counts)])
     rivals = [rows[name] for name in (comparison.incumbent, comparison.baseline) if name in subject.versus]
-    judged = [rival for rival in rivals if not _why_unjudged(rival.quality)]
+    judged = [rival for rival in rivals if rival.quality.nrig is not None and not _why_unjudged(rival.quality)]
     if judged:
         side = side_of_zero(subject.versus[judged[0].name].nrig_difference_interval)
         other = _title(judged[0], comparison)
@@ -43,16 +46,17 @@ def verdict_on(comparison: Comparison) -> Verdict:
         side, other = side_of_zero(subject.nrig_interval), "guessing the average click rate"
     ours = _title(subject, comparison)
     headline = (
-        f"{ours[0].upper()}{ours[1:]} predicts clicks {_TONES[side]} than {other}."
+        f"{ours[0].upper()}{ours[1:]} predicts clicks {TONES[side]} than {other}."
         if side
         else f"This log shows no clear difference between {ours} and {other}."
     )
     points = [
         *([_against(subject, rival, comparison) for rival in judged] or [_alone(subject)]),
         _calibration(subject.quality),
+        *_losses(counts),
         *_reservations(subject, judged, comparison),
     ]
-    return Verdict(_TONES[side], headline, points)
+    return Verdict(TONES[side], headline, points)
 
 
 def _title(row: Row, comparison: Comparison) -> str:
@@ -83,20 +87,19 @@ def _alone(row: Row) -> str:
 
 def _against(row: Row, rival: Row, comparison: Comparison) -> str:
     contrast = row.versus[rival.name]
-    side, gain = side_of_zero(contrast.nrig_difference_interval), contrast.relative["nrig"]
+    interval, gain = contrast.nrig_difference_interval, contrast.relative["nrig"]
     # A share of a score that may itself be 0 would be a large and meaningless number.
     size = (
-        f"{abs(gain):.0%} {'higher' if gain >= 0 else 'lower'}"
+        f"{abs(gain):.1%} {'higher' if gain >= 0 else 'lower'}"
         if gain is not None and side_of_zero(rival.nrig_interval) > 0
-        else f"{'higher' if (contrast.nrig_difference or 0) >= 0 else 'lower'}"
+        else ("higher" if (contrast.nrig_difference or 0) >= 0 else "lower")
     )
+    likely = f"; 95% interval {span(interval, '+.4f')}" if interval else ""
     text = (
-        f"Against {_title(rival, comparison)}, its accuracy score (NRIG) is {size}, "
-        f"{'by more than chance would explain' if side else 'but that may be chance'}: a difference of "
-        f"{number(contrast.nrig_difference, '+.4f')}"
+        f"Its accuracy score is {size} than that of {_title(rival, comparison)}, "
+        f"{'by more than chance would explain' if side_of_zero(interval) else 'but that may be chance'} "
+        f"(NRIG {number(contrast.nrig_difference, '+.4f')}{likely})"
     )
-    if contrast.nrig_difference_interval:
-        text += f", with a 95% interval of {span(contrast.nrig_difference_interval, '+.4f')}"
     p, auc_gain = contrast.auc_p_value, contrast.relative["auc"]
     if p is None or not auc_gain:
         return f"{text}."
@@ -119,16 +122,24 @@ def _calibration(quality: Quality) -> str:
     return f"{text}, which is beyond chance (±{noise:.1%}). Prices that rest on its predictions would be off."
 
 
+def _losses(counts: Counts) -> Iterator[str]:
+    for stream in STREAMS:
+        lost, read = counts[f"{stream}.rejected"] + counts[f"{stream}.unmatched"], counts[f"{stream}.read"]
+        if lost > _NOTABLE_LOSS * read:
+            yield f"{lost / read:.0%} of the {stream} were invalid or matched nothing, which may bias every figure."
+
+
 def _reservations(subject: Row, judged: list[Row], comparison: Comparison) -> Iterator[str]:
+    told = (subject.name, comparison.incumbent, *(rival.name for rival in judged))
     best = max((row for row in comparison.rows if row.target == subject.target), key=lambda row: row.quality.nrig or 0)
-    if (best.quality.nrig or 0) > max(0, subject.quality.nrig or 0) and best.name not in (
-        comparison.incumbent,
-        *(rival.name for rival in judged),
-    ):
-        yield f"The highest NRIG is that of “{best.name}”. The table shows how sure that is."
+    if best.name not in told and (best.quality.nrig or 0) > max(0, subject.quality.nrig or 0):
+        yield f"The “{best.name}” model scored highest of all. The table shows by how much."
+    for rival in judged:
+        if rival.method not in (None, "default") and not rival.tuned:
+            yield f"The “{rival.name}” model was not tuned on this log, and might do better if it were."
     incumbent = next((row for row in comparison.rows if row.name == comparison.incumbent), None)
     if incumbent is None:
-        yield "The log holds no predictions from a system in use (an ad’s pctr), so this does not compare with one."
+        yield "The log holds no predictions from the system in use (an ad’s pctr), so that is not compared."
     elif incumbent.quality.shown < subject.quality.shown:
         yield (
             f"The system in use logged a prediction for only {incumbent.quality.shown:,} of the "

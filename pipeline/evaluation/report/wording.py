@@ -1,8 +1,10 @@
 """Numbers as the report writes them."""
 
 from pipeline.evaluation.significance import Interval
+from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 _UNDEFINED = "n/a"
+_UNITS_MS = {"day": DAY_MS, "hour": HOUR_MS, "minute": MINUTE_MS, "second": SECOND_MS}
 _SMALLEST_P = 0.001
 
 
@@ -18,6 +20,12 @@ def span(interval: Interval | None, style: str = ".4f") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def length(time_ms: int) -> str:
+    unit = next((unit for unit, size_ms in _UNITS_MS.items() if time_ms >= 0.99 * size_ms), "second")
+    amount = f"{time_ms / _UNITS_MS[unit]:.1f}".removesuffix(".0")
+    return f"{amount} {unit}{'s' * (amount != '1')}"
 
 
 def p_value(p: float | None) -> str:
