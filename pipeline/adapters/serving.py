@@ -28,7 +28,7 @@ class Serving:
     def __init__(self, settings: Settings) -> None:
         self.ready = threading.Event()
         self._settings = settings
-        self._models = {name: Loaded(Recipe.of(settings, name)) for name in settings.models}
+        self._models = {name: Loaded(Recipe.for_prior(settings, name)) for name in settings.models}
         self._damaged: dict[str, Chain] = {}
         # Taken in this order, so that HTTP does not wait while the writer waits for a long batch.
         self._locks = {"stream": threading.Lock(), "http": threading.Lock()}

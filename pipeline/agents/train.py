@@ -9,7 +9,9 @@ from pipeline.adapters.framing import pieces
 from pipeline.adapters.kafka import Offsets
 from pipeline.adapters.published import WeightsReader, piece_key
 from pipeline.adapters.transactions import Outgoing
+from pipeline.adapters.vectors import ready_to_learn
 from pipeline.agents.feeds import Fetched
+from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.agents.states import TrainState, require_same_partitions
 from pipeline.instances import InstanceBatch
@@ -29,6 +31,10 @@ _KEEP_OLD_CHAINS_MS = HOUR_MS
 
 
 class TrainRole(Role):
+    def __init__(self, name: str, orders: Orders) -> None:
+        super().__init__(name, orders)
+        self.settings = ready_to_learn(self.settings, [self.model])
+
     @property
     def model(self) -> str:
         return self.name.partition(".")[2] or DEFAULT_MODEL
@@ -56,7 +62,7 @@ class TrainRole(Role):
             with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
                 start = weights.load(state.manifest)
         else:
-            start = Loaded(Recipe.of(self.settings, self.model))
+            start = Loaded(Recipe.for_prior(self.settings, self.model))
         return _TrainTask(self, assignment, state, Trainer(self.settings, self.model, start))
 
 

@@ -67,8 +67,11 @@ def with_history_options(command: Command) -> Command:
     def choose(
         folder: Path | None, since: int, until: int, warmup: int | None, sample_users: float, **arguments: Any
     ) -> None:
+        from pipeline.adapters.vectors import ready_to_learn
+
         if math.isnan(sample_users):  # which no range excludes
             raise click.BadParameter("nan is not a fraction.", param_hint="--sample-users")
+        arguments["settings"] = ready_to_learn(arguments["settings"])
         command(source=Source(folder, since, until, warmup, sample_users), **arguments)
 
     return choose

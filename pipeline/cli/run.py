@@ -37,10 +37,13 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
     """
     from pipeline.adapters.processes import interrupt_on_sigterm
     from pipeline.adapters.topics import require_topics
+    from pipeline.adapters.vectors import ready_to_learn
     from pipeline.agents.orders import Orders
     from pipeline.agents.worker import Worker
 
     chosen = [role for role in ROLES if role in (roles or ROLES)]
+    # Each trainer loads its own vectors. This is so that a mistake is one line, before any process starts.
+    ready_to_learn(settings, None if "train" in chosen else ())
     require_topics(settings)
     with interrupt_on_sigterm():
         if until_caught_up:

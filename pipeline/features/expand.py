@@ -4,17 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_AD, NO_POSITION, features_of, position_of
+from pipeline.ads import NO_AD, NO_POSITION, WORD, features_of, position_of
 from pipeline.features.coordinates import COORDINATE, LASTING, MAX_COORDINATES_PER_AD, ORIGIN, Sink, put
 from pipeline.features.crosses import put_crosses
 from pipeline.features.families import BIAS, POSITION, family_of
 from pipeline.features.fields import Fields, find_fields, put_fields
 from pipeline.features.history import put_history
+from pipeline.features.likeness import empty_sums, put_likeness
+from pipeline.features.named_crosses import MAX_NAMED_COORDINATES, put_named_crosses
 from pipeline.features.overlaps import put_overlaps
 from pipeline.features.plan import Plan
+from pipeline.features.treatments import treat
 from pipeline.kernels import Array, inner, kernel, view
+from pipeline.limits import MAX_VALUES_PER_AD
 
 _RECENT_SLOTS = 4096
+_ROOM_PER_AD = MAX_COORDINATES_PER_AD + MAX_NAMED_COORDINATES
 
 
 class Examples(NamedTuple):
@@ -26,15 +31,20 @@ class Examples(NamedTuple):
     """[row, side]: where that ad's coordinates start and end."""
     recent: Array
     """[slot]: the place of an ad that is in the buffer already, and its span."""
+    treated: Array
+    sums: Array
+    """These two are for the ad in hand."""
 
     @classmethod
     def empty(cls, *, with_origins: bool = False) -> "Examples":
-        room = 2 * MAX_COORDINATES_PER_AD + 32_768
+        room = 2 * _ROOM_PER_AD + 32_768
         return cls(
             coordinates=np.empty(room, COORDINATE),
             origins=np.empty(room * with_origins, ORIGIN),
             spans=np.empty((2048, 2, 2), np.int64),
             recent=np.empty((_RECENT_SLOTS, 3), np.int64),
+            treated=np.empty(MAX_VALUES_PER_AD, WORD),
+            sums=empty_sums(),
         )
 
 
@@ -51,14 +61,14 @@ def expand(heap: Array, places: Array, plan: Plan, fields: Fields, out: Examples
     for slot in range(_RECENT_SLOTS):
         out.recent[slot, 0] = NO_AD
     count = rows = 0
-    while rows < min(len(places), len(out.spans)) and count + 2 * MAX_COORDINATES_PER_AD <= len(out.coordinates):
+    while rows < min(len(places), len(out.spans)) and count + 2 * _ROOM_PER_AD <= len(out.coordinates):
         for side in range(2):
             place, start, end = places[rows, side], 0, 0
             if place != NO_AD:
                 seen = out.recent[place // 8 % _RECENT_SLOTS]
                 if seen[0] != place:
                     seen[0], seen[1] = place, count
-                    seen[2] = count = _expand_ad(heap, place, plan, fields, sink, count)
+                    seen[2] = count = _expand_ad(heap, place, plan, fields, out, sink, count)
                 start, end = seen[1], seen[2]
             out.spans[rows, side, 0], out.spans[rows, side, 1] = start, end
         rows += 1
@@ -66,13 +76,19 @@ def expand(heap: Array, places: Array, plan: Plan, fields: Fields, out: Examples
 
 
 @inner
-def _expand_ad(heap: Array, place: int, plan: Plan, fields: Fields, sink: Sink, count: int) -> int:
+def _expand_ad(heap: Array, place: int, plan: Plan, fields: Fields, out: Examples, sink: Sink, count: int) -> int:
     features, position = features_of(heap, place), position_of(heap, place)
-    position = plan.default_position if position == NO_POSITION else position
+    position = plan.default_position if position == NO_POSITION or not plan.reads_position else position
+    if len(plan.treatments.rules):
+        features = out.treated[: treat(features, plan.treatments, out.treated)]
     find_fields(features, fields)
     count = put(sink, count, family_of(BIAS, 0, 0), 0, 1.0, LASTING)
     count = put(sink, count, family_of(POSITION, 0, 0), position, 1.0, LASTING)
     count = put_fields(features, fields, sink, count)
     count = put_history(features, fields, sink, count)
     count = put_overlaps(features, fields, sink, count)
+    if len(plan.word_hashes):
+        count = put_likeness(features, fields, plan.word_hashes, plan.word_vectors, out.sums, sink, count)
+    if len(plan.crosses):
+        count = put_named_crosses(features, fields, position, plan.crosses, sink, count)
     return put_crosses(features, fields, sink, count)

@@ -66,6 +66,15 @@ def full_name(name: str) -> str:
     return Field.named(name).name
 
 
+def is_name(name: str) -> bool:
+    """A request may have fields that no setting can name, such as one whose name is empty."""
+    try:
+        Field.named(name)
+    except PctrError:
+        return False
+    return True
+
+
 def _is_unicode(name: str) -> bool:
     return not any("\ud800" <= letter <= "\udfff" for letter in name)
 

@@ -1,24 +1,16 @@
-"""A model's feature settings, and the form of them that kernels read."""
+"""The form of a model's feature settings that kernels read."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
-from pipeline.features.families import KINDS
-from pipeline.limits import MAX_POSITION
-from pipeline.settings import Model, Settings
-
-
-class Features(msgspec.Struct, frozen=True):
-    """Every version carries these, so a score depends on no config."""
-
-    bits: Annotated[int, msgspec.Meta(ge=10, le=28)]
-    default_position: Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
-    drop: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, settings: Settings, model: Model) -> "Features":
-        return cls(model.bits, settings.slots[0], model.drop)
+from pipeline.features.choices import Features
+from pipeline.features.families import KINDS, POSITION
+from pipeline.features.named_crosses import CROSS
+from pipeline.features.names import POSITION_FIELD, key_of
+from pipeline.features.treatments import Treatments
+from pipeline.features.vectors import Vectors
+from pipeline.kernels import Array
 
 
 class Plan(NamedTuple):
@@ -26,11 +18,26 @@ class Plan(NamedTuple):
     kinds: int
     """A bit for each kind of family that is in use."""
     default_position: int
+    reads_position: bool
+    treatments: Treatments
+    crosses: Array
+    word_hashes: Array
+    word_vectors: Array
 
     @classmethod
-    def of(cls, features: Features) -> "Plan":
-        def is_dropped(group: str | None) -> bool:
-            return group is not None and (group in features.drop or f"{group.partition(':')[0]}:*" in features.drop)
-
-        kinds = sum(1 << number for number, kind in enumerate(KINDS) if not is_dropped(kind.group))
-        return cls(features.bits, kinds, features.default_position)
+    def of(cls, features: Features, vectors: Vectors) -> "Plan":
+        dropped = features.dropped_fields
+        kinds = {number for number, kind in enumerate(KINDS) if not (kind.group and features.drops_group(kind.group))}
+        if POSITION_FIELD in dropped:
+            kinds.discard(POSITION)
+        crosses = [(key_of(first), key_of(second)) for first, second in features.crosses]
+        return cls(
+            bits=features.bits,
+            kinds=sum(1 << kind for kind in kinds),
+            default_position=features.default_position,
+            reads_position=POSITION_FIELD not in dropped,
+            treatments=Treatments.of(features),
+            crosses=np.array([cross for cross in crosses if dropped.isdisjoint(cross)], CROSS),
+            word_hashes=vectors.hashes,
+            word_vectors=vectors.rows,
+        )

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.ads import NO_AD
+from pipeline.errors import PctrError
+from pipeline.features.choices import Features
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
-from pipeline.features.plan import Features, Plan
+from pipeline.features.plan import Plan
+from pipeline.features.vectors import NO_VECTORS, LoadedName, Vectors
 from pipeline.instances import Instances, places_of
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
@@ -20,17 +23,30 @@ from pipeline.settings import Settings
 class Recipe(NamedTuple):
     features: Features
     learning: Learning
+    vectors: Vectors = NO_VECTORS
+    """Those whose digest `features` holds."""
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> "Recipe":
-        return cls(Features.of(settings, settings.models[name]), Learning.of(settings, name))
+        """If the model names word vectors, the settings must come from `adapters.vectors.ready_to_learn`."""
+        source = settings.models[name].word_vectors
+        if not source:
+            return cls.for_prior(settings, name)
+        if not isinstance(source, LoadedName):
+            raise PctrError(f"models.{name}.word_vectors has not been loaded. Set it in the config, or with --set.")
+        return cls(Features.of(settings, name, source.vectors.digest), Learning.of(settings, name), source.vectors)
+
+    @classmethod
+    def for_prior(cls, settings: Settings, name: str) -> "Recipe":
+        """With no word vectors: they make no difference until something has been learned."""
+        return cls(Features.of(settings, name), Learning.of(settings, name))
 
 
 class Learner:
     def __init__(self, recipe: Recipe, model: Model | None = None) -> None:
         """By default it starts from the prior."""
         self.recipe, self.model = recipe, model or Model.prior(recipe.features.bits)
-        self._plan, self._method = Plan.of(recipe.features), METHODS[recipe.learning.method]
+        self._plan, self._method = Plan.of(recipe.features, recipe.vectors), METHODS[recipe.learning.method]
 
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
         """Takes all the instances of some stretch of the learning order, in any order.

@@ -10,7 +10,8 @@ import numpy as np
 from pipeline.ads import WORD
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import FormatError
-from pipeline.features.plan import Features
+from pipeline.features.choices import Features
+from pipeline.features.vectors import MAX_DIMENSIONS, NO_VECTORS, Vectors
 from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS
 from pipeline.model.learner import Learner, Recipe
@@ -20,7 +21,12 @@ from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_o
 from pipeline.packing import Format, decode_json
 
 MANIFEST_FORMAT = 1
-_WEIGHTS = Format("a version's weights", b"PCWT", 1, (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS))
+_WEIGHTS = Format(
+    "a version's weights",
+    b"PCWT",
+    1,
+    (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS, np.dtype("<u4"), np.dtype("i1")),
+)
 _CRC = struct.Struct("<I")
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -50,6 +56,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def recipe(self) -> Recipe:
+        """Without its word vectors, which come with the snapshot."""
         return Recipe(self.features, self.learning)
 
     @classmethod
@@ -68,11 +75,15 @@ class Version(NamedTuple):
     seen: Array
     families: Array
     totals: Array
+    vectors: Vectors = NO_VECTORS
+    """Only a snapshot has any."""
 
     @classmethod
-    def of(cls, manifest: Manifest, model: Model, numbers: Array) -> "Version":
+    def of(cls, manifest: Manifest, model: Model, numbers: Array, vectors: Vectors = NO_VECTORS) -> "Version":
         seen = model.seen[: model.totals["families"][0]].copy()
-        version = cls(manifest, numbers, model.cells.take(numbers), seen, model.families[seen], model.totals.copy())
+        version = cls(
+            manifest, numbers, model.cells.take(numbers), seen, model.families[seen], model.totals.copy(), vectors
+        )
         if not version._is_finite():
             raise FloatingPointError("the model holds a number that is not finite")
         return version
@@ -82,20 +93,26 @@ class Version(NamedTuple):
         return self.manifest.weights.snapshot == self.manifest.version
 
     def pack(self) -> bytes:
-        packed = _WEIGHTS.pack(np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), *self[1:])
+        manifest, vectors = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors
+        packed = _WEIGHTS.pack(manifest, *self[1:-1], vectors.hashes, vectors.rows.reshape(-1))
         return packed + _CRC.pack(zlib.crc32(packed))
 
     @classmethod
     def unpack(cls, record: bytes) -> "Version":
         packed, crc = record[: -_CRC.size], record[-_CRC.size :]
-        manifest, *arrays = _WEIGHTS.unpack(packed)
+        manifest, numbers, cells, seen, families, totals, hashes, rows = _WEIGHTS.unpack(packed)
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
-        version = cls(Manifest.decode(manifest.tobytes()), *arrays)
+        dimensions = len(rows) // max(1, len(hashes))
+        _WEIGHTS.require(len(rows) == len(hashes) * dimensions and dimensions <= MAX_DIMENSIONS)
+        # Copied, or the vectors would keep the whole record in memory.
+        vectors = Vectors(hashes.copy(), rows.reshape(len(hashes), dimensions).copy())
+        version = cls(Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors)
         _WEIGHTS.require(
             len(version.numbers) == len(version.cells)
             and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]
             and version._is_finite()
             and version._is_in_range()
+            and vectors.digest == (version.manifest.features.vectors if version.is_snapshot else "")
         )
         return version
 
@@ -132,7 +149,8 @@ class Loaded:
     def verify(self, version: Version) -> int:
         """The digest that applying it gives. A snapshot applies to the prior, and may bring a new recipe."""
         manifest, model = version.manifest, self.model
-        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.recipe != self.learner.recipe:
+        recipe = self.learner.recipe._replace(vectors=NO_VECTORS)
+        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.recipe != recipe:
             raise FormatError(f"Version {manifest.version} of {manifest.model} does not follow version {self.version}.")
         _WEIGHTS.require(
             version.numbers.max(initial=0) < len(model.cells)
@@ -151,4 +169,6 @@ class Loaded:
         model.cells.put(version.numbers, version.cells)
         model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
         model.totals[:] = version.totals
+        if len(version.vectors.hashes):
+            self.learner = Learner(self.learner.recipe._replace(vectors=version.vectors), model)
         self.manifest, self.digest = version.manifest, digest

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import PctrError
+from pipeline.features.vectors import NO_VECTORS
 from pipeline.instances import Instances, count_kinds
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
@@ -64,9 +65,11 @@ class Trainer:
         """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
         parent = self.manifest.version if self.manifest else 0
         numbers, digest = self._journal.take(self._model)
+        vectors = NO_VECTORS if snapshot_offset is None else self._learner.recipe.vectors
         if snapshot_offset is not None:
             numbers, chain = _cells_in_use(self._model.cells), Chain(parent + 1, snapshot_offset)
-            self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * len(numbers), _SMALLEST_CHAIN_CELLS)
+            size = len(numbers) + vectors.rows.nbytes // CELL.itemsize
+            self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * size, _SMALLEST_CHAIN_CELLS)
         else:
             assert self.manifest
             chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers)
@@ -82,7 +85,7 @@ class Trainer:
             learning=self._learner.recipe.learning,
             weights=chain,
         )
-        return Version.of(self.manifest, self._model, numbers)
+        return Version.of(self.manifest, self._model, numbers, vectors)
 
 
 def _cells_in_use(cells: Array) -> Array:

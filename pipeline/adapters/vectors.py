@@ -1,0 +1,59 @@
+"""Finds the word vectors that settings name: in a file, or in a static embedding model."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.adapters.word2vec import read_word2vec
+from pipeline.errors import PctrError
+from pipeline.features.choices import Features
+from pipeline.features.vectors import MAX_WORDS, LoadedName, Vectors
+from pipeline.kernels import Array
+from pipeline.settings import Settings
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".w2v", ".zip")
+
+
+def ready_to_learn(settings: Settings, names: Iterable[str] | None = None) -> Settings:
+    """Checks every model's feature settings, and loads the word vectors of those named: by default, of all."""
+    for name in settings.models:
+        Features.of(settings, name)
+    models = dict(settings.models)
+    load = functools.cache(_load)
+    for name in models if names is None else names:
+        source = models[name].word_vectors
+        if source and not isinstance(source, LoadedName):
+            try:
+                models[name] = replace(models[name], word_vectors=load(source))
+            except (PctrError, OSError) as error:
+                cause = f"{error.strerror or error}." if isinstance(error, OSError) else error
+                raise PctrError(f"models.{name}.word_vectors: {source!r}: {cause}") from None
+    return replace(settings, models=models)
+
+
+def _load(source: str) -> LoadedName:
+    path, loaded = Path(source).expanduser(), LoadedName(source)
+    is_on_hub = _HUB_NAME.fullmatch(source) and not path.exists() and not source.endswith(_FILE_SUFFIXES)
+    is_model = is_on_hub or path.is_dir()
+    loaded.vectors = Vectors.of(_read_model(source if is_on_hub else str(path)) if is_model else read_word2vec(path))
+    return loaded
+
+
+def _read_model(source: str) -> Iterator[tuple[str, Array]]:
+    """Base features hold words as hashes, which cannot be split into pieces. So only whole-word tokens are of use."""
+    try:
+        from model2vec import StaticModel
+    except ImportError:
+        raise PctrError("it is no file, and to load a model you need: pip install 'pctr[vectors]'.") from None
+    try:
+        model = StaticModel.from_pretrained(source, force_download=False)
+    except Exception as error:  # The hub's client, the tokeniser and safetensors each have errors of their own.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise PctrError(f"it is no file, and does not load as a model2vec model: {cause}.") from None
+    tokens = model.tokenizer.decode_batch([[token] for token in range(len(model.tokens))])
+    words = [word for word in dict.fromkeys(map(str.strip, tokens)) if word[:1].isalnum()][:MAX_WORDS]
+    return zip(words, model.encode(words, normalize=False) if words else (), strict=True)

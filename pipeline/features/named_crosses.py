@@ -1,0 +1,48 @@
+"""The crosses that a model's settings ask for."""
+
+import math
+
+from pipeline.features.base import field_of
+from pipeline.features.choices import MAX_CROSSES
+from pipeline.features.coordinates import LASTING, Sink, put
+from pipeline.features.families import NAMED_CROSS, family_of
+from pipeline.features.fields import Fields
+from pipeline.features.names import POSITION_FIELD
+from pipeline.hashing import combine
+from pipeline.kernels import Array, inline, inner
+from pipeline.packing import record_type
+
+CROSS = record_type(first="i8", second="i8")
+_MOST_PAIRS, _SQUARE_SIDE = 256, 16
+MAX_NAMED_COORDINATES = MAX_CROSSES * _MOST_PAIRS
+
+
+@inner
+def put_named_crosses(features: Array, fields: Fields, position: int, crosses: Array, sink: Sink, count: int) -> int:
+    """Of bags too large to cross whole, it takes the values with the lowest hashes, so that like bags stay alike."""
+    for cross in crosses:
+        (first, firsts), (second, seconds) = _span(features, cross.first), _span(features, cross.second)
+        if firsts and seconds:
+            firsts = min(firsts, max(_SQUARE_SIDE, _MOST_PAIRS // seconds))
+            seconds = min(seconds, _MOST_PAIRS // firsts)
+            family, x = family_of(NAMED_CROSS, cross.first, cross.second), 1 / math.sqrt(firsts * seconds)
+            for left in range(first, first + firsts):
+                ours = position if cross.first == POSITION_FIELD else fields.terms[left].value
+                for right in range(second, second + seconds):
+                    theirs = position if cross.second == POSITION_FIELD else fields.terms[right].value
+                    count = put(sink, count, family, combine(ours, theirs), x, LASTING)
+    return count
+
+
+@inline
+def _span(features: Array, field: int) -> tuple[int, int]:
+    """Where a field's values start, and how many there are."""
+    if field == POSITION_FIELD:
+        return 0, 1
+    start = 0
+    while start < len(features) and field_of(features[start]) != field:
+        start += 1
+    end = start
+    while end < len(features) and field_of(features[end]) == field:
+        end += 1
+    return start, end - start
