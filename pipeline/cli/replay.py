@@ -74,4 +74,4 @@ def command(
         return
     click.echo("\n\n".join([describe_counts(summary), describe_comparison(comparison), *findings.tables()]))
     if tuned:
-        click.echo("\nTo run these live with the same weights, write their settings to a config with `pctr tune`.")
+        click.echo("\nFor the same weights live, write these settings to a config with `pctr tune --no-cuts`.")

@@ -10,6 +10,7 @@ from pipeline.cli.comparison_table import describe_values
 from pipeline.cli.history_options import Source, read_history, tune_models, with_history_options
 from pipeline.errors import PctrError
 from pipeline.evaluation.lineup import line_up
+from pipeline.printable import printable
 from pipeline.settings import Settings
 
 
@@ -21,9 +22,14 @@ from pipeline.settings import Settings
     show_default=True,
     help="What to tune: default, pointwise, pairwise, combined, pseudo, a configured model's name, or all.",
 )
+@click.option(
+    "--cuts/--no-cuts",
+    default=True,
+    help="Cuts numeric fields where boosted trees split them, for each model that gains by it. [default: on]",
+)
 @click.option("--output", "-o", type=Path, metavar="FILE", help="Where to write it. [default: standard output]")
 @with_history_options
-def command(source: Source, method: str, output: Path | None, settings: Settings) -> None:
+def command(source: Source, method: str, cuts: bool, output: Path | None, settings: Settings) -> None:
     """Writes a config with settings chosen on the warm-up of the events in FOLDER, or else in the topics.
 
     It has a model for each method, and keeps all that you have set except secrets. `pctr replay` and `pctr run` take it
@@ -31,18 +37,27 @@ def command(source: Source, method: str, output: Path | None, settings: Settings
     """
     from pipeline.adapters.config_writing import as_toml, secrets_in
     from pipeline.adapters.files import replacing
-    from pipeline.evaluation.tuning import parameters_of
+    from pipeline.evaluation.cut_tuning import helpful_cuts
+    from pipeline.evaluation.names import Names
+    from pipeline.evaluation.tuning import parameters_of, with_model
 
     source.require_apart(output)
     if output and (lost := _secrets_in_file(output)):
         raise PctrError(f"{output} holds {lost[0]}, and pctr tune writes no secrets. Choose another --output.")
-    settings, names = line_up(settings, method)
+    given, names = line_up(settings, method)
+    fields = Names()
     with ExitStack() as stack:
         out = output and stack.enter_context(replacing(output))
-        history = stack.enter_context(read_history(source, settings))
+        history = stack.enter_context(read_history(source, given, fields.see if cuts else None))
         if history.scored_from_ms == history.start_ms:
             raise PctrError("There is no warm-up to tune on. Give a --warmup above 0s.")
-        settings, tuned, _ = tune_models(history, settings, names)
+        settings, tuned, _ = tune_models(history, given, names)
+        helpful = helpful_cuts(history, settings, names, fields) if cuts else {}
+        for name, its_cuts in helpful.items():
+            click.echo(printable(f"{name}: cuts for {', '.join(its_cuts)}"), err=True)
+            # Its other settings are opened again, since they were chosen for the old features.
+            settings = with_model(settings, name, cuts=its_cuts, **dict.fromkeys(tuned.get(name, ())))
+        settings = tune_models(history, settings, list(helpful)).settings
         if out:
             out.write(as_toml(settings).encode())
         else:

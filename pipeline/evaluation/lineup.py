@@ -22,6 +22,11 @@ def line_up(settings: Settings, choice: str | None) -> tuple[Settings, list[str]
 
     A method that is not configured gets the default model's features and targets, so that only the method differs.
     """
+    from pipeline.features.choices import Features
+
+    # So that a mistake is reported before a long log is read.
+    for name in settings.models:
+        Features.of(settings, name)
     if choice is None:
         return settings, list(settings.models)
     known, names = list(dict.fromkeys([*METHOD_NAMES, *settings.models])), []

@@ -17,8 +17,8 @@ from pipeline.settings import Settings
 from pipeline.times import Duration
 
 FEWEST_CLICKS = 10
-_LEAST_GAIN_NATS = 0.5
-"""Of log likelihood. A smaller gain is luck, and on a thin warm-up the defaults are the better guess."""
+_LEAST_GAIN_NATS = 2.0
+"""Of log likelihood: about what a likelihood-ratio test asks for. Following smaller gains fits the warm-up's luck."""
 _MOST_ROUNDS = 4
 _REACH = 2
 """How many rungs up and down the rate is tried. Unlike the others, it has no flat stretch to get stuck on."""
@@ -30,12 +30,14 @@ _LADDERS: dict[str, Sequence[float]] = {
     "learning_rate": [float(f"{digits}e{power}") for power in range(-5, 0) for digits in (1, 1.5, 2.5, 4, 6)] + [1.0],
     "l2": [0.0, 1e-4, 1e-3, 1e-2, 1e-1],
 }
+_START = METHODS["pointwise"].defaults | {"pair_weight": 1.0, "pseudo_window": Duration.parse("1m")}
+"""Close to `pointwise`, and the rate moves first. Otherwise heavy pairs get chosen as a stand-in for a higher rate."""
 _PLATT = ("platt_slope", "platt_intercept")
 _TUNABLE = {
     "pointwise": ("learning_rate", "l2"),
     "pairwise": ("learning_rate", "l2", *_PLATT),
-    "combined": ("pair_weight", "learning_rate", "l2"),
-    "pseudo": ("pseudo_window", "pair_weight", "learning_rate", "l2"),
+    "combined": ("learning_rate", "pair_weight", "l2"),
+    "pseudo": ("learning_rate", "pair_weight", "pseudo_window", "l2"),
 }
 
 
@@ -103,11 +105,8 @@ def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: d
 
 
 def _climb(warmup: History, settings: Settings, name: str, keys: Sequence[str]) -> Settings:
-    learning = Learning.of(settings, name)
-    first = {
-        key: Duration(learning.pseudo_window_ms) if key == "pseudo_window" else getattr(learning, key) for key in keys
-    }
-    settings = with_model(settings, name, **first)
+    start = _START | {"pseudo_window": min(_START["pseudo_window"], settings.join.pseudo_window)}
+    settings = with_model(settings, name, **{key: start[key] for key in keys})
     known: dict[Recipe, float] = {}
     for _ in range(_MOST_ROUNDS):
         before = settings
@@ -120,7 +119,7 @@ def _climb(warmup: History, settings: Settings, name: str, keys: Sequence[str]) 
         if settings is before:
             break
     rate = settings.models[name].learning_rate
-    if "learning_rate" in keys and rate != learning.learning_rate:
+    if "learning_rate" in keys and rate != _START["learning_rate"]:
         # A model that has just started wants a higher rate than it will over the run that follows.
         lower = max((rung for rung in _LADDERS["learning_rate"] if rate and rung < rate), default=rate)
         settings = with_model(settings, name, learning_rate=lower)

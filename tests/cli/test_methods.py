@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from random import Random
 
 import pytest
 from click.testing import CliRunner
@@ -112,6 +113,12 @@ def test_an_unknown_method_is_refused_with_the_choices(folder):
     assert "Use default, pointwise, pairwise, combined, pseudo or all" in run("replay", folder, "--method", "x").stderr
 
 
+@pytest.mark.parametrize("command", ["replay", "tune"])
+def test_a_bad_feature_setting_is_refused_before_anything_is_read(tmp_path, command):
+    result = run(command, tmp_path / "absent", "--method", "all", "--set", "models.default.drop=user:histroy")
+    assert "is not a group of features" in result.stderr
+
+
 def test_the_served_prediction_is_a_row_too(tmp_path):
     models = models_of(write(tmp_path, served(lambda ad: 0.03 + 0.06 * (ad % 5))))
     assert models["incumbent"]["shown"] == models["default"]["shown"]
@@ -132,7 +139,7 @@ def test_an_incumbent_is_compared_only_where_it_gave_a_probability(tmp_path):
 
 
 def test_a_tuned_config_gives_the_tuned_weights_with_no_tuning(folder, compared, tmp_path):
-    assert run("tune", folder, "--output", tmp_path / "tuned.toml").exit_code == 0
+    assert run("tune", folder, "--no-cuts", "--output", tmp_path / "tuned.toml").exit_code == 0
     again = models_of(folder, "--config", tmp_path / "tuned.toml")
     assert {name: (model["checksum"], model["log_loss"], model["tuned"]) for name, model in again.items()} == {
         name: (model["checksum"], model["log_loss"], []) for name, model in compared.items()
@@ -157,6 +164,29 @@ def test_the_config_keeps_every_setting_but_the_secrets(folder, tmp_path):
 
     assert "writes no secrets" in run("tune", folder, "--config", own, "--output", own).stderr
     assert load_settings(own).security.password == "hunter2"
+
+
+def test_cuts_are_written_for_a_field_that_they_help_with_unless_the_user_has_decided(tmp_path):
+    random, clicked = Random(0), {(each["request_id"], each["ad_id"]) for each in by_stream(LOG)[ENGAGEMENTS]}
+
+    def priced(request):
+        def cost(ad):
+            is_cheap = random.random() < (0.8 if (request["request_id"], ad["ad_id"]) in clicked else 0.2)
+            return 1000.3 - is_cheap + random.random()
+
+        return request | {"ads": [ad | {"features": {"cost": cost(ad)}} for ad in request["ads"]]}
+
+    write(tmp_path, [(stream, priced(event) if stream == REQUESTS else event) for stream, event in LOG])
+    method = "--method", "default,pointwise"
+    run("tune", tmp_path, *method, "--output", tmp_path / "tuned.toml")
+    cuts = load_settings(tmp_path / "tuned.toml").models["default"].cuts
+    assert pytest.approx(1000.3, abs=0.05) in cuts["ad.features.cost"]
+    plain, cut = models_of(tmp_path, *method), models_of(tmp_path, "--config", tmp_path / "tuned.toml")
+    assert all(cut[name]["nrig"] > plain[name]["nrig"] + 0.02 for name in plain)
+    assert "cost" not in run("tune", tmp_path, "--no-cuts", *method).stdout
+    flags = "--set", 'models.default.cuts={"ad.features.cost" = [7]}', "--set", "models.default.drop=context:*"
+    own = run("tune", tmp_path, "--method", "default", *flags)
+    assert tomllib.loads(own.stdout)["models"]["default"]["cuts"] == {"ad.features.cost": [7]}
 
 
 def test_tuning_needs_a_warm_up(folder):
