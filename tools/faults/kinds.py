@@ -200,7 +200,8 @@ def _changelog(scene, topic):
 def _configure(scene, topic, values):
     entries = [ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET) for name, value in values.items()]
     resource = ConfigResource("topic", topic, incremental_configs=entries)
-    scene.admin.incremental_alter_configs([resource])[resource].result()
+    admin = scene.admin()
+    admin.incremental_alter_configs([resource])[resource].result()
 
 
 WEIGHTS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 from confluent_kafka.admin import AdminClient
 
 from pipeline.adapters.kafka import client_config
-from pipeline.agents.status import read_status
+from pipeline.agents.status import Status
 from pipeline.errors import KafkaTrouble
 from tools.harness import RunningWorker, wait_for
 
@@ -18,7 +18,7 @@ _HOOKS = Path(__file__).with_name("hooks")
 class Scene:
     def __init__(self, settings, brokers, folder, random, broken_role=None):
         self.settings, self.brokers, self.folder, self.random = settings, brokers, folder, random
-        self.admin = AdminClient(client_config(settings))
+        self._status = Status(settings)
         self.triggers = folder / "triggers"
         self.triggers.mkdir()
         self._variables = {
@@ -34,6 +34,11 @@ class Scene:
     def close(self):
         while self.workers:
             self.remove(self.workers[-1])
+        self._status.close()
+
+    def admin(self):
+        """A new one each time, since an old one can wait for good for a coordinator that has restarted."""
+        return AdminClient(client_config(self.settings))
 
     def add_worker(self, *roles, state_dir=None):
         state_dir = state_dir or self.folder / f"worker-{next(self._numbers)}"
@@ -54,7 +59,7 @@ class Scene:
         """A number for each role, which rises when it commits."""
         self.keep_alive()
         try:
-            status = read_status(self.settings)
+            status = self._status.now()
         except KafkaTrouble:
             return None
         return {
@@ -77,5 +82,6 @@ class Scene:
 
     def partitions_per_member(self, role):
         group = self.settings.prefix + role
-        members = self.admin.describe_consumer_groups([group])[group].result().members
+        admin = self.admin()
+        members = admin.describe_consumer_groups([group])[group].result().members
         return sorted(len({place.partition for place in member.assignment.topic_partitions}) for member in members)
