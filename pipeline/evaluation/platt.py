@@ -6,8 +6,12 @@ from scipy.special import expit
 
 from pipeline.kernels import Array
 
-_SLOPES = 0.01, 20.0
-"""Above 0, so that a few unlucky clicks cannot reverse the ranking."""
+_SLOPES = 0.01, 1.0
+"""Above 0, so that a few unlucky clicks cannot reverse the ranking.
+
+The pairs' loss already makes differences in score into log odds. So a steeper fit means only that the weights are still
+growing, and it would be too steep once they had.
+"""
 
 
 def fit_platt(

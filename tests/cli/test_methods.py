@@ -189,6 +189,13 @@ def test_cuts_are_written_for_a_field_that_they_help_with_unless_the_user_has_de
     assert tomllib.loads(own.stdout)["models"]["default"]["cuts"] == {"ad.features.cost": [7]}
 
 
+def test_the_config_names_word_vectors_as_they_were_given(folder, tmp_path):
+    (tmp_path / "words.txt").write_text("2 2\nt1 1 0\nt2 0 1\n")
+    flags = "--method", "pointwise", "--set", f"models.default.word_vectors={tmp_path / 'words.txt'}"
+    written = tomllib.loads(run("tune", folder, *flags).stdout)
+    assert written["models"]["pointwise"]["word_vectors"] == str(tmp_path / "words.txt")
+
+
 def test_tuning_needs_a_warm_up(folder):
     result = run("tune", folder, "--warmup", "0s")
     assert (result.exit_code, result.stdout) == (1, "")

@@ -49,17 +49,23 @@ def test_five_wins_out_of_five_have_the_textbook_p_value_and_ties_have_none():
 
 def test_platts_fit_agrees_with_scikit_learn():
     pctr, clicked, _ = ads(20_000)
-    scores = np.log(pctr) / 2 - 4
+    scores = 2 * np.log(pctr) - 4
     theirs = LogisticRegression(C=1e9, tol=1e-10).fit(scores[:, None], clicked)
     assert fit_platt(scores, clicked) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=0.01)
 
 
-@pytest.mark.parametrize("kept", [{"slope": 0.5}, {"intercept": 1.0}])
+@pytest.mark.parametrize("kept", [{"slope": 0.5}, {"intercept": -0.5}])
 def test_platts_fit_keeps_what_is_given_and_fits_the_rest(kept):
     pctr, clicked, _ = ads(5000)
     slope, intercept = fit_platt(np.log(pctr), clicked, **kept)
     assert kept.items() <= {"slope": slope, "intercept": intercept}.items()
     assert expit(slope * np.log(pctr) + intercept).mean() == pytest.approx(clicked.mean(), rel=0.1)
+
+
+def test_platts_fit_neither_reverses_nor_steepens_the_scores():
+    pctr, clicked, _ = ads(5000)
+    assert fit_platt(-np.log(pctr), clicked)[0] > 0
+    assert fit_platt(np.log(pctr) / 3, clicked)[0] == 1
 
 
 def test_platts_fit_of_a_constant_score_is_the_click_rate():
