@@ -134,7 +134,7 @@ class History:
     def warmup(self) -> "History":
         """Just what was known when the warm-up ended: no later instance, and no later label.
 
-        Its own first quarter is not scored, or tuning would favour whatever starts fastest from nothing.
+        The first quarter of its ads are not scored, or tuning would favour whatever starts fastest from nothing.
         """
 
         def batches() -> Iterator[Instances]:
@@ -145,10 +145,11 @@ class History:
                     return
                 yield instances
 
-        settling_ms = int((self.scored_from_ms - self.start_ms) * _UNSCORED_SHARE_OF_WARMUP)
-        return History(
-            batches(), batches, start_ms=self.start_ms, scored_from_ms=self.start_ms + settling_ms, counts=Counts()
-        )
+        warmup = History(batches(), batches, start_ms=self.start_ms, scored_from_ms=self.start_ms, counts=Counts())
+        if len(times := warmup.shown["request_time"]):
+            warmup.scored_from_ms = int(np.quantile(times, _UNSCORED_SHARE_OF_WARMUP))
+            warmup.scored = times >= warmup.scored_from_ms
+        return warmup
 
 
 def _unlabelled(instances: Instances) -> Array:

@@ -196,6 +196,10 @@ def test_the_config_names_word_vectors_as_they_were_given(folder, tmp_path):
     assert written["models"]["pointwise"]["word_vectors"] == str(tmp_path / "words.txt")
 
 
+def test_a_warm_up_longer_than_the_log_tunes_on_all_of_it(folder):
+    assert "learning_rate" in run("tune", folder, "--method", "pointwise", "--warmup", "52w").stdout
+
+
 def test_tuning_needs_a_warm_up(folder):
     result = run("tune", folder, "--warmup", "0s")
     assert (result.exit_code, result.stdout) == (1, "")

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from scipy.stats import bootstrap
 from sklearn.linear_model import LogisticRegression
 
@@ -54,12 +54,12 @@ def test_platts_fit_agrees_with_scikit_learn():
     assert fit_platt(scores, clicked) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=0.01)
 
 
-@pytest.mark.parametrize("kept", [{"slope": 0.5}, {"intercept": -0.5}])
+@pytest.mark.parametrize("kept", [{"slope": 0.5}, {"intercept": -1.0}])
 def test_platts_fit_keeps_what_is_given_and_fits_the_rest(kept):
     pctr, clicked, _ = ads(5000)
-    slope, intercept = fit_platt(np.log(pctr), clicked, **kept)
+    slope, intercept = fit_platt(2 * logit(pctr) + 2, clicked, **kept)
     assert kept.items() <= {"slope": slope, "intercept": intercept}.items()
-    assert expit(slope * np.log(pctr) + intercept).mean() == pytest.approx(clicked.mean(), rel=0.1)
+    assert (slope, intercept) == pytest.approx((0.5, -1), abs=0.1)
 
 
 def test_platts_fit_neither_reverses_nor_steepens_the_scores():
