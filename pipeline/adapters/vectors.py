@@ -1,6 +1,5 @@
 """Finds the word vectors that settings name: in a file, or in a static embedding model."""
 
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,24 +22,31 @@ def ready_to_learn(settings: Settings, names: Iterable[str] | None = None) -> Se
     for name in settings.models:
         Features.of(settings, name)
     models = dict(settings.models)
-    load = functools.cache(_load)
+    loaded: dict[str, LoadedName] = {}
     for name in models if names is None else names:
-        source = models[name].word_vectors
-        if source and not isinstance(source, LoadedName):
-            try:
-                models[name] = replace(models[name], word_vectors=load(source))
-            except (PctrError, OSError) as error:
-                cause = f"{error.strerror or error}." if isinstance(error, OSError) else error
-                raise PctrError(f"models.{name}.word_vectors: {source!r}: {cause}") from None
+        if source := models[name].word_vectors:
+            if source not in loaded:
+                loaded[source] = load_vectors(f"models.{name}.word_vectors", source)
+            models[name] = replace(models[name], word_vectors=loaded[source])
     return replace(settings, models=models)
 
 
-def _load(source: str) -> LoadedName:
-    path, loaded = Path(source).expanduser(), LoadedName(source)
-    is_on_hub = _HUB_NAME.fullmatch(source) and not path.exists() and not source.endswith(_FILE_SUFFIXES)
-    is_model = is_on_hub or path.is_dir()
-    loaded.vectors = Vectors.of(_read_model(source if is_on_hub else str(path)) if is_model else read_word2vec(path))
+def load_vectors(place: str, source: str) -> LoadedName:
+    """`place` is where the source was named, for errors."""
+    loaded = LoadedName(source)
+    try:
+        loaded.vectors = Vectors.of(_entries(source))
+    except OSError as error:
+        raise PctrError(f"{place}: {source!r}: {error.strerror or error}.") from None
+    except PctrError as error:
+        raise PctrError(f"{place}: {source!r}: {error}") from None
     return loaded
+
+
+def _entries(source: str) -> Iterator[tuple[str, Array]]:
+    path = Path(source)
+    is_on_hub = _HUB_NAME.fullmatch(source) and not path.exists() and not source.endswith(_FILE_SUFFIXES)
+    return _read_model(source) if is_on_hub or path.is_dir() else read_word2vec(path)
 
 
 def _read_model(source: str) -> Iterator[tuple[str, Array]]:

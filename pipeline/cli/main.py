@@ -23,6 +23,7 @@ _MODULES = {
     "tune": "tune",
     "sweep": "sweep",
     "ablate": "ablate",
+    "explain": "explain",
     "import": "import_table",
     "simulate": "simulate",
 }

@@ -22,6 +22,12 @@ def base_features(heap: Array, places: Array) -> tuple[Array, Array]:
     return heap[np.arange(len(ads)) + (places + HEADER_WORDS - (np.cumsum(counts) - counts))[ads]], ads
 
 
+def positions(heap: Array, places: Array) -> Array:
+    """Of these ads, with NO_POSITION for one that has none."""
+    found: Array = (heap[places] >> 32) - 1
+    return found
+
+
 def features_by_record(parsed: Parsed) -> tuple[Array, Array]:
     """The base features of every ad, and for each feature the index of its request among the texts."""
     features, ads = base_features(parsed.events.heap, parsed.events.rows["place"])

@@ -68,6 +68,22 @@ class Learner:
             self._method.predict(self.model, examples, self.recipe.learning, predictions[rows])
         return predictions
 
+    def contributions(self, heap: Array, place: int) -> tuple[float, dict[tuple[int, int, int], float]]:
+        """An ad's log odds with no features, and what each family, by its kind and two fields, adds to them.
+
+        It predicts from one more family at a time, so it suits any method, and the parts always add up to the whole.
+        """
+        examples = Examples.empty(with_origins=True)
+        ((_, count),) = self._expanded(heap, np.array([[place, NO_AD]]), examples)
+        origins = np.column_stack([examples.origins[column][:count] for column in ("kind", "first", "second")])
+        families, which, sizes = np.unique(origins, axis=0, return_inverse=True, return_counts=True)
+        examples.coordinates[:count] = examples.coordinates[np.argsort(which.reshape(-1), kind="stable")]
+        spans, predictions = np.zeros((len(families) + 1, 2, 2), np.int64), np.empty(len(families) + 1)
+        spans[1:, 0, 1] = np.cumsum(sizes)
+        self._method.predict(self.model, examples._replace(spans=spans), self.recipe.learning, predictions)
+        log_odds = np.log(predictions) - np.log1p(-predictions)
+        return float(log_odds[0]), dict(zip(map(tuple, families.tolist()), np.diff(log_odds).tolist(), strict=True))
+
     def _expanded(self, heap: Array, places: Array, examples: Examples) -> Iterator[tuple[slice, int]]:
         done, fields = 0, Fields.empty()
         while done < len(places):

@@ -26,13 +26,18 @@ class UnknownModel(PctrError):
     pass
 
 
-def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
-    """The answer to POST /v1/score."""
+def read_request(body: bytes) -> tuple[Parsed, str]:
+    """A request to score, and the name of the model that it asks for."""
     (parsed,) = parse(Texts.of([body]), REQUESTS, FOREVER - 1, to_score=True)
     verdict = parsed.verdicts[0]
     if verdict["fault"] != VALID:
         raise BadRequest(explain(verdict, body).text)
-    name = parsed.label(verdict) or DEFAULT_MODEL
+    return parsed, parsed.label(verdict) or DEFAULT_MODEL
+
+
+def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
+    """The answer to POST /v1/score."""
+    parsed, name = read_request(body)
     if (loaded := models.get(name)) is None:
         raise UnknownModel(f'there is no model "{name[:60]}". This scorer has: {", ".join(models)}.')
     return {"model": name, "version": loaded.version, "ads": _scored_ads(loaded, parsed, np.ones(1, np.bool_))}

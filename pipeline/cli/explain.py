@@ -1,0 +1,117 @@
+"""`pctr explain`: what drove one score."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+import msgspec
+
+from pipeline.cli.history_options import Source, read_history, tune_models
+from pipeline.cli.options import with_kafka_settings
+from pipeline.cli.progress import progress
+from pipeline.cli.tables import printable
+from pipeline.errors import PctrError
+from pipeline.limits import MAX_EVENT_BYTES
+from pipeline.settings import Model, Settings
+
+if TYPE_CHECKING:
+    from pipeline.evaluation.explanation import Explanation
+    from pipeline.model.learner import Learner
+
+_WIDEST_FEATURE, _WIDEST_VALUE = 60, 80
+
+
+@click.command("explain")
+@click.argument("request", type=click.File("rb"), default="-")
+@click.option("--ad", metavar="AD_ID", help="Which of its ads. [default: the first]")
+@click.option("--model", metavar="NAME", help="[default: the one that the request names, or else default]")
+@click.option(
+    "--replay", "folder", type=Path, metavar="FOLDER", help="Trains the model on these events, with no Kafka."
+)
+@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="How many features to list as text.")
+@click.option("--json", "as_json", is_flag=True, help="Prints every feature, as JSON.")
+@with_kafka_settings
+def command(
+    request: IO[bytes],
+    ad: str | None,
+    model: str | None,
+    folder: Path | None,
+    top: int,
+    as_json: bool,
+    settings: Settings,
+) -> None:
+    """Shows what drove one score: what each feature added to its log odds, largest first.
+
+    REQUEST is a file that holds what you would send to /v1/score. By default it is standard input. The model is its
+    newest version in Kafka.
+    """
+    from pipeline.evaluation.explanation import Subject
+
+    if request.isatty():
+        raise click.UsageError("Give a request, as a file or on standard input.")
+    subject = Subject(request.read(MAX_EVENT_BYTES + 1), ad)
+    name = model or subject.model
+    learner, version = (_trained_on(folder, settings, name), None) if folder else _newest(settings, name)
+    explanation = subject.explain(learner)
+    if as_json:
+        click.echo(json.dumps({"model": name, "version": version} | msgspec.to_builtins(explanation)))
+    else:
+        click.echo(_describe(explanation, f"{name} v{version}" if version else f"{name}, trained on {folder}", top))
+    if ad is None and len(subject.ad_ids) > 1:
+        click.echo(f"This is the first of {len(subject.ad_ids):,} ads. Choose another with --ad.", err=True)
+
+
+def _newest(settings: Settings, name: str) -> tuple["Learner", int]:
+    from pipeline.adapters.kafka import Cluster
+    from pipeline.adapters.published import WeightsReader, newest_manifests
+    from pipeline.model.versions import Manifest
+
+    cluster = Cluster(settings)
+    manifests, _ = newest_manifests(msgspec.structs.replace(settings, models={name: Model()}), cluster)
+    if name not in manifests:
+        others = f"There are versions of: {printable(', '.join(manifests))}." if manifests else "Try --replay FOLDER."
+        raise PctrError(f"No version of the model {name[:60]!r} has been published. {others}")
+    with closing(WeightsReader(settings, cluster, name)) as weights:
+        loaded = weights.load(Manifest.decode(manifests[name]))
+    return loaded.learner, loaded.version
+
+
+def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
+    """As `pctr replay` would leave it."""
+    from pipeline.adapters.vectors import ready_to_learn
+    from pipeline.evaluation.lineup import line_up
+    from pipeline.instances import count_kinds
+    from pipeline.model.learner import Learner, Recipe
+
+    if name not in (known := line_up(settings, "all")[1]):
+        raise PctrError(f"There is no model or method {name[:60]!r}. Use one of: {', '.join(known)}.")
+    settings = ready_to_learn(line_up(settings, name)[0], [name])
+    with read_history(Source(folder), settings) as history:
+        learner = Learner(Recipe.of(tune_models(history, settings, [name]).settings, name))
+        with progress("Learning", len(history.shown)) as advance:
+            for instances in history.batches():
+                advance(count_kinds(instances.rows, learner.recipe.learning.target)["negative"])
+                learner.learn(instances)
+    return learner
+
+
+def _describe(explanation: "Explanation", model: str, top: int) -> str:
+    listed, rest = explanation.contributions[:top], explanation.contributions[top:]
+    rows = [
+        (f"{part.log_odds:+.4f}", _fit(part.feature, _WIDEST_FEATURE), _fit(part.value, _WIDEST_VALUE))
+        for part in listed
+    ]
+    if rest:
+        rows.append((f"{sum(part.log_odds for part in rest):+.4f}", f"({len(rest):,} more)", ""))
+    rows += (f"{explanation.base:+.4f}", "(base)", ""), (f"{explanation.log_odds:+.4f}", "(total)", "")
+    rows.insert(0, ("log odds", "feature", "value"))
+    width = max(len(feature) for _, feature, _ in rows)
+    lines = (f"{amount:>8}  {feature:{width}}  {value}".rstrip() for amount, feature, value in rows)
+    return "\n".join([printable(f"Ad {explanation.ad_id}: pctr {explanation.pctr:.6g}, by model {model}"), "", *lines])
+
+
+def _fit(text: str, width: int) -> str:
+    text = printable(text)
+    return text if len(text) <= width else text[: width - 3] + "..."
