@@ -87,7 +87,9 @@ class Study:
             from pipeline.evaluation.report.page import Contents, render
 
             shown = self._filled(findings, history, comparison) if self._wishes.fill_report else findings
-            contents = Contents(_title(self._source), history, comparison, self._names, self._wishes.slices, *shown)
+            contents = Contents(
+                _title(self._source), self._settings, history, comparison, self._names, self._wishes.slices, *shown
+            )
             self._out.write(render(contents).encode())
             click.echo(f"Report: {click.format_filename(str(self._wishes.report))}", err=True)
         return findings

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from pipeline.adapters.config import parse_setting
+from pipeline.adapters.vectors import ready_to_learn
 from pipeline.errors import PctrError
 from pipeline.evaluation.sweeps import Variation, usual_variations, variants
+from pipeline.evaluation.tuning import with_model
 from pipeline.model.learner import Recipe
 from pipeline.settings import DEFAULT_MODEL, Join, Model, Settings
 
 _VALUE = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")
 _PLACE = "the sweep"
+_UNSET = "unset"
 
 
 def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Variation:
@@ -27,7 +31,7 @@ def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Vari
         if not texts:
             raise PctrError(f"{_PLACE}: {text!r} gives no values. List them, as in learning_rate=0.001,0.01.")
         full = f"models.{DEFAULT_MODEL}.{setting}" if setting in Model.__struct_fields__ else setting
-        variation = Variation(setting, {value: parse_setting(_PLACE, full, value, settings.models) for value in texts})
+        variation = Variation(setting, {value: _value(full, value, settings) for value in texts})
         if not full.startswith(("models.", "join.", "slots")):
             raise PctrError(f"{_PLACE}: {setting} has no effect on a prediction. Vary a model's setting or the join's.")
     affected = variation.models_among(settings, names)
@@ -37,3 +41,11 @@ def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Vari
         for name in affected:
             Recipe.of(variant, name)
     return variation
+
+
+def _value(setting: str, text: str, settings: Settings) -> Any:
+    value = parse_setting(_PLACE, setting, "" if text == _UNSET else text, settings.models)
+    if not setting.endswith(".word_vectors"):
+        return value
+    model = setting.split(".")[1]
+    return ready_to_learn(with_model(settings, model, word_vectors=value), [model]).models[model].word_vectors

@@ -15,8 +15,16 @@ MOST_PARTS = 12
 _NUMBER_RANGES = 5
 _MOST_BINS, _FEWEST_BINS, _CLICKS_PER_BIN = 10, 2, 20
 _LEAST_SHARE_OF_USUAL = 0.05
-_SHORTEST_SPANS_MS = {"week": 80 * DAY_MS, "day": 3 * DAY_MS, "hour": 2 * HOUR_MS, "minute": 0}
-_PERIODS_MS = {"week": 7 * DAY_MS, "day": DAY_MS, "hour": HOUR_MS, "minute": MINUTE_MS}
+_FEWEST_PERIODS, _CLICKS_PER_PERIOD = 4, 20
+_PERIODS_MS = {
+    "minute": MINUTE_MS,
+    "10 minutes": 10 * MINUTE_MS,
+    "hour": HOUR_MS,
+    "6 hours": 6 * HOUR_MS,
+    "day": DAY_MS,
+    "week": 7 * DAY_MS,
+}
+_MOST_PERIODS = 72
 
 
 class Part(Struct, frozen=True):
@@ -108,15 +116,14 @@ def count_earlier(keys: Array, times_ms: Array) -> Array:
 
 
 def by_time(scored: Scored, times_ms: Array) -> Curve:
-    """By day, or by hour or minute for a short log, or by week for a long one. Periods count from the first ad.
+    """By day for a week's log, and by hour for a day's if it has the clicks. Periods count from the first ad.
 
     One with a small share of the usual ads, such as the last few minutes, is left out: its noise would set the scale.
     """
     if not len(times_ms):
         return Curve("day", DAY_MS, [], [])
     # Not the very ends, which one stray timestamp would move.
-    span_ms = np.ptp(np.quantile(times_ms, [0.01, 0.99]))
-    period = next(name for name, shortest_ms in _SHORTEST_SPANS_MS.items() if span_ms >= shortest_ms)
+    period = _period_for(float(np.ptp(np.quantile(times_ms, [0.01, 0.99]))), int(scored.clicked.sum()))
     start_ms, period_ms = int(times_ms.min()), _PERIODS_MS[period]
     order = np.argsort(times_ms, kind="stable")
     numbers, starts, sizes = np.unique((times_ms[order] - start_ms) // period_ms, return_index=True, return_counts=True)
@@ -125,6 +132,18 @@ def by_time(scored: Scored, times_ms: Array) -> Curve:
         scored.part("", order[start : start + size]) for start, size in zip(starts[kept], sizes[kept], strict=True)
     ]
     return Curve(period, period_ms, (start_ms + numbers[kept] * period_ms).tolist(), parts)
+
+
+def _period_for(span_ms: float, clicks: int) -> str:
+    """The longest that makes a curve, or a shorter one if the clicks allow. A day is short enough, if it makes one."""
+    period, *shorter = sorted(_PERIODS_MS, key=_PERIODS_MS.__getitem__, reverse=True)
+    for candidate in shorter:
+        points = span_ms / _PERIODS_MS[period]
+        is_affordable = span_ms / _PERIODS_MS[candidate] <= min(_MOST_PERIODS, clicks / _CLICKS_PER_PERIOD)
+        if points >= _FEWEST_PERIODS and (period == "day" or not is_affordable):
+            break
+        period = candidate
+    return period
 
 
 def by_prediction(pctr: Array, clicked: Array) -> list[Bin]:

@@ -64,7 +64,7 @@ def test_a_plain_report_on_a_small_log_has_everything(report, folder):
     assert "by day" in page.text_content("#curves svg")
     slices = ["Position", "Advertiser", "New and known ads", "New and known users"]
     assert page.locator("#slices h3").all_inner_texts() == slices
-    assert "context:position" in page.inner_text("#ablations table")
+    assert "context:position" in page.text_content("#ablations table")
     assert cells(page, "#events")[1][:3] == ["impressions", "3,000", "3,000"]
 
 

@@ -53,6 +53,20 @@ def test_a_published_method_is_tuned_around_the_value_and_one_without_the_settin
     assert sweep["unaffected"] == ["pointwise"]
 
 
+def test_word_vectors_can_be_tried_against_none(tmp_path):
+    def decorate(request, random):
+        request["user"]["interests"] = [random.choice(["coffee", "music"])]
+        for ad in request["ads"]:
+            ad["text"] = random.choice(["tea", "jazz"])
+
+    write_log(tmp_path, 300, by_device, decorate=decorate)
+    (vectors := tmp_path / "words.txt").write_text("4 2\ncoffee 1 0\ntea 1 0\nmusic 0 1\njazz 0 1\n")
+    (sweep,) = json_of("sweep", tmp_path, "--vary", f"word_vectors=unset,{vectors}")["sweeps"]
+    without, using = (point["models"]["default"] for point in sweep["points"])
+    assert without == replayed(tmp_path, "default")
+    assert without != using == replayed(tmp_path, "default", "--set", f"models.default.word_vectors={vectors}")
+
+
 def test_the_table_has_a_line_for_each_value(folder):
     header, *lines = output_of("sweep", folder, "--vary", "pair_weight=0,3").splitlines()
     assert header.split()[:2] == ["pair_weight", "NRIG"]
@@ -72,6 +86,7 @@ def test_a_replay_can_sweep_and_ablate_as_the_commands_do(folder):
         (["--vary", "pair_wieght=1"], "Did you mean models.default.pair_weight?"),
         (["--vary", "pair_weight=1,-1"], ">= 0"),
         (["--vary", "pseudo_window=soon"], "not a duration"),
+        (["--vary", "drop=[],[user:histry]"], "Did you mean 'user:history'?"),
         (["--vary", "bits"], "gives no values"),
         (["--vary", "http.port=1,2"], "no effect on a prediction"),
         (["--vary", "l2=0,0.1"], "no effect on default"),

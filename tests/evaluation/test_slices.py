@@ -43,7 +43,8 @@ def found(folder):
     settings, names = Settings(models={"default": Model(bits=14)}), Names(None)
     with read_history(Source(folder, warmup_ms=DAY_MS), settings, names.see) as history:
         rows = compare(history, settings, ["default"]).rows
-        return dict(slicings_of(history, rows, names, FIELDS)) | {"days": curve_of(history, rows).parts}
+        *_, (_, coded) = slicings_of(history, rows, names, ["user.age"], ids=["user.age"])
+        return dict(slicings_of(history, rows, names, FIELDS), days=curve_of(history, rows).parts, coded=coded)
 
 
 def assert_measures(part, ads):
@@ -88,6 +89,11 @@ def test_many_numbers_fall_into_ranges_that_leave_none_out(found, scored):
     assert sum(part.shown for part in found["user.age"]) == len(scored)
 
 
+def test_numbers_that_are_only_codes_do_not(found, scored):
+    for part in found["coded"][:MOST_PARTS]:
+        assert_measures(part, [ad for ad in scored if ad["user"]["age"] == int(part.label)])
+
+
 @pytest.mark.parametrize(("kind", "key", "limit"), [("ads", "ad_id", NEW_AD_IMPRESSIONS), ("users", "user_id", 1)])
 def test_what_was_met_in_the_warm_up_is_known_after_it(found, ads, scored, kind, key, limit):
     def is_new(ad):
@@ -105,12 +111,19 @@ def test_the_curve_scores_each_day_alone_and_includes_the_warm_up(found, ads):
 
 
 @pytest.mark.parametrize(
-    ("span_ms", "period"),
-    [(20 * MINUTE_MS, "minute"), (30 * HOUR_MS, "hour"), (7 * DAY_MS, "day"), (200 * DAY_MS, "week")],
+    ("span_ms", "clicks", "period"),
+    [
+        (20 * MINUTE_MS, 2000, "minute"),
+        (30 * HOUR_MS, 2000, "hour"),
+        (30 * HOUR_MS, 100, "6 hours"),
+        (7 * DAY_MS, 2000, "day"),
+        (40 * DAY_MS, 2000, "day"),
+        (200 * DAY_MS, 2000, "week"),
+    ],
 )
-def test_the_period_suits_the_log_and_a_stray_timestamp_changes_nothing(span_ms, period):
+def test_the_period_suits_the_log_and_a_stray_timestamp_changes_nothing(span_ms, clicks, period):
     times_ms = np.append(0, START_MS + np.linspace(0, span_ms, 2000).astype(np.int64))
-    curve = by_time(Scored(np.zeros(2001, np.bool_), np.arange(2001), {}), times_ms)
+    curve = by_time(Scored(np.arange(2001) < clicks, np.arange(2001), {}), times_ms)
     assert curve.period == period
     assert curve.starts_ms[0] > START_MS - curve.period_ms
 

@@ -35,8 +35,10 @@ def curve_of(history: History, rows: Sequence[Row]) -> Curve:
     return by_time(_scored(history, rows, slice(None)), history.shown["request_time"])
 
 
-def slicings_of(history: History, rows: Sequence[Row], names: Names, fields: Sequence[str]) -> list[Slicing]:
-    """The usual ones, and then one for each field. The rows share a target."""
+def slicings_of(
+    history: History, rows: Sequence[Row], names: Names, fields: Sequence[str], ids: Sequence[str] = ()
+) -> list[Slicing]:
+    """The usual ones, and then one for each field. The rows share a target. The numbers in `ids` are only codes."""
     usual = {POSITION_FIELD: "Position", ADVERTISER: "Advertiser"}
     asked = {key_of(field): full_name(field) for field in fields if key_of(field) not in usual}
     columns, scored = _columns(history, {AD_ID, *usual, *asked}), _scored(history, rows, history.scored)
@@ -45,7 +47,10 @@ def slicings_of(history: History, rows: Sequence[Row], names: Names, fields: Seq
     def by_field(key: int, title: str) -> Slicing:
         ads, features = columns[key]
         kept = history.scored[ads]
-        return Slicing(title, _by_feature(scored, among_scored[ads[kept]], features[kept], names))
+        ads, features = among_scored[ads[kept]], features[kept]
+        if key not in map(key_of, ids) and (numbers := _numbers(features)) is not None:
+            return Slicing(title, by_number(scored, ads, numbers))
+        return Slicing(title, by_value(scored, ads, features, names.value))
 
     def by_novelty(title: str, keys: Array, limit: int) -> Slicing:
         is_new = (count_earlier(keys, history.shown["request_time"]) < limit)[history.scored]
@@ -80,8 +85,9 @@ def _columns(history: History, keys: set[int]) -> dict[int, _Column]:
     return {key: _Column(*map(np.concatenate, zip(*pieces, strict=True))) for key, pieces in found.items()}
 
 
-def _by_feature(scored: Scored, ads: Array, features: Array, names: Names) -> list[Part]:
+def _numbers(features: Array) -> Array | None:
+    """None unless all are numbers."""
     types, bits = features >> 32 & 3, (features & VALUE_MASK).astype(np.uint32)
-    if np.isin(types, (INTEGER, REAL)).all():
-        return by_number(scored, ads, np.where(types == REAL, bits.view(np.float32), bits.view(np.int32)))
-    return by_value(scored, ads, features, names.value)
+    if not np.isin(types, (INTEGER, REAL)).all():
+        return None
+    return np.where(types == REAL, bits.view(np.float32), bits.view(np.int32))

@@ -32,6 +32,8 @@ _MOST_MARKERS = 31
 _LONGEST_LABEL, _LETTERS_ACROSS = 16, 40
 _REFERENCES = {"nrig": 0, "auc": 0.5, "calibration": 1}
 """What always predicting the click rate would score."""
+_LEAST_ROOM = {"nrig": (0.001, 0.01), "auc": (0.01, 0.1), "calibration": (0.1, 0.1)}
+"""How far an axis reaches below and above that, at least."""
 _DATA = "data"
 _DATE_FORMATS = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]
 _STYLE: dict[Any, Any] = {
@@ -116,8 +118,10 @@ def _plot_metric(
     for name, pen in reversed(list(pens.items())):
         _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), pen)
     axes.yaxis.set_major_locator(_round_ticks())
-    # It also keeps the axis from closing in on differences that are mere noise.
-    axes.axhline(_REFERENCES[metric], color=_GREY, linewidth=0.8, linestyle="--", zorder=1)
+    axes.axhline(reference := _REFERENCES[metric], color=_GREY, linewidth=0.8, linestyle="--", zorder=1)
+    # Or the axis would close in on differences that are mere noise.
+    (bottom, top), (below, above) = axes.get_ylim(), _LEAST_ROOM[metric]
+    axes.set_ylim(min(bottom, reference - below), max(top, reference + above))
 
 
 @_chart

@@ -17,12 +17,14 @@ from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, s
 from pipeline.evaluation.slices import by_prediction
 from pipeline.evaluation.sweeps import Sweep
 from pipeline.printable import printable
+from pipeline.settings import Settings
 from pipeline.times import format_instant
 
 
 class Contents(NamedTuple):
     source: str
     """Where the events came from, in words."""
+    settings: Settings
     history: History
     comparison: Comparison
     names: Names
@@ -36,7 +38,7 @@ def render(contents: Contents) -> str:
     history, comparison = contents.history, contents.comparison
     subject, times_ms = verdict.subject_of(comparison), history.shown["request_time"]
     alike = [row for row in comparison.rows if row.target == subject.target]
-    is_scored = bool(history.scored.any())
+    is_scored, ids = history.scored.any(), contents.settings.models[subject.name].ids
     return _template().render(
         **contents._asdict(),
         **summarise(history.counts, live=False),
@@ -51,7 +53,7 @@ def render(contents: Contents) -> str:
             row.name: by_prediction(row.pctr[history.scored], history.labels(row.target)[history.scored])
             for row in comparison.rows
         },
-        slicings=slicings_of(history, alike, contents.names, contents.fields) if is_scored else [],
+        slicings=slicings_of(history, alike, contents.names, contents.fields, ids) if is_scored else [],
     )
 
 
