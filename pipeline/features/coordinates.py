@@ -9,14 +9,14 @@ from pipeline.hashing import mix
 from pipeline.kernels import Array, inline, shared
 from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.packing import record_type
-from pipeline.times import DAY_MS, HOUR_MS
+from pipeline.times import HOUR_MS
 
 FAMILY_SLOTS = 1 << 16
-COORDINATE = record_type(cell="u4", family="u2", fading="u2", x="f4")
+COORDINATE = record_type(cell="u4", family="u2", fading="u1", kind="u1", x="f4")
 ORIGIN = record_type(kind="i8", first="i8", second="i8")
 
 LASTING, USER_FADING, AD_FADING, TOPIC_FADING = range(4)
-HALF_LIVES_MS = np.array([0, 2 * HOUR_MS, 8 * HOUR_MS, 2 * DAY_MS])
+HALF_LIVES_MS = np.array([0, 2 * HOUR_MS, 4 * HOUR_MS, 8 * HOUR_MS])
 """By `fading`. A fading coordinate is a second copy of an id's weight that returns to its prior: a passing interest."""
 
 MAX_COORDINATES_PER_AD = 8 * MAX_VALUES_PER_AD
@@ -58,7 +58,7 @@ def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: in
         coordinate.cell = key & lasting_cells(sink.bits) - 1
     else:
         coordinate.cell = lasting_cells(sink.bits) + (key & fading_cells(sink.bits) - 1)
-    coordinate.family, coordinate.fading, coordinate.x = family.hash >> 48, fading, x
+    coordinate.family, coordinate.fading, coordinate.kind, coordinate.x = family.hash >> 48, fading, family.kind, x
     if len(sink.origins):
         origin = sink.origins[count]
         origin.kind, origin.first, origin.second = family.kind, family.first, family.second

@@ -1,29 +1,69 @@
-"""The crosses that every model gets: user fields by ad fields."""
+"""The crosses that every model gets, as many as fit a budget: chiefly user and context fields by ad fields."""
 
-from pipeline.features.base import AD_FEATURES, ADVERTISER, TOPICS, USER, USER_ID, field_of, scope_of
+import numpy as np
+
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.families import CROSS, family_of
+from pipeline.features.families import AD_CROSS, CONTEXT_CROSS, CROSS, SIZE_CROSS, family_of
 from pipeline.features.fields import Fields
-from pipeline.hashing import combine
-from pipeline.kernels import Array, inner
+from pipeline.features.sides import (
+    AD_BAG,
+    AD_ONE,
+    AD_SIZE,
+    CONTEXT_ONE,
+    OWNER,
+    TOPIC,
+    USER_BAG,
+    USER_ONE,
+    USER_SIZE,
+)
+from pipeline.hashing import mix
+from pipeline.kernels import inner
 
-_MAX_CROSSES = 256
+_MOST, _FEW = 128, 48
+_BLOCKS = np.array(
+    [
+        # Two sides, the kind of family, and how many crosses the ad may have with these. Likeliest to matter first.
+        (USER_ONE, TOPIC, CROSS, _MOST),
+        (USER_BAG, TOPIC, CROSS, _MOST),
+        (USER_ONE, OWNER, CROSS, _MOST),
+        (CONTEXT_ONE, TOPIC, CONTEXT_CROSS, _MOST),
+        (USER_ONE, AD_ONE, CROSS, _MOST),
+        (CONTEXT_ONE, AD_ONE, CONTEXT_CROSS, _MOST),
+        (USER_SIZE, TOPIC, SIZE_CROSS, _FEW),
+        (CONTEXT_ONE, OWNER, CONTEXT_CROSS, _FEW),
+        (USER_BAG, AD_ONE, CROSS, _FEW),
+        (USER_BAG, AD_BAG, CROSS, _FEW),
+        (USER_ONE, AD_BAG, CROSS, _FEW),
+        (USER_SIZE, AD_ONE, SIZE_CROSS, _FEW),
+        (USER_ONE, AD_SIZE, SIZE_CROSS, _FEW),
+    ]
+)
 
 
 @inner
-def put_crosses(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """When all would be too many, the ad's side is just its advertiser and topics."""
-    users = ads = 0
-    for word in features:
-        users += scope_of(word) == USER
-        ads += scope_of(word) == AD_FEATURES or field_of(word) in (ADVERTISER, TOPICS)
-    narrow, limit = users * ads > _MAX_CROSSES, count + _MAX_CROSSES
-    for index in range(users, len(features)):
-        ad = fields.terms[index]
-        wanted = ad.field in (ADVERTISER, TOPICS) or (not narrow and scope_of(features[index]) == AD_FEATURES)
-        if wanted and count + users <= limit:
-            for user in fields.terms[:users]:
-                if user.field != USER_ID:
-                    family = family_of(CROSS, user.field, ad.field)
-                    count = put(sink, count, family, combine(ad.value, user.value), user.x * ad.x, LASTING)
+def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
+    """A block of crosses comes whole or not at all, so that none depends on the order of the fields' hashes."""
+    first, sizes = count, fields.side_sizes
+    for block in range(len(_BLOCKS)):
+        left, right, kind = _BLOCKS[block, 0], _BLOCKS[block, 1], _BLOCKS[block, 2]
+        if 0 < sizes[left] * sizes[right] <= _BLOCKS[block, 3] - (count - first):
+            count = _put_block(fields, left, right, kind, sink, count)
+    # In a table that was imported, what is known of the user is among the ad's features.
+    if not sizes[USER_ONE] + sizes[USER_BAG] + sizes[CONTEXT_ONE]:
+        if sizes[OWNER] * sizes[AD_ONE] <= _MOST:
+            count = _put_block(fields, OWNER, AD_ONE, AD_CROSS, sink, count)
+        if sizes[AD_ONE] * (sizes[AD_ONE] - 1) // 2 <= _MOST - (count - first):
+            count = _put_block(fields, AD_ONE, AD_ONE, AD_CROSS, sink, count)
+    return count
+
+
+@inner
+def _put_block(fields: Fields, left: int, right: int, kind: int, sink: Sink, count: int) -> int:
+    for index in range(fields.side_sizes[left]):
+        ours = fields.sides[left, index]
+        spread = mix(ours.value)
+        for other in range(index + 1 if left == right else 0, fields.side_sizes[right]):
+            theirs = fields.sides[right, other]
+            family = family_of(kind, ours.field, theirs.field)
+            count = put(sink, count, family, spread ^ theirs.value, ours.x * theirs.x, LASTING)
     return count

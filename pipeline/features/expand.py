@@ -91,4 +91,4 @@ def _expand_ad(heap: Array, place: int, plan: Plan, fields: Fields, out: Example
         count = put_likeness(features, fields, plan.word_hashes, plan.word_vectors, out.sums, sink, count)
     if len(plan.crosses):
         count = put_named_crosses(features, fields, position, plan.crosses, sink, count)
-    return put_crosses(features, fields, sink, count)
+    return put_crosses(fields, sink, count)

@@ -17,36 +17,54 @@ class Kind(NamedTuple):
     group: str | None
     title: str
     """Names a family, given its fields. Its hash keys the weights, so changing it forgets them."""
+    variance: float
+    """Of its weights, until the default learner finds a better one for each family."""
 
+
+_USUAL, _LIKELY, _UNLIKELY = 0.02, 0.06, 0.001
 
 KINDS: list[Kind] = []
 
 
-def _kind(group: str | None, title: str) -> int:
-    KINDS.append(Kind(group, title))
+def _kind(group: str | None, title: str, variance: float = _USUAL) -> int:
+    KINDS.append(Kind(group, title, variance))
     return len(KINDS) - 1
 
 
-BIAS = _kind(None, "bias")
+def _field_kinds(group: str) -> int:
+    """The kind for a field's categories. Those for its numbers come `BUCKETS` and `LEVELS` after it."""
+    categories = _kind(group, "{0}")
+    _kind(group, "size of {0}", _USUAL / 4)
+    _kind(group, "level of {0}")
+    return categories
+
+
+BUCKETS, LEVELS = 1, 2
+
+BIAS = _kind(None, "bias", 2.0)
 POSITION = _kind("context:position", "position")
 
-# Each is followed by the kind for the buckets of its numbers.
-USER_PROFILE, _ = _kind("user:profile", "{0}"), _kind("user:profile", "size of {0}")
-USER_META, _ = _kind("user:meta", "{0}"), _kind("user:meta", "size of {0}")
-CONTEXT_META, _ = _kind("context:position", "{0}"), _kind("context:position", "size of {0}")
-AD_PROFILE, _ = _kind("ad:profile", "{0}"), _kind("ad:profile", "size of {0}")
-AD_META, _ = _kind("ad:meta", "{0}"), _kind("ad:meta", "size of {0}")
+USER_PROFILE = _field_kinds("user:profile")
+USER_META = _field_kinds("user:meta")
+CONTEXT_META = _field_kinds("context:position")
+AD_PROFILE = _field_kinds("ad:profile")
+AD_META = _field_kinds("ad:meta")
 
-USER_HISTORY = _kind("user:history", "history of {0}")
+USER_HISTORY = _kind("user:history", "history of {0}", _LIKELY)
 USER_RECENT = _kind("user:history", "recent history of {0}")
 USER_TOPIC_HISTORY = _kind("user:history", "history of {0} with {1}")
 USER_TOPIC_RECENT = _kind("user:history", "recent history of {0} with {1}")
-AD_HISTORY = _kind("ad:history", "history of {0}")
-AD_RECENT = _kind("ad:history", "recent history of {0}")
+AD_HISTORY = _kind("ad:history", "history of {0}", _LIKELY)
+AD_RECENT = _kind("ad:history", "recent history of {0}", _LIKELY)
 AD_USER_HISTORY = _kind("ad_user:history", "history of {0} with {1}")
 
 PROFILE_OVERLAP = _kind("ad_user:similarity", "overlap of {0} and {1}")
-CROSS = _kind("ad_user:similarity", "{0} by {1}")
+CROSS = _kind("ad_user:similarity", "{0} by {1}", _UNLIKELY)
+SIZE_CROSS = _kind("ad_user:similarity", "{0} by {1}, in sizes", _UNLIKELY)
+CONTEXT_CROSS = _kind("context:position", "{0} by {1}", _UNLIKELY)
+AD_CROSS = _kind("ad:meta", "{0} by {1}", _UNLIKELY)
+USER_MATCH = _kind("ad_user:similarity", "match of {0} and {1}", _LIKELY)
+CONTEXT_MATCH = _kind("context:similarity", "match of {0} and {1}", _LIKELY)
 POSTS_OVERLAP = _kind("context:similarity", "overlap of {0} and {1}")
 NAMED_CROSS = _kind("crosses:named", "{0} * {1}")
 PROFILE_VECTORS = _kind("ad_user:similarity", "likeness in meaning of {0} and {1}")

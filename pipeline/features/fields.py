@@ -23,13 +23,30 @@ from pipeline.features.base import (
     type_of,
 )
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.families import AD_META, AD_PROFILE, CONTEXT_META, USER_META, USER_PROFILE, family_of
-from pipeline.kernels import Array, inline, inner, view
+from pipeline.features.families import (
+    AD_META,
+    AD_PROFILE,
+    BUCKETS,
+    CONTEXT_META,
+    LEVELS,
+    USER_META,
+    USER_PROFILE,
+    Family,
+    family_of,
+)
+from pipeline.features.sides import AD_ONE, AD_SIZE, NO_SIDE, OWNER, USER_ONE, USER_SIZE, side_of_field
+from pipeline.kernels import Array, Record, inline, inner, view
 from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.packing import record_type
 
 _NAMED = (USER_ID, INTERESTS, POSTS, AD_ID, ADVERTISER, TEXT, TOPICS, KEYWORDS)
 _TERM = record_type(field="i8", value="i8", x="f8")
+_ROOM_PER_SIDE = 256
+"""More than any block of crosses may hold."""
+_SMALL_INTEGER = 16
+"""Below this, a bucket would hold little more than the integer itself."""
+_BITS_BELOW_STEP, _STEPS_PER_LEVEL = 20, 16
+"""Without its low 20 bits, a float32 counts sixteen steps from one power of four to the next."""
 
 
 class Fields(NamedTuple):
@@ -39,29 +56,63 @@ class Fields(NamedTuple):
     """Where each field that the contract names starts and ends among the features."""
     terms: Array
     """For each feature, its field, its category or bucket, and its share of its bag."""
+    sides: Array
+    """[side]: the terms that can be that side of an automatic cross."""
+    side_sizes: Array
 
     @classmethod
     def empty(cls) -> "Fields":
-        return cls(np.empty((len(_NAMED), 2), np.int64), np.empty(MAX_VALUES_PER_AD, _TERM))
+        return cls(
+            named=np.empty((len(_NAMED), 2), np.int64),
+            terms=np.empty(MAX_VALUES_PER_AD, _TERM),
+            sides=np.empty((NO_SIDE, _ROOM_PER_SIDE), _TERM),
+            side_sizes=np.empty(NO_SIDE, np.int64),
+        )
 
 
 @inner
 def find_fields(features: Array, fields: Fields) -> None:
     for which in range(len(_NAMED)):
         fields.named[which, 0] = fields.named[which, 1] = 0
+    for side in range(NO_SIDE):
+        fields.side_sizes[side] = 0
     start = 0
     while start < len(features):
-        field, end = field_of(features[start]), start + 1
+        field, end, reals = field_of(features[start]), start, 0
         while end < len(features) and field_of(features[end]) == field:
+            reals += type_of(features[end]) == REAL
             end += 1
         for which, named in enumerate(_NAMED):
             if field == named:
                 fields.named[which, 0], fields.named[which, 1] = start, end
-        x = 1 / math.sqrt(end - start)
+        # A long integer comes twice, as a category and as a real, and is still one value.
+        values = max(reals, end - start - reals)
+        x, side = 1 / math.sqrt(values), side_of_field(features[start], values)
         for index in range(start, end):
             term, word = fields.terms[index], features[index]
             term.field, term.value, term.x = field, _bucket(word) if is_number(word) else word, x
+            if side != NO_SIDE:
+                _add_to_sides(fields, side, word, term, reals == end - start)
         start = end
+    owners = values_of(features, fields, ADVERTISER)
+    for word in owners if len(owners) else values_of(features, fields, AD_ID)[:1]:
+        _add_to_side(fields, OWNER, field_of(word), word, 1.0)
+
+
+@inline
+def _add_to_sides(fields: Fields, side: int, word: int, term: Record, all_real: bool) -> None:
+    if all_real or type_of(word) != REAL:
+        _add_to_side(fields, side, term.field, term.value if all_real else word, term.x)
+    if side in (USER_ONE, AD_ONE) and is_number(word) and not all_real:
+        _add_to_side(fields, USER_SIZE if side == USER_ONE else AD_SIZE, term.field, term.value, term.x)
+
+
+@inline
+def _add_to_side(fields: Fields, side: int, field: int, value: int, x: float) -> None:
+    if fields.side_sizes[side] < _ROOM_PER_SIDE:
+        term = fields.sides[side, fields.side_sizes[side]]
+        term.field, term.value, term.x = field, value, x
+        fields.side_sizes[side] += 1
 
 
 @view
@@ -97,7 +148,7 @@ def _bucket(word: int) -> int:
 
 @inner
 def put_fields(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """At most two for each value."""
+    """At most four for each value."""
     for index in range(len(features)):
         word, term = features[index], fields.terms[index]
         # Posts are many words, the same for every ad: they count only through their likeness to it. Ids are history.
@@ -108,8 +159,19 @@ def put_fields(features: Array, fields: Fields, sink: Sink, count: int) -> int:
         if type_of(word) != REAL:
             count = put(sink, count, family_of(kind, term.field, 0), word, term.x, LASTING)
         if is_number(word):
-            count = put(sink, count, family_of(kind + 1, term.field, 0), term.value, term.x, LASTING)
+            if type_of(word) == REAL or abs(number_of(word)) >= _SMALL_INTEGER:
+                count = put(sink, count, family_of(kind + BUCKETS, term.field, 0), term.value, term.x, LASTING)
+            count = _put_level(sink, count, family_of(kind + LEVELS, term.field, 0), number_of(word), term.x)
     return count
+
+
+@inline
+def _put_level(sink: Sink, count: int, family: Family, number: np.float32, x: float) -> int:
+    """Shares a number between the powers of four on either side, so that the weights draw a curve through them."""
+    below, past = divmod(int(np.float32(number).view(np.int32)) >> _BITS_BELOW_STEP, _STEPS_PER_LEVEL)
+    share = past / _STEPS_PER_LEVEL
+    count = put(sink, count, family, below, x * (1 - share), LASTING)
+    return put(sink, count, family, below + 1, x * share, LASTING) if past else count
 
 
 @inline

@@ -1,23 +1,43 @@
-"""How alike the ad is to the user's interests and to the posts around it, by the words and labels that they share."""
+"""How alike the ad is to the user and to the posts around it, by the words and labels that they share."""
 
-from pipeline.features.base import INTERESTS, KEYWORDS, POSTS, TEXT, TOPICS, VALUE_MASK
+import math
+
+from pipeline.features.base import (
+    AD_FEATURES,
+    INTERESTS,
+    KEYWORDS,
+    POSTS,
+    REAL,
+    TEXT,
+    TOPICS,
+    USER,
+    USER_ID,
+    VALUE_MASK,
+    field_of,
+    scope_of,
+    type_of,
+)
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.families import POSTS_OVERLAP, PROFILE_OVERLAP, family_of
+from pipeline.features.families import CONTEXT_MATCH, POSTS_OVERLAP, PROFILE_OVERLAP, USER_MATCH, family_of
 from pipeline.features.fields import Fields, values_of
-from pipeline.kernels import Array, inner
+from pipeline.kernels import Array, inline, inner
 
 _MOST_SHARED = 6
+_MOST_MATCHES, _MOST_COMPARISONS = 16, 4096
 
 
 @inner
 def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    for kind, first in ((PROFILE_OVERLAP, INTERESTS), (POSTS_OVERLAP, POSTS)):
+    """Each count is a category, and also an amount, so that rare counts learn from common ones."""
+    for kind, match, first in ((PROFILE_OVERLAP, USER_MATCH, INTERESTS), (POSTS_OVERLAP, CONTEXT_MATCH, POSTS)):
         for second in (TOPICS, KEYWORDS, TEXT):
             ours, theirs = values_of(features, fields, first), values_of(features, fields, second)
             if len(ours) and len(theirs):
                 shared = min(_shared_values(ours, theirs), _MOST_SHARED)
                 count = put(sink, count, family_of(kind, first, second), shared, 1.0, LASTING)
-    return count
+                if shared:
+                    count = put(sink, count, family_of(match, first, second), 0, math.sqrt(shared), LASTING)
+    return _put_matches(features, sink, count)
 
 
 @inner
@@ -29,3 +49,32 @@ def _shared_values(ours: Array, theirs: Array) -> int:
         left += our <= their
         right += our >= their
     return both
+
+
+@inner
+def _put_matches(features: Array, sink: Sink, count: int) -> int:
+    """Any other value that the user or the context shares with the ad, such as a language or a followed advertiser."""
+    first_of_ad = sieve = 0
+    while first_of_ad < len(features) and scope_of(features[first_of_ad]) < AD_FEATURES:
+        if _can_match(features[first_of_ad]):
+            sieve |= 1 << (features[first_of_ad] & 63)
+        first_of_ad += 1
+    limit, comparisons = count + _MOST_MATCHES, 0
+    for theirs in features[first_of_ad:]:
+        if sieve >> (theirs & 63) & 1 and _can_match(theirs) and comparisons < _MOST_COMPARISONS:
+            comparisons += first_of_ad
+            for ours in features[:first_of_ad]:
+                if not (ours ^ theirs) & VALUE_MASK and count < limit and _is_new_match(ours, theirs):
+                    kind = USER_MATCH if scope_of(ours) == USER else CONTEXT_MATCH
+                    count = put(sink, count, family_of(kind, field_of(ours), field_of(theirs)), 0, 1.0, LASTING)
+    return count
+
+
+@inline
+def _can_match(word: int) -> bool:
+    return type_of(word) != REAL and field_of(word) not in (USER_ID, POSTS, TEXT)
+
+
+@inline
+def _is_new_match(ours: int, theirs: int) -> bool:
+    return _can_match(ours) and not (field_of(ours) == INTERESTS and field_of(theirs) in (TOPICS, KEYWORDS))

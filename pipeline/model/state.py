@@ -10,7 +10,10 @@ from pipeline.kernels import Array, Record, inline, kernel, shared
 from pipeline.packing import record_type
 
 CELL = record_type(weight="f4", precision="f4", trace="f4", stamp="u4")
-"""A coordinate's numbers, side by side so that they cost one cache miss. `stamp` is when a fading one last changed."""
+"""A coordinate's numbers, side by side so that they cost one cache miss.
+
+The default learner keeps its evidence in `weight`, and in `stamp` the second at which it last took the `trace`.
+"""
 
 FAMILY = record_type(
     # The prior variance of its weights, as a logarithm and inverted. 0 for the inverse means "never seen".

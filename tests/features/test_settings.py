@@ -6,6 +6,7 @@ import pytest
 from pipeline.errors import FormatError, PctrError
 from pipeline.features.choices import MAX_CROSSES, Features
 from pipeline.features.families import NAMED_CROSS
+from pipeline.features.named_crosses import MAX_NAMED_COORDINATES
 from pipeline.features.names import key_of
 from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.model.versions import Loaded, Manifest, Version
@@ -52,7 +53,7 @@ def test_a_dropped_id_or_position_makes_no_difference(name, values):
 
 
 def test_a_cross_has_a_coordinate_for_each_pair_of_values():
-    settings = settings_for(crosses=("user.interests * ad.text", "position*user.age"))
+    settings = settings_for(crosses=("user.interests * ad.text", "position*user.country"))
     crossed = of_kind(coordinates(settings, **PARTS), NAMED_CROSS)
     assert sorted(x for *_, x in crossed) == [0.5] * 4 + [1.0]
     moved = of_kind(coordinates(settings, **PARTS, position=7), NAMED_CROSS)
@@ -60,11 +61,17 @@ def test_a_cross_has_a_coordinate_for_each_pair_of_values():
     assert len(set(crossed) - set(moved)) == 1
 
 
+def test_a_crossed_integer_counts_both_as_a_code_and_by_its_size():
+    settings = settings_for(crosses=("user.zip * position",))
+    first, second = (set(of_kind(coordinates(settings, {"zip": code}), NAMED_CROSS)) for code in (90210, 90211))
+    assert len(first & second) == len(first - second) == 1
+
+
 def test_the_largest_bags_under_the_most_crosses_stay_within_bounds():
     size = MAX_VALUES_PER_AD // (MAX_CROSSES + 2)
     user = {f"bag{number}": list(range(size)) for number in range(MAX_CROSSES + 1)}
     settings = settings_for(crosses=tuple(f"user.bag0 * user.bag{number + 1}" for number in range(MAX_CROSSES)))
-    assert len(of_kind(coordinates(settings, user), NAMED_CROSS)) == 256 * MAX_CROSSES
+    assert len(of_kind(coordinates(settings, user), NAMED_CROSS)) == MAX_NAMED_COORDINATES
 
 
 def test_a_cross_learns_what_neither_field_says_alone():
@@ -72,7 +79,7 @@ def test_a_cross_learns_what_neither_field_says_alone():
         device, format_ = random.integers(2, size=2).tolist()
         return {}, {"device": "ab"[device]}, {"features": {"format": "xy"[format_]}}, 0.3 if device == format_ else 0.03
 
-    alone = settings_for(drop=("ad_user:*",), method="pointwise", learning_rate=0.05)
+    alone = settings_for(drop=("context:position",), method="pointwise", learning_rate=0.05)
     crossed = settings_for(method="pointwise", learning_rate=0.05, crosses=("context.device * features.format",))
     with history_of(USUAL, log_of(draw, 3000)) as history:
         assert nrig(history, crossed) > 0.08
@@ -81,7 +88,8 @@ def test_a_cross_learns_what_neither_field_says_alone():
 
 def shared(settings, first, second):
     """How many coordinates two values of a field have in common, beyond those of an ad without it."""
-    ours, theirs, neither = (set(coordinates(settings, {"n": value}, topics="t")) for value in (first, second, None))
+    ads = (coordinates(settings, {"n": value}, topics="t") for value in (first, second, None))
+    ours, theirs, neither = ({cell for *_, cell, _ in found} for found in ads)
     return len(ours & theirs - neither), ours == theirs
 
 

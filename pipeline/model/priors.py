@@ -1,0 +1,48 @@
+"""The prior variance of each family's weights, which the default learner tunes as it goes.
+
+A family's gradient says whether a larger variance would have predicted the latest instances better. The logarithm of
+the variance follows it, in steps that are scaled by the gradient's own recent size.
+"""
+
+import math
+
+import numpy as np
+
+from pipeline.features.families import BIAS, KINDS
+from pipeline.kernels import Record, inline, inner
+from pipeline.model.state import Model
+
+TUNE_EVERY = 256
+"""Single instances."""
+_FIRST_VARIANCES = np.array([kind.variance for kind in KINDS])
+_MIN_LOG_VARIANCE, _MAX_LOG_VARIANCE = -9.0, 1.0
+_TUNING_RATE = 0.6
+_FIRST_ENERGY, _MIN_ENERGY = 0.02, 1e-12
+_ENERGY_DECAY = 0.996
+
+
+@inline
+def prior_precision_of(model: Model, coordinate: Record) -> float:
+    return float(model.families[coordinate.family].prior_precision or 1 / _FIRST_VARIANCES[coordinate.kind])
+
+
+@inner
+def start_family(model: Model, coordinate: Record) -> None:
+    family, totals, variance = model.families[coordinate.family], model.totals[0], _FIRST_VARIANCES[coordinate.kind]
+    family.log_variance, family.prior_precision = math.log(variance), 1 / variance
+    family.energy = 0 if coordinate.kind == BIAS else _FIRST_ENERGY
+    model.seen[totals.families] = coordinate.family
+    totals.families += 1
+
+
+@inner
+def tune_priors(model: Model) -> None:
+    """The bias has no energy, and keeps its wide prior: one weight says nothing of a variance."""
+    for slot in model.seen[: model.totals[0].families]:
+        family = model.families[slot]
+        if family.energy > 0 and family.gradient:
+            family.energy = max(_ENERGY_DECAY * family.energy + family.gradient**2, _MIN_ENERGY)
+            tuned = family.log_variance + _TUNING_RATE * family.gradient / math.sqrt(family.energy)
+            family.log_variance = max(_MIN_LOG_VARIANCE, min(tuned, _MAX_LOG_VARIANCE))
+            family.prior_precision = math.exp(-family.log_variance)
+        family.gradient = 0
