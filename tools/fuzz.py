@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-TARGETS = ("events", "deliveries", "instances", "weights", "manifests")
+TARGETS = ("events", "deliveries", "instances", "weights", "manifests", "vectors")
 _LONGEST_INPUT_BYTES = 1 << 17
 _LONGEST_CALL_S = 20
 

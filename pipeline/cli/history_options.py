@@ -113,6 +113,7 @@ def tune_models(history: "History", settings: Settings, names: Sequence[str]) ->
 def _read(
     replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["Texts"], None] | None
 ) -> None:
+    from pipeline.cli.absent_fields import AbsentFields
     from pipeline.events import REQUESTS
 
     if folder:
@@ -123,15 +124,18 @@ def _read(
         from pipeline.adapters.history import InputTopics
 
         events = InputTopics(settings)
-    report = RejectionReport()
+    report, absent = RejectionReport(), AbsentFields(settings)
     with progress("Reading", events.size) as advance:
         for part in events.read(advance):
             written_ms = now_ms() if folder else part.written_ms
             for number, reason in replay.read(part.texts, part.stream, written_ms, are_lines=bool(folder)):
                 report.add(part.place(number), reason)
+            if part.stream == REQUESTS:
+                absent.see(part.texts)
             if on_requests and part.stream == REQUESTS:
                 on_requests(part.texts)
     report.finish()
     if sum(count for name, count in replay.counts.items() if name.endswith(".read")) == report.counts.total():
         cause = "all were rejected" if report.counts else "there are none, or none in the stretch or sample asked for"
         raise PctrError(f"No events to replay in {folder or 'the topics'}: {cause}.")
+    absent.warn()

@@ -10,7 +10,16 @@ from pipeline.ads import NO_POSITION, WORD, ids_of
 from pipeline.errors import PctrError
 from pipeline.evaluation.names import Names
 from pipeline.features.base import CATEGORY, REAL, VALUE_MASK, field_of, type_of
-from pipeline.features.families import KINDS, POSITION, POSTS_OVERLAP, POSTS_VECTORS, PROFILE_OVERLAP, PROFILE_VECTORS
+from pipeline.features.families import (
+    CONTEXT_MATCH,
+    KINDS,
+    POSITION,
+    POSTS_OVERLAP,
+    POSTS_VECTORS,
+    PROFILE_OVERLAP,
+    PROFILE_VECTORS,
+    USER_MATCH,
+)
 from pipeline.features.likeness import cosine_of, empty_sums
 from pipeline.features.lookup import base_features, positions
 from pipeline.features.names import POSITION_FIELD
@@ -80,7 +89,7 @@ class Subject:
         if kind in (PROFILE_VECTORS, POSTS_VECTORS):
             ours, theirs = (np.array(self._bags[field], WORD) for field in (first, second))
             return f"cosine {cosine_of(ours, theirs, recipe.vectors.hashes, recipe.vectors.rows, empty_sums()):.2f}"
-        if kind in (PROFILE_OVERLAP, POSTS_OVERLAP):
+        if kind in (PROFILE_OVERLAP, POSTS_OVERLAP, USER_MATCH, CONTEXT_MATCH):
             hashes = {feature & VALUE_MASK for feature in self._bags[first]}
             both = [feature for feature in self._bags[second] if feature & VALUE_MASK in hashes]
             return _listed(sorted(map(self._names.value, both))) or "nothing shared"

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Annotated
 
 import msgspec
@@ -71,7 +71,8 @@ class Features(msgspec.Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         with _about("drop: "):
             for dropped in self.drop:
-                _check_group(dropped) if is_group(dropped) else key_of(dropped)
+                check = _check_group if is_group(dropped) else key_of
+                check(dropped)
         with _about("crosses: "):
             _check_crosses(self.crosses)
         with _about("ids: "):
@@ -85,6 +86,12 @@ class Features(msgspec.Struct, frozen=True, omit_defaults=True):
         if len(msgspec.json.encode(self)) > MAX_BYTES:
             longest = max(("drop", "crosses", "ids", "numbers", "cuts"), key=lambda name: len(str(getattr(self, name))))
             raise BadSetting(f"{longest}: the feature settings take over {MAX_BYTES >> 10} KiB. Shorten this one.")
+
+    @property
+    def fields(self) -> list[str]:
+        """All that these settings name."""
+        named = *self.drop, *chain(*self.crosses), *self.ids, *self.numbers, *dict(self.cuts)
+        return [name for name in dict.fromkeys(named) if not is_group(name)]
 
     @property
     def dropped_fields(self) -> set[int]:

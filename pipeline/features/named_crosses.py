@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.features.base import field_of
+from pipeline.features.base import INTEGER, field_of, type_of
 from pipeline.features.choices import MAX_CROSSES
 from pipeline.features.coordinates import LASTING, Sink, put
 from pipeline.features.families import NAMED_CROSS, family_of
@@ -14,7 +14,7 @@ from pipeline.packing import record_type
 
 CROSS = record_type(first="i8", second="i8")
 _MOST_PAIRS, _SQUARE_SIDE = 256, 16
-MAX_NAMED_COORDINATES = MAX_CROSSES * _MOST_PAIRS
+MAX_NAMED_COORDINATES = 2 * MAX_CROSSES * _MOST_PAIRS
 
 
 @inner
@@ -27,11 +27,23 @@ def put_named_crosses(features: Array, fields: Fields, position: int, crosses: A
             seconds = min(seconds, _MOST_PAIRS // firsts)
             family, x = family_of(NAMED_CROSS, cross.first, cross.second), 1 / math.sqrt(firsts * seconds)
             for left in range(first, first + firsts):
-                ours = position if cross.first == POSITION_FIELD else fields.terms[left].value
+                ours = _readings(features, fields, position, cross.first, left)
                 for right in range(second, second + seconds):
-                    theirs = position if cross.second == POSITION_FIELD else fields.terms[right].value
-                    count = put(sink, count, family, combine(ours, theirs), x, LASTING)
+                    theirs = _readings(features, fields, position, cross.second, right)
+                    rough, exact = combine(ours[0], theirs[0]), combine(ours[1], theirs[1])
+                    count = put(sink, count, family, rough, x, LASTING)
+                    if exact != rough:
+                        count = put(sink, count, family, exact, x, LASTING)
     return count
+
+
+@inline
+def _readings(features: Array, fields: Fields, position: int, field: int, index: int) -> tuple[int, int]:
+    """A value's category or bucket, twice. But an integer may be a code, so its second reading is exact."""
+    if field == POSITION_FIELD:
+        return position, position
+    value = fields.terms[index].value
+    return value, features[index] if type_of(features[index]) == INTEGER else value
 
 
 @inline

@@ -8,6 +8,7 @@ from pipeline.features.base import CATEGORY, INTEGER, REAL, feature, field_of, t
 from pipeline.features.choices import Features
 from pipeline.features.fields import is_number, number_of
 from pipeline.features.names import key_of
+from pipeline.hashing import combine
 from pipeline.kernels import Array, Record, inline, inner
 from pipeline.packing import record_type
 
@@ -79,11 +80,12 @@ def _as_amounts(values: Array, rule: Record, edges: Array, out: Array, count: in
         has_long |= _is_long(word)
     for word in values:
         if is_number(word) and rule.action == _CUT:
-            # Named by where it starts, so that an interval keeps its weight when other cuts change.
+            # Named by where it starts, so that it keeps its weight when other cuts change, and by its field, so that
+            # it matches no interval of another.
             edge = rule.first_edge
             while edge + 1 < rule.end_edge and edges[edge + 1] <= number_of(word):
                 edge += 1
-            word = feature(rule.field, CATEGORY, int(np.float32(edges[edge]).view(np.int32)))
+            word = feature(rule.field, CATEGORY, combine(rule.field, int(np.float32(edges[edge]).view(np.int32))))
         elif type_of(word) == INTEGER:
             word = feature(rule.field, REAL, int(np.float32(number_of(word)).view(np.int32)))
         elif type_of(word) == CATEGORY and has_long:

@@ -70,6 +70,16 @@ def test_users_text_stays_text_in_the_terminal(folder):
     assert "first of 2 ads" in result.stderr
 
 
+def test_a_misspelled_field_in_the_settings_draws_a_warning(folder):
+    result = explain(
+        folder, "--ad", 7, "--set", "models.default.crosses=user.contry * position, features.format * ad_id"
+    )
+    assert (
+        result.stderr
+        == "The settings name 'user.contry', but no request has that field. Did you mean 'user.country'?\n"
+    )
+
+
 def test_a_short_list_still_adds_up(folder):
     *parts, total = (float(line.split()[0]) for line in explain(folder, "--top", 2).stdout.splitlines()[3:])
     assert len(parts) == 4

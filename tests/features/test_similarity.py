@@ -7,20 +7,14 @@ import pytest
 from pipeline.errors import FormatError
 from pipeline.evaluation.explanation import Subject
 from pipeline.features.families import POSTS_VECTORS, PROFILE_VECTORS
-from pipeline.features.vectors import NO_VECTORS, LoadedName, Vectors
+from pipeline.features.vectors import NO_VECTORS
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.versions import Loaded, Version
 from pipeline.stages.score import score_one
 from pipeline.stages.train import Trainer
 from tests import specimens
 from tests.driver import history_of
-from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for
-
-
-def with_vectors(vectors, **model):
-    name = LoadedName("made in the test")
-    name.vectors = Vectors.of((word, np.asarray(vector, "f4")) for word, vector in vectors.items())
-    return settings_for(word_vectors=name, **model)
+from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for, with_vectors
 
 
 def values_by_feature(settings, user, context, **ad):

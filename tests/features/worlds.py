@@ -10,6 +10,7 @@ from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
 from pipeline.features.parse import Texts, parse
 from pipeline.features.plan import Plan
+from pipeline.features.vectors import LoadedName, Vectors
 from pipeline.model.learner import Recipe
 from pipeline.settings import Model, Settings
 from tests.driver import EPOCH_MS
@@ -17,6 +18,12 @@ from tests.driver import EPOCH_MS
 
 def settings_for(**model):
     return Settings(models={"default": Model(**{"bits": 18} | model)})
+
+
+def with_vectors(vectors, **model):
+    name = LoadedName("made in the test")
+    name.vectors = Vectors.of((word, np.asarray(vector, "f4")) for word, vector in vectors.items())
+    return settings_for(word_vectors=name, **model)
 
 
 def log_of(draw, requests=6000, seed=0):

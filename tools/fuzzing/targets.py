@@ -1,13 +1,16 @@
 """What each target does with an input, and what must then hold. Any exception that escapes is a finding."""
 
 import codecs
+import gzip
 import inspect
 import sys
+import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 import atheris
@@ -15,12 +18,14 @@ import msgspec
 import numpy as np
 import orjson
 
+from pipeline.adapters.vectors import load_vectors
 from pipeline.cli.tables import describe_version
 from pipeline.errors import FormatError, PctrError
 from pipeline.events import STREAMS
 from pipeline.features.parse import Texts
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.table import MemoryStore
+from pipeline.model.learner import Recipe
 from pipeline.model.state import CELL, checksum, digest_of
 from pipeline.model.versions import Loaded, Manifest, Version
 from pipeline.stages.by_user import Delivery, by_user
@@ -31,10 +36,24 @@ from pipeline.stages.score import score_one, score_stream
 from pipeline.stages.train import Trainer
 from tests import specimens
 from tests.features.generating import damaged, is_json
-from tests.features.parsing import NOW_MS
+from tests.features.parsing import NOW_MS, request
+from tests.features.worlds import settings_for, with_vectors
 from tools.fuzzing.mutators import SEPARATOR, add_event, move_rows, mutator, replace_scalar, set_field
 
 _CRC_BYTES = 4
+_EVERY_SETTING = {
+    "bits": 10,
+    "drop": ("ad_id", "ad_user:history"),
+    "crosses": ("position * user.age", "user.interests * ad.text"),
+    "ids": ("user.zip",),
+    "numbers": ("user.followers",),
+    "cuts": {"user.age": (2, 40.5)},
+}
+_USES_EVERY_SETTING = request(
+    user={"interests": ["tea"], "age": 3, "zip": 10**10, "followers": [7, 10**10]},
+    context={"posts": ["Green tea"]},
+    ads=[{"ad_id": "a1", "text": "Chai and tea"}],
+)
 
 
 class Target(NamedTuple):
@@ -136,17 +155,19 @@ def weights() -> Target:
         loaded = specimens.prior()
         try:
             version = Version.unpack(data + zlib.crc32(data).to_bytes(_CRC_BYTES, "little"))
-            if not version.is_snapshot:
+            if version.is_snapshot and version.manifest.features.bits == loaded.model.bits:
+                loaded = Loaded(version.manifest.recipe)
+            elif not version.is_snapshot:
                 loaded.apply(snapshot, loaded.verify(snapshot))
             version = _with_fitting_checksum(version, loaded)
             loaded.apply(version, loaded.verify(version))
         except FormatError:
             return
         assert checksum(loaded.model.digest()) == version.manifest.checksum
-        _score(loaded, specimens.STORY[0][1])
+        _score(loaded, _USES_EVERY_SETTING)
         Trainer(specimens.SETTINGS, "default", loaded).step(taught)
 
-    seeds = [version.pack()[:-_CRC_BYTES] for version in (snapshot, delta)]
+    seeds = [version.pack()[:-_CRC_BYTES] for version in (snapshot, delta, _snapshot_with_every_setting())]
     return Target(run, mutator(set_field, set_field, move_rows), seeds)
 
 
@@ -158,10 +179,36 @@ def manifests() -> Target:
             return
         assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
         assert describe_version(msgspec.to_builtins(manifest)).isprintable()
-        Loaded(manifest.recipe)
+        _score(Loaded(manifest.recipe), _USES_EVERY_SETTING)
 
-    seeds = [msgspec.json.encode(version.manifest) for version in specimens.versions()]
+    versions = *specimens.versions(), _snapshot_with_every_setting()
+    seeds = [msgspec.json.encode(version.manifest) for version in versions]
     return Target(run, mutator(damaged, replace_scalar, replace_scalar), seeds)
+
+
+def vectors() -> Target:
+    """A word2vec file, in any of its forms."""
+    folder = tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
+
+    def run(data: bytes) -> None:
+        file = Path(folder.name, "vectors")
+        file.write_bytes(data)
+        try:
+            loaded = load_vectors("the file", str(file))
+        except PctrError as error:
+            assert str(error).isprintable()  # noqa: PT017 (this is no test)
+            return
+        _score(Loaded(Recipe.of(settings_for(bits=10, word_vectors=loaded), "default")), _USES_EVERY_SETTING)
+
+    text = "tea 0.5 -1\nchai 4e-1 -1\n東京 0 1\n".encode()
+    binary = b"2 2\n" + b"".join(word + np.array([0.3, -1], "<f4").tobytes() for word in (b"tea ", b"\nchai "))
+    return Target(run, mutator(damaged, replace_scalar), [text, b"3 2\n" + text, binary, gzip.compress(text)])
+
+
+def _snapshot_with_every_setting() -> Version:
+    trainer = Trainer(with_vectors({"tea": [1, 0], "chai": [1, 1]}, **_EVERY_SETTING), "default", specimens.prior())
+    trainer.step(specimens.instance_batch().instances)
+    return trainer.publish(0)
 
 
 def _score(loaded: Loaded, record: bytes) -> None:
