@@ -20,7 +20,7 @@ Rejoin = Callable[[Settings], AbstractContextManager[History]]
 
 _PARAMETERS = {"pseudo_window"}.union(*(method.defaults for method in METHODS.values()))
 """The settings that only some methods have."""
-_PAIR_WEIGHTS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 20.0)
+_PAIR_WEIGHTS = (0.0, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 20.0)
 _PSEUDO_WINDOWS = tuple(Duration.parse(text) for text in ("1m", "5m", "30m", "2h", "8h", "1d"))
 
 

@@ -18,7 +18,7 @@ def replayed(folder, model, *flags):
 def test_with_no_setting_named_it_varies_the_pair_weight_and_the_pseudo_window(folder):
     weights, windows = json_of("sweep", folder, "--set", "join.pseudo_window=3h")["sweeps"]
     assert (weights["setting"], windows["setting"]) == ("pair_weight", "pseudo_window")
-    assert [point["value"] for point in weights["points"]] == ["0", "0.1", "0.3", "1", "3", "10", "20"]
+    assert [point["value"] for point in weights["points"]] == ["0", "0.01", "0.1", "0.3", "1", "3", "10", "20"]
     assert [point["value"] for point in windows["points"]] == ["1m", "5m", "30m", "2h", "3h"]
     assert not weights["joins_again"]
     assert not windows["joins_again"]
