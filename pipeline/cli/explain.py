@@ -11,9 +11,9 @@ import msgspec
 from pipeline.cli.history_options import Source, read_history, tune_models
 from pipeline.cli.options import with_kafka_settings
 from pipeline.cli.progress import progress
-from pipeline.cli.tables import printable
 from pipeline.errors import PctrError
 from pipeline.limits import MAX_EVENT_BYTES
+from pipeline.printable import printable
 from pipeline.settings import Model, Settings
 
 if TYPE_CHECKING:
