@@ -50,7 +50,10 @@ def wants(sink: Sink, kind: int) -> bool:
 
 @inline
 def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: int) -> int:
-    """Adds a coordinate after the `count` that there are, and gives the new count. `value` names it in its family."""
+    """Adds a coordinate after the `count` that there are, and gives the new count. `value` names it in its family.
+
+    `x` is above 0 and at most 1.
+    """
     if not wants(sink, family.kind):
         return count
     coordinate, key = sink.coordinates[np.uint64(count)], mix(family.hash ^ value)

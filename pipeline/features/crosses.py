@@ -19,7 +19,7 @@ from pipeline.features.sides import (
 from pipeline.hashing import mix
 from pipeline.kernels import inner
 
-_MOST, _FEW = 128, 48
+_MOST, _FEW = 128, 40
 _BLOCKS = np.array(
     [
         # Two sides, the kind of family, and how many crosses the ad may have with these. Likeliest to matter first.
@@ -49,11 +49,10 @@ def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
         if 0 < sizes[left] * sizes[right] <= _BLOCKS[block, 3] - (count - first):
             count = _put_block(fields, left, right, kind, sink, count)
     # In a table that was imported, what is known of the user is among the ad's features.
-    if not sizes[USER_ONE] + sizes[USER_BAG] + sizes[CONTEXT_ONE]:
-        if sizes[OWNER] * sizes[AD_ONE] <= _MOST:
-            count = _put_block(fields, OWNER, AD_ONE, AD_CROSS, sink, count)
-        if sizes[AD_ONE] * (sizes[AD_ONE] - 1) // 2 <= _MOST - (count - first):
-            count = _put_block(fields, AD_ONE, AD_ONE, AD_CROSS, sink, count)
+    knows_user = sizes[USER_ONE] + sizes[USER_BAG] + sizes[CONTEXT_ONE] > 0
+    if not knows_user and sizes[AD_ONE] * (sizes[AD_ONE] - 1) // 2 + sizes[AD_ONE] * sizes[OWNER] <= _MOST:
+        count = _put_block(fields, OWNER, AD_ONE, AD_CROSS, sink, count)
+        count = _put_block(fields, AD_ONE, AD_ONE, AD_CROSS, sink, count)
     return count
 
 

@@ -23,6 +23,7 @@ from pipeline.features.fields import Fields, values_of
 from pipeline.kernels import Array, inline, inner
 
 _MOST_SHARED = 6
+_ONE_MATCH = math.sqrt(1 / _MOST_SHARED)
 _MOST_MATCHES, _MOST_COMPARISONS = 16, 4096
 
 
@@ -36,7 +37,8 @@ def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int
                 shared = min(_shared_values(ours, theirs), _MOST_SHARED)
                 count = put(sink, count, family_of(kind, first, second), shared, 1.0, LASTING)
                 if shared:
-                    count = put(sink, count, family_of(match, first, second), 0, math.sqrt(shared), LASTING)
+                    x = math.sqrt(shared / _MOST_SHARED)
+                    count = put(sink, count, family_of(match, first, second), 0, x, LASTING)
     return _put_matches(features, sink, count)
 
 
@@ -66,7 +68,7 @@ def _put_matches(features: Array, sink: Sink, count: int) -> int:
             for ours in features[:first_of_ad]:
                 if not (ours ^ theirs) & VALUE_MASK and count < limit and _is_new_match(ours, theirs):
                     kind = USER_MATCH if scope_of(ours) == USER else CONTEXT_MATCH
-                    count = put(sink, count, family_of(kind, field_of(ours), field_of(theirs)), 0, 1.0, LASTING)
+                    count = put(sink, count, family_of(kind, field_of(ours), field_of(theirs)), 0, _ONE_MATCH, LASTING)
     return count
 
 

@@ -3,11 +3,16 @@
 A cell holds evidence z and precision n. Its weight follows from them and from its family's prior variance V, so a
 change in V at once rescales all that the family has learned.
 
-    v = 1 / (1 / V + n)    w = z v    p = sigmoid(-4 + sum(w x))    h = p (1 - p)    d = 1 / (1 + h sum(v x²))
-    impression:  w -= d p v x    n += d h x²
-    click:       w += d v x
+    v = 1 / (1 / V + n)    w = (z - n C) v
+    p = sigmoid(-4 + sum(w x))    h = p (1 - p)    d = 1 / (1 + h sum(v x²))
+    impression:  r = -p    w += d r v x    n += d h x²    C += d r / N    N += d h
+    click:       r = +1    w += d r v x                   C += d r / N
 
 A click's residual of 1 undoes the negative that its impression gave, so the predictions are calibrated.
+
+C centres the features. Without it every common feature takes the whole of any surprise in the overall click rate, and
+together they overshoot. n / N is how common a feature is, so n C is its share of all the residuals. The bias is not
+centred. No x may be above 1, or its share would be overstated and the weights could diverge.
 """
 
 import math
@@ -16,6 +21,7 @@ import numpy as np
 
 from pipeline.features.coordinates import HALF_LIVES_MS, LASTING
 from pipeline.features.expand import Examples, side_of
+from pipeline.features.families import BIAS
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
 from pipeline.model.priors import TUNE_EVERY, prior_precision_of, start_family, tune_priors
@@ -26,8 +32,11 @@ _PRIOR_LOG_ODDS = -4.0
 _MAX_LOG_ODDS = 20.0
 _MAX_PRECISION = 10_000.0
 """Keeps every weight able to follow a drift."""
+_BIAS_PRECISION, _BIAS_HALF_LIFE_S = 400.0, 2 * 3600
+"""The bias forgets what it has beyond this, so it follows the click rate of the last few hundred clicks or hours."""
+_FIRST_CURVATURE = 0.5
 
-_CORRECTION_DECAY = 1 - 1 / 20_000
+_CORRECTION_DECAY = 1 - 1 / 10_000
 _CORRECTION_PRIOR = 5.0
 """As if this many clicks had been predicted rightly."""
 
@@ -89,43 +98,57 @@ def _seconds(time_ms: int) -> int:
 
 
 @inline
-def _dilution(model: Model, coordinate: Record, cell: Record) -> float:
-    """By how much a fading cell's evidence is to be divided, for the time since it was settled."""
-    return float(
-        1 + _FADE_PER_SECOND[coordinate.fading] * max(0, _seconds(model.totals[0].time_ms) - np.int64(cell.stamp))
-    )
+def _unsettled_s(model: Model, cell: Record) -> int:
+    return int(max(0, _seconds(model.totals[0].time_ms) - np.int64(cell.stamp)))
 
 
 @inline
-def weight_of(model: Model, coordinate: Record) -> float:
-    cell, prior_precision = model.cells[coordinate.cell], prior_precision_of(model, coordinate)
+def _dilution(model: Model, coordinate: Record, cell: Record) -> float:
+    """What a fading cell's evidence and precision are to be divided by."""
+    return float(1 + _FADE_PER_SECOND[coordinate.fading] * _unsettled_s(model, cell))
+
+
+@inline
+def _centre_for(coordinate: Record, centre: float) -> float:
+    return 0.0 if coordinate.kind == BIAS else centre
+
+
+@inline
+def _forget(model: Model, coordinate: Record, cell: Record) -> None:
     if coordinate.fading != LASTING:
-        prior_precision *= _dilution(model, coordinate, cell)
-    return float(cell.weight / (prior_precision + cell.precision))
+        left = 1 / _dilution(model, coordinate, cell)
+    elif coordinate.kind == BIAS and cell.precision > _BIAS_PRECISION:
+        left = max(_BIAS_PRECISION / cell.precision, 1 / (1 + _unsettled_s(model, cell) / _BIAS_HALF_LIFE_S))
+    else:
+        return
+    cell.weight, cell.precision = cell.weight * left, cell.precision * left
 
 
 @inner
 def _log_odds(model: Model, ad: Array) -> float:
-    total = _PRIOR_LOG_ODDS
+    total, centre = _PRIOR_LOG_ODDS, model.totals[0].centre
     for coordinate in ad:
-        total += weight_of(model, coordinate) * coordinate.x
+        cell, prior_precision = model.cells[coordinate.cell], prior_precision_of(model, coordinate)
+        if coordinate.fading != LASTING:
+            prior_precision *= _dilution(model, coordinate, cell)
+        evidence = cell.weight - cell.precision * _centre_for(coordinate, centre)
+        total += evidence * coordinate.x / (prior_precision + cell.precision)
     return float(total)
 
 
 @inner
 def _prepare(model: Model, ad: Array, requested: int) -> tuple[float, float]:
     """Gives the ad's log odds and their variance. First it settles the cells last settled before that second."""
-    total, variance = _PRIOR_LOG_ODDS, 0.0
+    total, variance, centre = _PRIOR_LOG_ODDS, 0.0, model.totals[0].centre
     for coordinate in ad:
         cell, family, x = model.cells[coordinate.cell], model.families[coordinate.family], np.float64(coordinate.x)
         if not family.prior_precision:
             start_family(model, coordinate)
         is_due = cell.stamp < requested
-        if is_due and coordinate.fading != LASTING:
-            left = 1 / _dilution(model, coordinate, cell)
-            cell.weight, cell.precision = cell.weight * left, cell.precision * left
+        if is_due:
+            _forget(model, coordinate, cell)
         v = 1 / (family.prior_precision + cell.precision)
-        weight = cell.weight * v
+        weight = (cell.weight - cell.precision * _centre_for(coordinate, centre)) * v
         if is_due:
             # The derivative of the weight by log V. It is kept from now until a later request, because one that saw a
             # request's own negatives would credit the family with predicting what it had already been told.
@@ -137,21 +160,25 @@ def _prepare(model: Model, ad: Array, requested: int) -> tuple[float, float]:
 
 @inner
 def _learn_single(model: Model, ad: Array, instance: Record) -> None:
-    is_click = instance.kind == POSITIVE
+    totals, is_click = model.totals[0], instance.kind == POSITIVE
     log_odds, variance = _prepare(model, ad, 0 if is_click else _seconds(instance.request_time))
     p = _sigmoid(log_odds)
     damping = 1 / (1 + p * (1 - p) * variance)
     residual, curvature = (1.0, 0.0) if is_click else (-p, damping * p * (1 - p))
+    centre = totals.centre
     for coordinate in ad:
         cell, family, x = model.cells[coordinate.cell], model.families[coordinate.family], np.float64(coordinate.x)
         family.gradient += residual * x * cell.trace
         evidence = cell.weight + damping * residual * x
         added = curvature * x * x if cell.precision < _MAX_PRECISION else 0.0
         # The evidence grows with the precision, so that the weight stays where the step has put it.
-        cell.weight = evidence + evidence * added / (family.prior_precision + cell.precision)
+        uncentred = evidence + family.prior_precision * _centre_for(coordinate, centre)
+        cell.weight = evidence + added * uncentred / (family.prior_precision + cell.precision)
         cell.precision += added
+    totals.centre += damping * residual / (_FIRST_CURVATURE + totals.curvature)
+    totals.curvature += curvature
 
-    totals, memo = model.totals[0], model.cells[memo_of(model, instance.key)]
+    memo = model.cells[memo_of(model, instance.key)]
     if not is_click and memo.stamp == instance.key >> 32 & 0xFFFFFFFF:
         totals.served_sum = totals.served_sum * _CORRECTION_DECAY + memo.weight
         totals.learned_sum = totals.learned_sum * _CORRECTION_DECAY + p

@@ -29,6 +29,9 @@ TOTALS = record_type(
     time_ms="i8",
     singles="i8",
     families="i8",
+    # What centres the features, and the precision of a feature that every ad had.
+    centre="f8",
+    curvature="f8",
     # Running sums over impressions: of the prediction at the request, and of the one just before learning.
     served_sum="f8",
     learned_sum="f8",

@@ -128,7 +128,7 @@ class Version(NamedTuple):
             (self.numbers[1:] > self.numbers[:-1]).all()
             and (self.cells["precision"] >= 0).all()
             and (self.families["prior_precision"] > 0).all()
-            and min(totals["served_sum"], totals["learned_sum"]) >= 0
+            and min(totals["served_sum"], totals["learned_sum"], totals["curvature"]) >= 0
             and 0 <= totals["time_ms"] <= MAX_TIME_MS
         )
 

@@ -1,0 +1,1 @@
+"""Compares the default learner with Vowpal Wabbit and with the tuned pointwise method, on several worlds."""
