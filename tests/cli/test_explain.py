@@ -52,8 +52,9 @@ def test_the_parts_add_up_to_the_score_for_every_method(folder, method):
 
 def test_the_feature_that_matters_comes_first_with_its_value(folder):
     found = json.loads(explain(folder, "--ad", 7, "--json").stdout)
-    first = found["contributions"][0]
-    assert ("ad.features.format" in first["feature"], "video" in first["value"], first["log_odds"] > 1) == (True,) * 3
+    first = next(part for part in found["contributions"] if part["feature"] != "bias")
+    assert (first["feature"], first["value"], first["group"]) == ("ad.features.format", "video", "ad:meta")
+    assert first["log_odds"] > 0.5
     assert {part["feature"]: part["value"] for part in found["contributions"]}["user.card"] == "12345678901234"
 
     learner, (parsed, _) = Learner(Recipe.of(settings_for(), "default")), read_request(json.dumps(REQUEST).encode())

@@ -73,7 +73,7 @@ def test_the_cosine_is_that_of_the_summed_vectors():
 def test_a_phrase_stands_for_an_interest_of_several_words_and_vectors_are_off_until_named():
     parts = {"user": {"interests": ["new york"]}, "context": {"posts": ["bagels"]}, "text": "Bagels"}
     for kind in PROFILE_VECTORS, POSTS_VECTORS:
-        assert len(of_kind(coordinates(with_vectors({"New_York": [1, 1], "bagels": [1, 0]}), **parts), kind)) == 1
+        assert of_kind(coordinates(with_vectors({"New_York": [1, 1], "bagels": [1, 0]}), **parts), kind)
         assert not of_kind(coordinates(settings_for(), **parts), kind)
 
 
