@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("tests.driver", "tests.timeline")
@@ -9,3 +11,11 @@ def timeline():
     from tests.timeline import Timeline
 
     return Timeline()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def without_the_developers_own_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PCTR_")]:
+            patch.delenv(name)
+        yield

@@ -1,5 +1,6 @@
 """Where to cut continuous fields into categories: at the splits of boosted trees, fitted on history."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -21,17 +22,15 @@ _FEWEST_VALUES = 20
 _MOST_CUTS = 15
 _ROUNDS = 60
 _TREES = {
-    "objective": "binary",
-    "num_leaves": 8,
+    "objective": "binary:logistic",
+    "max_depth": 3,
     "learning_rate": 0.15,
-    "min_data_in_leaf": 50,
+    "min_child_weight": 3,
     # A gain is about a chi-squared statistic, and the best of a field's useless splits seldom reaches this.
-    "min_gain_to_split": 16,
+    "min_split_loss": 25,
     "seed": 0,
-    "deterministic": True,
-    "force_col_wise": True,
-    "num_threads": 1,
-    "verbosity": -1,
+    "nthread": 1,
+    "verbosity": 0,
 }
 
 
@@ -45,18 +44,18 @@ def fit_cuts(history: History, names: Names, target: int = DEFAULT_TARGET) -> di
     columns = _continuous_columns(history, sampled, names)
     if not columns or labels.all() or not labels.any():
         return {}
-    import lightgbm
+    import xgboost
 
     fields, table = list(columns), np.column_stack(list(columns.values()))
-    trees = lightgbm.train(_TREES, lightgbm.Dataset(table, labels[sampled], params=_TREES), _ROUNDS)
+    trees = xgboost.train(_TREES, xgboost.DMatrix(table, labels[sampled], nthread=1), _ROUNDS)
     gains: dict[str, dict[float, float]] = defaultdict(lambda: defaultdict(float))
-    for tree in trees.dump_model()["tree_info"]:
-        for split in _splits(tree["tree_structure"]):
-            field = fields[split["split_feature"]]
-            above = columns[field][columns[field] > np.float64(split["threshold"])]
+    for tree in trees.get_dump(with_stats=True, dump_format="json"):
+        for split in _splits(json.loads(tree)):
+            field = fields[int(split["split"].removeprefix("f"))]
+            above = columns[field][columns[field] >= np.float32(split["split_condition"])]
             # A split may part only the ads that lack the field. Otherwise the cut is the first value past it.
             if len(above) and above.min() > np.nanmin(columns[field]):
-                gains[field][float(str(above.min()))] += split["split_gain"]
+                gains[field][float(str(above.min()))] += split["gain"]
     return {
         field: tuple(sorted(cut for cut, _ in Counter(gains[field]).most_common(_MOST_CUTS)))
         for field in sorted(gains, key=lambda field: -sum(gains[field].values()))
@@ -98,7 +97,7 @@ def _continuous_columns(history: History, sampled: Array, names: Names) -> dict[
 
 
 def _splits(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if "threshold" in node:
+    if "children" in node:
         yield node
-        yield from _splits(node["left_child"])
-        yield from _splits(node["right_child"])
+        for child in node["children"]:
+            yield from _splits(child)

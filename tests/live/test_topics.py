@@ -89,7 +89,7 @@ def test_someone_elses_input_is_made_only_when_allowed(settings):
     [
         ("join-changelog", "cleanup.policy", "delete", True),
         ("weights", "cleanup.policy", "compact,delete", True),
-        ("join-changelog", "delete.retention.ms", 1000, True),
+        ("join-changelog", "delete.retention.ms", 1000, False),
         ("instances", "cleanup.policy", "compact", True),
         ("by-user", "max.message.bytes", 500_000, True),
         ("requests", "cleanup.policy", "compact", False),
