@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     """Of its weights, until the default learner finds a better one for each family."""
 
 
-_USUAL, _LIKELY, _UNLIKELY = 0.02, 0.06, 0.001
+_FAINT, _WEAK, _USUAL, _LIKELY, _STRONG = 0.001, 0.005, 0.02, 0.06, 0.15
 
 KINDS: list[Kind] = []
 
@@ -34,7 +34,7 @@ def _kind(group: str | None, title: str, variance: float = _USUAL) -> int:
 def _field_kinds(group: str) -> int:
     """The kind for a field's categories. Those for its numbers come `BUCKETS` and `LEVELS` after it."""
     categories = _kind(group, "{0}")
-    _kind(group, "size of {0}", _USUAL / 4)
+    _kind(group, "size of {0}", _WEAK)
     _kind(group, "level of {0}")
     return categories
 
@@ -50,22 +50,22 @@ CONTEXT_META = _field_kinds("context:position")
 AD_PROFILE = _field_kinds("ad:profile")
 AD_META = _field_kinds("ad:meta")
 
-USER_HISTORY = _kind("user:history", "history of {0}", _LIKELY)
+USER_HISTORY = _kind("user:history", "history of {0}", _STRONG)
 USER_RECENT = _kind("user:history", "recent history of {0}")
-USER_TOPIC_HISTORY = _kind("user:history", "history of {0} with {1}")
+USER_TOPIC_HISTORY = _kind("user:history", "history of {0} with {1}", _LIKELY)
 USER_TOPIC_RECENT = _kind("user:history", "recent history of {0} with {1}")
 AD_HISTORY = _kind("ad:history", "history of {0}", _LIKELY)
-AD_RECENT = _kind("ad:history", "recent history of {0}", _LIKELY)
+AD_RECENT = _kind("ad:history", "recent history of {0}", _STRONG)
 AD_USER_HISTORY = _kind("ad_user:history", "history of {0} with {1}")
 
-PROFILE_OVERLAP = _kind("ad_user:similarity", "overlap of {0} and {1}")
-CROSS = _kind("ad_user:similarity", "{0} by {1}", _UNLIKELY)
-SIZE_CROSS = _kind("ad_user:similarity", "{0} by {1}, in sizes", _UNLIKELY)
-CONTEXT_CROSS = _kind("context:position", "{0} by {1}", _UNLIKELY)
-AD_CROSS = _kind("ad:meta", "{0} by {1}", _UNLIKELY)
-USER_MATCH = _kind("ad_user:similarity", "match of {0} and {1}", 4 * _LIKELY)
-CONTEXT_MATCH = _kind("context:similarity", "match of {0} and {1}", 4 * _LIKELY)
-POSTS_OVERLAP = _kind("context:similarity", "overlap of {0} and {1}")
+PROFILE_OVERLAP = _kind("ad_user:similarity", "overlap of {0} and {1}", _WEAK)
+CROSS = _kind("ad_user:similarity", "{0} by {1}", _FAINT)
+SIZE_CROSS = _kind("ad_user:similarity", "{0} by {1}, in sizes", _FAINT)
+CONTEXT_CROSS = _kind("context:position", "{0} by {1}", _FAINT)
+AD_CROSS = _kind("ad:meta", "{0} by {1}", _FAINT)
+USER_MATCH = _kind("ad_user:similarity", "match of {0} and {1}", _STRONG)
+CONTEXT_MATCH = _kind("context:similarity", "match of {0} and {1}", _STRONG)
+POSTS_OVERLAP = _kind("context:similarity", "overlap of {0} and {1}", _WEAK)
 NAMED_CROSS = _kind("crosses:named", "{0} * {1}")
 PROFILE_VECTORS = _kind("ad_user:similarity", "likeness in meaning of {0} and {1}")
 POSTS_VECTORS = _kind("context:similarity", "likeness in meaning of {0} and {1}")

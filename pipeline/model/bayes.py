@@ -26,14 +26,16 @@ from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
 from pipeline.model.priors import TUNE_EVERY, prior_precision_of, start_family, tune_priors
 from pipeline.model.state import Model, memo_cells, weight_cells
-from pipeline.times import SECOND_MS
+from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
 
 _PRIOR_LOG_ODDS = -4.0
 _MAX_LOG_ODDS = 20.0
 _MAX_PRECISION = 10_000.0
 """Keeps every weight able to follow a drift."""
-_BIAS_PRECISION, _BIAS_HALF_LIFE_S = 400.0, 2 * 3600
-"""The bias forgets what it has beyond this, so it follows the click rate of the last few hundred clicks or hours."""
+_KEPT_PRECISION, _LASTING_FADE_PER_SECOND = 10.0, SECOND_MS / (14 * DAY_MS)
+"""A lasting weight slowly forgets while it knows more than this. The well known can drift; the rare lose nothing."""
+_BIAS_KEPT_PRECISION, _BIAS_FADE_PER_SECOND = 500.0, SECOND_MS / (2 * HOUR_MS)
+"""The bias follows the click rate of the last few hundred clicks, or of the last few hours if that is more."""
 _FIRST_CURVATURE = 0.5
 
 _CORRECTION_DECAY = 1 - 1 / 10_000
@@ -98,14 +100,15 @@ def _seconds(time_ms: int) -> int:
 
 
 @inline
-def _unsettled_s(model: Model, cell: Record) -> int:
-    return int(max(0, _seconds(model.totals[0].time_ms) - np.int64(cell.stamp)))
-
-
-@inline
-def _dilution(model: Model, coordinate: Record, cell: Record) -> float:
-    """What a fading cell's evidence and precision are to be divided by."""
-    return float(1 + _FADE_PER_SECOND[coordinate.fading] * _unsettled_s(model, cell))
+def _dilution(coordinate: Record, cell: Record, now: int) -> float:
+    """What the cell's evidence and precision are to be divided by, for the time since it was settled."""
+    if coordinate.fading != LASTING:
+        per_second = _FADE_PER_SECOND[coordinate.fading]
+    elif coordinate.kind == BIAS:
+        per_second = _BIAS_FADE_PER_SECOND * (cell.precision > _BIAS_KEPT_PRECISION)
+    else:
+        per_second = _LASTING_FADE_PER_SECOND * (cell.precision > _KEPT_PRECISION)
+    return float(1 + per_second * max(0, now - np.int64(cell.stamp)))
 
 
 @inline
@@ -113,24 +116,13 @@ def _centre_for(coordinate: Record, centre: float) -> float:
     return 0.0 if coordinate.kind == BIAS else centre
 
 
-@inline
-def _forget(model: Model, coordinate: Record, cell: Record) -> None:
-    if coordinate.fading != LASTING:
-        left = 1 / _dilution(model, coordinate, cell)
-    elif coordinate.kind == BIAS and cell.precision > _BIAS_PRECISION:
-        left = max(_BIAS_PRECISION / cell.precision, 1 / (1 + _unsettled_s(model, cell) / _BIAS_HALF_LIFE_S))
-    else:
-        return
-    cell.weight, cell.precision = cell.weight * left, cell.precision * left
-
-
 @inner
 def _log_odds(model: Model, ad: Array) -> float:
-    total, centre = _PRIOR_LOG_ODDS, model.totals[0].centre
+    total, centre, now = _PRIOR_LOG_ODDS, model.totals[0].centre, _seconds(model.totals[0].time_ms)
     for coordinate in ad:
         cell, prior_precision = model.cells[coordinate.cell], prior_precision_of(model, coordinate)
         if coordinate.fading != LASTING:
-            prior_precision *= _dilution(model, coordinate, cell)
+            prior_precision *= _dilution(coordinate, cell, now)
         evidence = cell.weight - cell.precision * _centre_for(coordinate, centre)
         total += evidence * coordinate.x / (prior_precision + cell.precision)
     return float(total)
@@ -139,20 +131,21 @@ def _log_odds(model: Model, ad: Array) -> float:
 @inner
 def _prepare(model: Model, ad: Array, requested: int) -> tuple[float, float]:
     """Gives the ad's log odds and their variance. First it settles the cells last settled before that second."""
-    total, variance, centre = _PRIOR_LOG_ODDS, 0.0, model.totals[0].centre
+    total, variance, centre, now = _PRIOR_LOG_ODDS, 0.0, model.totals[0].centre, _seconds(model.totals[0].time_ms)
     for coordinate in ad:
         cell, family, x = model.cells[coordinate.cell], model.families[coordinate.family], np.float64(coordinate.x)
         if not family.prior_precision:
             start_family(model, coordinate)
-        is_due = cell.stamp < requested
+        evidence, precision, is_due = np.float64(cell.weight), np.float64(cell.precision), cell.stamp < requested
+        left = 1 / _dilution(coordinate, cell, now) if is_due else 1.0
+        evidence, precision = evidence * left, precision * left
+        v = 1 / (family.prior_precision + precision)
+        weight = (evidence - precision * _centre_for(coordinate, centre)) * v
         if is_due:
-            _forget(model, coordinate, cell)
-        v = 1 / (family.prior_precision + cell.precision)
-        weight = (cell.weight - cell.precision * _centre_for(coordinate, centre)) * v
-        if is_due:
+            cell.weight, cell.precision, cell.stamp = evidence, precision, now
             # The derivative of the weight by log V. It is kept from now until a later request, because one that saw a
             # request's own negatives would credit the family with predicting what it had already been told.
-            cell.trace, cell.stamp = weight * v * family.prior_precision, _seconds(model.totals[0].time_ms)
+            cell.trace = weight * v * family.prior_precision
         total += weight * x
         variance += v * x * x
     return float(total), float(variance)

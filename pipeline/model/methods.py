@@ -97,7 +97,7 @@ METHODS: dict[str, Method] = {
         learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
         pairing="both",
         pseudo_pairs_per_callback=1,
-        defaults={"pair_weight": 0.01, "pseudo_weight": 0.01},
+        defaults={"pair_weight": 0.003, "pseudo_weight": 0.01},
     ),
     "pointwise": _published(NEGATIVE, POSITIVE),
     "pairwise": _published(SESSION_PAIR, pair_weight=1.0),

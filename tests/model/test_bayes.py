@@ -97,6 +97,13 @@ def test_a_passing_interest_is_half_gone_after_its_half_life_and_a_lasting_one_i
     assert (worked.weight(PASSING).expected, worked.weight(B).expected) == pytest.approx((passing / 2, lasting), 0.01)
 
 
+def test_a_lasting_weight_forgets_only_when_it_is_well_known():
+    worked = Worked().learn(NEGATIVE, [A, B])
+    worked.model.cells["precision"][1:3] = 8, 100
+    worked.learn(NEGATIVE, [A, B], at_ms=14 * DAY_MS)
+    assert worked.model.cells["precision"][1:3] == pytest.approx([8, 50], abs=0.05)
+
+
 def test_the_odds_are_corrected_by_what_learning_saw_against_what_was_served():
     worked = Worked().learn(SERVED, [B]).learn(POSITIVE, [BIAS]).learn(SERVED, [BIAS])
     served = sigmoid(worked.log_odds(BIAS))
