@@ -52,7 +52,7 @@ def wants(sink: Sink, kind: int) -> bool:
 def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: int) -> int:
     """Adds a coordinate after the `count` that there are, and gives the new count. `value` names it in its family.
 
-    `x` is above 0 and at most 1.
+    `x` must be at most 1, for the default learner to centre it.
     """
     if not wants(sink, family.kind):
         return count

@@ -16,8 +16,8 @@ from pipeline.kernels import Array, inline, inner, kernel
 
 _STEPS_TO_UNRELATED = 10
 """Buckets are even in distance, and so finer near a cosine of 1, where some kinds of vectors put most texts."""
-_AS_AN_AMOUNT, _AMOUNT_SCALE = -1, 3.0
-"""The cosine is also an amount, so that rare buckets learn from common ones. The scale lets it learn before they do."""
+_AS_AN_AMOUNT = -1
+"""The cosine is also an amount, so that rare buckets learn from common ones."""
 
 
 def empty_sums() -> Array:
@@ -36,7 +36,7 @@ def put_likeness(
             bucket = int(_STEPS_TO_UNRELATED * math.sqrt(max(0.0, 1 - cosine)) + 0.5)
             family = family_of(kind, field, TEXT)
             count = put(sink, count, family, bucket, 1.0, LASTING)
-            count = put(sink, count, family, _AS_AN_AMOUNT, _AMOUNT_SCALE * cosine, LASTING)
+            count = put(sink, count, family, _AS_AN_AMOUNT, cosine, LASTING)
     return count
 
 

@@ -27,7 +27,7 @@ def best_of_grid(log, ads, times_ms, clicked, score):
     lines = _spell(log, ads)
     order = np.argsort(np.concatenate([times_ms, times_ms + MINUTE_MS]), kind="stable")
     labels = [""] * len(lines) + ["1" if label else "-1" for label in clicked]
-    has_users = "|u  " not in lines[0]
+    has_users = any("|u  " not in line for line in lines)
     with tempfile.TemporaryDirectory() as folder:
         data, out = Path(folder, "data"), Path(folder, "predictions")
         with data.open("w") as file:
