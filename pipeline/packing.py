@@ -42,6 +42,9 @@ class Format:
     types: tuple[np.dtype[Any], ...]
 
     def pack(self, *arrays: Array) -> bytes:
+        return b"".join(self.parts(*arrays))
+
+    def parts(self, *arrays: Array) -> list[bytes | memoryview]:
         parts: list[bytes | memoryview] = [
             _HEAD.pack(self.tag, self.version, len(arrays)),
             struct.pack(f"<{len(arrays)}Q", *(array.nbytes for array in arrays)),
@@ -49,7 +52,7 @@ class Format:
         for array, wanted in zip(arrays, self.types, strict=True):
             assert array.dtype == wanted
             parts += np.ascontiguousarray(array).view(np.uint8).data, bytes(-array.nbytes % 8)
-        return b"".join(parts)
+        return parts
 
     def unpack(self, packed: bytes) -> list[Array]:
         at = _HEAD.size + 8 * len(self.types)

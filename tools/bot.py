@@ -1,19 +1,27 @@
-"""python -m tools.bot [--requests 200000]
+"""python -m tools.bot [--requests 200000] [--live]
 
 The CPU time of `pctr replay` for one bot's requests in 8 hours, against the same requests from as many users.
+With --live, that of ingest, join and train through a local Kafka. Both include start-up.
 """
 
 import argparse
 import json
 import resource
 import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import orjson
 
+from pipeline.adapters.broker import LocalBroker
+from pipeline.adapters.topics import create_topics
+from pipeline.agents.status import read_status
+from pipeline.settings import Settings
 from pipeline.times import HOUR_MS
 from tools.harness import output
+from tools.measuring import cost_of_catching_up
 
 _START_MS = 1_790_000_000_000
 
@@ -43,21 +51,33 @@ def cost(folder):
     return min(times), sum(summary["instances"].values())
 
 
+def live_cost(folder, broker):
+    prefix = f"run{time.time_ns()}."
+    settings = Settings(bootstrap_servers=broker.address, prefix=prefix, state_dir=f"{folder}/{prefix}")
+    create_topics(settings)
+    output("produce", folder, settings=settings)
+    seconds = sum(cost_of_catching_up(settings, "ingest", "join", "train").cpu_s.values())
+    return seconds, sum(read_status(settings)["instances"].values())
+
+
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--requests", type=int, default=200_000)
-    requests = parser.parse_args().requests
+    parser.add_argument("--live", action="store_true")
+    options = parser.parse_args()
+    requests = options.requests
     shapes = {
         "no clicks": (0, "r{}".format),
         "2% clicks": (0.02, "r{}".format),
         "one request id, a few clicks": (10 / requests, lambda _: "r"),
     }
-    with tempfile.TemporaryDirectory(prefix="pctr-bot-") as name:
+    with tempfile.TemporaryDirectory(prefix="pctr-bot-") as name, ExitStack() as stack:
+        broker = options.live and stack.enter_context(LocalBroker(Path(name) / "kafka"))
         for shape, (click_rate, request_of) in shapes.items():
             costs = []
             for user_of in "u{}".format, lambda _: "bot":
                 write(Path(name), requests, click_rate, user_of, request_of)
-                costs.append(cost(name))
+                costs.append(live_cost(name, broker) if broker else cost(name))
             (users_s, few), (bot_s, many) = costs
             print(
                 f"{shape}: the bot {bot_s:.2f} s for {many:,} instances, the users {users_s:.2f} s for {few:,}: "

@@ -16,13 +16,13 @@ _HEADER = "pctr-piece"
 Headers = list[tuple[str, Any]]
 
 
-def pieces(message: bytes) -> Iterator[tuple[bytes, Headers | None]]:
+def pieces(message: bytes) -> Iterator[tuple[bytes | memoryview, Headers | None]]:
     if len(message) <= PIECE_BYTES:
         yield message, None
         return
     name, starts = os.urandom(8).hex(), range(0, len(message), PIECE_BYTES)
     for number, start in enumerate(starts):
-        yield message[start : start + PIECE_BYTES], [(_HEADER, f"{name} {number} {len(starts)}".encode())]
+        yield memoryview(message)[start : start + PIECE_BYTES], [(_HEADER, f"{name} {number} {len(starts)}".encode())]
 
 
 class Assembler:

@@ -25,7 +25,7 @@ class Outgoing(NamedTuple):
     topic: str
     partition: int
     key: bytes | None
-    value: bytes | None
+    value: bytes | memoryview | None
     headers: Headers | None = None
 
 
@@ -77,7 +77,8 @@ class Transactor:
             client.begin_transaction()
             for number, (topic, partition, key, value, headers) in enumerate(records, 1):
                 on_delivery = note if number == len(records) else None
-                send(client, topic, value, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
+                content = None if value is None else bytes(value)
+                send(client, topic, content, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
             client.commit_transaction(TIMEOUT_S)
         self._began_at = None
         return last[0]

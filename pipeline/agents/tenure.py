@@ -40,7 +40,7 @@ class Tenure:
             self._places[role.task_of(place[1])].append(place)
         count = sum(map(len, self._places.values()))
         self._allowance = min(_BUFFER_BYTES // max(count, 1), _MOST_ALLOWANCE_BYTES)
-        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix=role.name)
+        self._pool = ThreadPoolExecutor(min(_THREADS, len(self._places)) or 1, thread_name_prefix=role.name)
         self._transactors: dict[int, Transactor] = {}
         self._tasks: list[Task] = []
         self._runners: dict[int, Runner] = {}

@@ -120,10 +120,12 @@ class _TrainTask(Task):
             offset = self._cluster.end_offsets([topic], committed=False)[topic, 0]
             state.retired.append((state.next_piece, now_ms()))
         version = self._trainer.publish(offset)
-        state.manifest = version.manifest
+        state.manifest, packed = version.manifest, version.pack()
+        # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
+        del version
 
         records = []
-        for piece, headers in pieces(version.pack()):
+        for piece, headers in pieces(packed):
             records.append(Outgoing(topic, 0, piece_key(self._model, state.next_piece), piece, headers))
             state.next_piece += 1
         while state.retired and state.retired[0][1] < now_ms() - _KEEP_OLD_CHAINS_MS:
@@ -131,7 +133,7 @@ class _TrainTask(Task):
             records += [
                 Outgoing(topic, 0, piece_key(self._model, number), None) for number in range(first, state.first_piece)
             ]
-        return [*records, Outgoing(self._names.models, 0, self._model.encode(), msgspec.json.encode(version.manifest))]
+        return [*records, Outgoing(self._names.models, 0, self._model.encode(), msgspec.json.encode(state.manifest))]
 
     def _read(self) -> Offsets:
         return {feed.place: messages.position for feed, messages in self._messages.items()}

@@ -94,8 +94,10 @@ class Version(NamedTuple):
 
     def pack(self) -> bytes:
         manifest, vectors = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors
-        packed = _WEIGHTS.pack(manifest, *self[1:-1], vectors.hashes, vectors.rows.reshape(-1))
-        return packed + _CRC.pack(zlib.crc32(packed))
+        parts, crc = _WEIGHTS.parts(manifest, *self[1:-1], vectors.hashes, vectors.rows.reshape(-1)), 0
+        for part in parts:
+            crc = zlib.crc32(part, crc)
+        return b"".join([*parts, _CRC.pack(crc)])
 
     @classmethod
     def unpack(cls, record: bytes) -> "Version":
