@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.adapters.listening import listen
-from pipeline.adapters.processes import free_port
+from pipeline.adapters.processes import free_port, spawn
 from pipeline.adapters.topics import create_topics
 from pipeline.settings import ROLES, Http, Settings, Topics
 from tests.live.commands import PCTR, call, callback, environment_for, ready, refusal, request, send, status_when
@@ -89,9 +89,7 @@ def test_tail_follows_from_now_on_and_shows_users_text_as_text(settings):
     send(settings, "impressions", [callback(1, 1)])
     with RunningWorker(settings, settings.state_dir, "ingest", "join"):
         status_when(settings, lambda status: status["instances"]["negative"], "the first instance")
-        with subprocess.Popen(
-            [*PCTR, "tail", "instances"], env=environment_for(settings), stdout=subprocess.PIPE
-        ) as tail:
+        with spawn([*PCTR, "tail", "instances"], env=environment_for(settings), stdout=subprocess.PIPE) as tail:
             with ThreadPoolExecutor(1) as pool:
                 line = pool.submit(tail.stdout.readline)
                 for number in range(2, 60):
@@ -109,7 +107,7 @@ def test_tail_follows_from_now_on_and_shows_users_text_as_text(settings):
 def test_the_demo_learns_answers_its_curl_line_and_cleans_up_after_ctrl_c(tmp_path):
     environment = environment_for(Settings()) | {"TMPDIR": str(tmp_path)}
     command = [*PCTR, "demo", "--port", "0", "--seconds", "120"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as demo:
+    with spawn(command, env=environment, stdout=subprocess.PIPE, text=True) as demo:
         try:
             url, body = next(
                 filter(None, (re.match(r"curl -s (\S+) -d '(.*)'", line) for line in demo.stdout))
