@@ -21,7 +21,8 @@ def group_name(settings: Settings, role: str) -> str:
 
 
 def make_app(settings: Settings, role: str) -> faust.App:
-    folder = Path(settings.state_dir) / role
+    # Faust would take a relative `tabledir` to be inside `datadir`.
+    folder = Path(settings.state_dir).absolute() / role
     folder.mkdir(parents=True, exist_ok=True)
     app = faust.App(
         group_name(settings, role),

@@ -210,3 +210,12 @@ def test_a_change_in_the_internal_partitions_is_refused_with_the_way_to_rescale(
         assert result.returncode == 1
         assert "has 2 partitions, and had 1" in result.stderr
         assert "To rescale" in result.stderr
+
+
+@pytest.mark.parametrize("state_dir", ["pctr-state", "my {state} folder/é"])
+def test_the_state_folder_may_be_relative_and_have_any_name(settings, state_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    create_topics(settings, partitions=1)
+    send(settings, "requests", [request(1, 0)])
+    assert "Restarting" not in catch_up(replace(settings, state_dir=state_dir))
+    assert (tmp_path / state_dir / "join" / "0" / "CURRENT").exists()
