@@ -21,16 +21,15 @@ def group_name(settings: Settings, role: str) -> str:
 
 
 def make_app(settings: Settings, role: str) -> faust.App:
-    # Faust would take a relative `tabledir` to be inside `datadir`.
-    folder = Path(settings.state_dir).absolute() / role
+    folder = Path(settings.state_dir) / role
     folder.mkdir(parents=True, exist_ok=True)
     app = faust.App(
         group_name(settings, role),
         broker=[f"kafka://{server.strip().rpartition('://')[2]}" for server in settings.bootstrap_servers.split(",")],
         broker_credentials=_credentials(settings.security),
         broker_client_id="pctr",
-        datadir=folder,
-        tabledir=folder,
+        # Faust takes it for a template.
+        datadir=str(folder).replace("{", "{{").replace("}", "}}"),
         # The least that Kafka allows by default. It is how long a dead worker's partitions wait for a new owner.
         broker_session_timeout=6,
         broker_heartbeat_interval=0.5,
