@@ -29,6 +29,7 @@ from pipeline.times import now_ms
 
 _FETCH_WAIT_S = 0.1
 _ROOM_WAIT_S = 0.01
+_WATCH_GROUP_S = 0.5
 _SHOW_OFFSETS_S = 0.5
 _RECORDS_AT_ONCE = 512
 _RECORD_OVERHEAD_BYTES = 300
@@ -93,6 +94,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         await super().on_start()
         # How long records that a task has no room for delay the fetching of other partitions.
         self._ensure_consumer()._fetcher._prefetch_backoff = _ROOM_WAIT_S
+        self._watching = asyncio.ensure_future(self.watch_group())
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         self.feeds = {}
@@ -119,12 +121,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
         self.feeds = {}
         self._ensure_consumer()._coordinator.request_rejoin()
 
-    async def check_group(self) -> None:
+    async def watch_group(self) -> None:
         """aiokafka holds an error of the group's until somebody asks, and Faust never does."""
-        try:
-            self._ensure_consumer()._coordinator.check_errors()
-        except KafkaError as error:
-            self.hooks.on_error(_described(error))
+        while True:
+            await asyncio.sleep(_WATCH_GROUP_S)
+            try:
+                self._ensure_consumer()._coordinator.check_errors()
+            except KafkaError as error:
+                self.hooks.on_error(_described(error))
 
     async def show_offsets(self, offsets: dict[Place, int]) -> None:
         with suppress(KafkaError, TimeoutError):
@@ -256,9 +260,6 @@ class Group:
     async def show_offsets(self, offsets: dict[Place, int]) -> None:
         """Sets the group's offsets. Nothing reads them but Kafka's own tools, which show lag by them."""
         await self._thread.call_thread(self._thread.show_offsets, offsets)
-
-    async def check(self) -> None:
-        await self._thread.call_thread(self._thread.check_group)
 
     async def rejoin(self) -> None:
         with suppress(KafkaError):

@@ -78,7 +78,6 @@ class Runtime:
             await asyncio.sleep(_CHECK_EVERY_S)
             if self._tenure.is_stuck:
                 raise OSError("A transaction has neither ended nor failed, long after its timeout.")
-            await self._group.check()
             await self._show_offsets()
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
 
