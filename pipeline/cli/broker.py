@@ -21,9 +21,8 @@ def command(settings: Settings, data_dir: Path, port: int) -> None:
     It needs Java 17 or later, and fetches Kafka the first time. It prints its address once it answers.
     """
     from pipeline.adapters.broker import LocalBroker
-    from pipeline.adapters.processes import interrupt_on_sigterm
 
-    with suppress(KeyboardInterrupt), interrupt_on_sigterm(), LocalBroker(data_dir, port) as broker:
+    with suppress(KeyboardInterrupt), LocalBroker(data_dir, port) as broker:
         click.echo(f"Kafka is ready, with its topics in {data_dir}. Ctrl-C stops it.", err=True)
         click.echo(broker.address)
         broker.wait()

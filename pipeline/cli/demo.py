@@ -38,9 +38,7 @@ _READY_WITHIN_S = 300.0
 @with_settings
 def command(seconds: float | None, settings: Settings) -> None:
     """Starts a local Kafka, every role and simulated traffic, and shows the model learning."""
-    from pipeline.adapters.processes import interrupt_on_sigterm
-
-    with interrupt_on_sigterm(), suppress(KeyboardInterrupt), ExitStack() as stack:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
         try:
             _run(stack, settings, seconds)
         finally:

@@ -35,7 +35,6 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
 
     More workers share the load. SIGTERM or Ctrl-C finishes the work in hand.
     """
-    from pipeline.adapters.processes import interrupt_on_sigterm
     from pipeline.adapters.topics import require_topics
     from pipeline.adapters.vectors import ready_to_learn
     from pipeline.agents.orders import Orders
@@ -45,26 +44,25 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
     # Each trainer loads its own vectors. This is so that a mistake is one line, before any process starts.
     ready_to_learn(settings, None if "train" in chosen else ())
     require_topics(settings)
-    with interrupt_on_sigterm():
-        if until_caught_up:
-            from pipeline.agents.catching_up import CatchingUp
+    if until_caught_up:
+        from pipeline.agents.catching_up import CatchingUp
 
-            with (
-                closing(CatchingUp(settings, chosen)) as goal,
-                Worker(chosen, Orders(settings, since, goal.ends)) as worker,
-            ):
-                _announce(chosen, worker)
-                _catch_up(worker, goal)
-            click.echo("Caught up.", err=True)
-            return
-        try:
-            with Worker(chosen, Orders(settings, since)) as worker:
-                _announce(chosen, worker)
-                while True:
-                    time.sleep(_TEND_EVERY_S)
-                    worker.tend()
-        except KeyboardInterrupt:
-            click.echo("Stopped.", err=True)
+        with (
+            closing(CatchingUp(settings, chosen)) as goal,
+            Worker(chosen, Orders(settings, since, goal.ends)) as worker,
+        ):
+            _announce(chosen, worker)
+            _catch_up(worker, goal)
+        click.echo("Caught up.", err=True)
+        return
+    try:
+        with Worker(chosen, Orders(settings, since)) as worker:
+            _announce(chosen, worker)
+            while True:
+                time.sleep(_TEND_EVERY_S)
+                worker.tend()
+    except KeyboardInterrupt:
+        click.echo("Stopped.", err=True)
 
 
 def _announce(roles: list[str], worker: "Worker") -> None:
