@@ -7,17 +7,22 @@ stored bytes checks them first.
 
 import functools
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.core.caching
 import numba.extending
 import platformdirs
 from llvmlite import ir
 from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
 
 Array = NDArray[Any]
 Record = Any
@@ -30,12 +35,12 @@ _ROOT = Path(__file__).parent.parent
 
 def kernel(function: _Function) -> _Function:
     """Compiles a function that Python calls, on first use, and keeps the result on disk."""
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(function.__module__)
+    usual = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{_Cache.__name__}"
     try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(_Function, numba.njit(cache=_has_cache(), **_OPTIONS)(function))
     finally:
-        numba.config.CACHE_DIR = usual
+        numba.config.CACHE_LOCATOR_CLASSES = usual
 
 
 def inner(function: _Function) -> _Function:
@@ -87,6 +92,34 @@ def _compiled_once(dispatcher: Any) -> Any:
     return dispatcher
 
 
+class _Cache(numba.core.caching.UserWideCacheLocator):  # type: ignore[misc]
+    """Goes by content and not by where pctr is installed, so a new install of the same code compiles nothing."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        super().__init__(function, file)
+        self._folder = _cache_folder(function.__module__)
+
+    def get_cache_path(self) -> str:
+        return self._folder
+
+    def get_source_stamp(self) -> int:
+        return 0
+
+
+@functools.cache
+def _cache_root() -> Path:
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("pctr") / "kernels")
+
+
+@functools.cache
+def _has_cache() -> bool:
+    with suppress(OSError):
+        _cache_root().mkdir(parents=True, exist_ok=True)
+    if not (is_writable := os.access(_cache_root(), os.W_OK)):
+        log.warning("Cannot write to %s, so every start compiles. Point NUMBA_CACHE_DIR elsewhere.", _cache_root())
+    return is_writable
+
+
 @functools.cache
 def _cache_folder(module: str) -> str:
     """Numba notices a change to a kernel's own file only, so the folder is named after all that the file imports."""
@@ -95,8 +128,7 @@ def _cache_folder(module: str) -> str:
         source = _source(name)
         digest.update(source.encode())
         modules += [found for found in _imports(source) if found not in modules]
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("pctr") / "kernels"
-    return str(Path(root) / digest.hexdigest()[:16])
+    return str(_cache_root() / digest.hexdigest()[:16])
 
 
 @functools.cache
