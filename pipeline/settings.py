@@ -18,6 +18,8 @@ MethodName = Literal["default", "pointwise", "pairwise", "combined", "pseudo"]
 METHOD_NAMES: tuple[MethodName, ...] = get_args(MethodName)
 FieldNames = Annotated[tuple[str, ...], Meta(max_length=1000)]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
+Price = Annotated[float, Meta(ge=0, le=1e12)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
@@ -114,6 +116,37 @@ class Model(Section, frozen=True):
     """For a numeric field, where to cut it into categories. `pctr tune` finds these with boosted trees."""
     word_vectors: str | None = None
     """A word2vec-format file, or the name of a static embedding model."""
+    gates: bool = True
+    """Whether a version that is clearly worse or miscalibrated is held back from serving."""
+
+
+class Auction(Section, frozen=True):
+    reserve_price: Price = 0.01
+    """The least bid that can win, and the least price of an engagement."""
+    pctr_floor: Share = 0.0
+    """An ad with a lower prediction is not shown."""
+
+
+class Arm(Section, frozen=True):
+    """An arm of the experiment, under `[arms.NAME]`."""
+
+    bins: str = ""
+    """Its users, out of 200 bins of 0.5%, as in "0-49" or "0-9,100-109"."""
+    model: ModelName = DEFAULT_MODEL
+    """The model that ranks its auctions."""
+    random_share: Share = 0.0
+    """The share of its requests whose winners are picked at random."""
+    reserve_price: Price | None = None
+    """By default the auction's."""
+    pctr_floor: Share | None = None
+    """By default the auction's."""
+
+
+class Experiment(Section, frozen=True):
+    name: str = "experiment"
+    """It is hashed with each user's id, so a new name deals the users out afresh."""
+    baseline: str | None = None
+    """The arm that the others are compared with."""
 
 
 class Http(Section, frozen=True):
@@ -135,11 +168,16 @@ class Settings(Section, frozen=True):
     """The feed positions that hold ads. An ad with no position is taken to be in the first."""
     log_level: Literal["info", "debug"] = "info"
     """With "debug", workers also log what Faust and its Kafka client are doing."""
+    log_format: Literal["text", "json"] = "text"
+    """With "json", each line of the log is one object."""
     security: Security = field(default_factory=Security)
     topics: Topics = field(default_factory=Topics)
     join: Join = field(default_factory=Join)
     models: dict[ModelName, Model] = field(default_factory=dict)
     """There is always one named "default"."""
+    auction: Auction = field(default_factory=Auction)
+    experiment: Experiment = field(default_factory=Experiment)
+    arms: dict[ModelName, Arm] = field(default_factory=dict)
     http: Http = field(default_factory=Http)
 
     def __post_init__(self) -> None:

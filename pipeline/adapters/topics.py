@@ -28,6 +28,7 @@ class TopicNames:
     instances: str
     models: str
     weights: str
+    releases: str
     checkpoints: str
     predictions: str
     dead_letters: str

@@ -119,7 +119,7 @@ class _TrainTask(Task):
         if self._trainer.snapshot_is_due:
             offset = self._cluster.end_offsets([topic], committed=False)[topic, 0]
             state.retired.append((state.next_piece, now_ms()))
-        version = self._trainer.publish(offset)
+        version = self._trainer.publish(offset, self._merge.done)
         state.manifest, packed = version.manifest, version.pack()
         # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
         del version

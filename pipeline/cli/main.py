@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
@@ -12,13 +13,17 @@ from pipeline.errors import PctrError
 
 _MODULES = {
     "demo": "demo",
+    "init": "init",
     "broker": "broker",
     "topics": "topics",
     "produce": "produce",
     "run": "run",
     "tail": "tail",
     "status": "status",
+    "model": "model",
+    "experiment": "experiment",
     "dead-letters": "dead_letters",
+    "validate": "validate",
     "replay": "replay",
     "tune": "tune",
     "sweep": "sweep",
@@ -26,13 +31,14 @@ _MODULES = {
     "explain": "explain",
     "import": "import_table",
     "simulate": "simulate",
+    "simulate-experiment": "simulate_experiment",
 }
 _INTERRUPTED = 130
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return [name for name, module in _MODULES.items() if find_spec(f"pipeline.cli.{module}")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:

@@ -12,6 +12,7 @@ from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import FormatError
 from pipeline.features.choices import Features
 from pipeline.features.vectors import MAX_DIMENSIONS, NO_VECTORS, Vectors
+from pipeline.instances import START, Mark
 from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS
 from pipeline.model.learner import Learner, Recipe
@@ -46,6 +47,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     parent: _Natural
     event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
     """Of the last instance learned."""
+    through: Mark = START
+    """Every instance up to this point of the learning order has been learned, and no later one."""
+    held: str | None = None
+    """Why this version is not to be served."""
+    standing: dict[str, float] = {}
+    """What the release gates need to go on after a restart."""
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     counts: dict[str, _Natural]
     """The instances learned in all."""

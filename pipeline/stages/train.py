@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import PctrError
 from pipeline.features.vectors import NO_VECTORS
-from pipeline.instances import Instances, count_kinds
+from pipeline.instances import START, Instances, Mark, count_kinds
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
 from pipeline.model.learner import Learner, Recipe
@@ -61,7 +61,7 @@ class Trainer:
         self._board.add(*self._learner.learn(instances, self._journal))
         self._counts.update(count_kinds(instances.rows, target))
 
-    def publish(self, snapshot_offset: int | None) -> Version:
+    def publish(self, snapshot_offset: int | None, through: Mark = START) -> Version:
         """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
         parent = self.manifest.version if self.manifest else 0
         numbers, digest = self._journal.take(self._model)
@@ -78,6 +78,7 @@ class Trainer:
             version=parent + 1,
             parent=parent,
             event_time=int(self._model.totals["time_ms"][0]),
+            through=through,
             checksum=checksum(digest),
             counts=dict(self._counts),
             metrics=self._board.quality(),
