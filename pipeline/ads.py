@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from pipeline.hashing import FNV_START, extend
 from pipeline.kernels import Array, inline, kernel, shared, view
 from pipeline.limits import MAX_VALUES_PER_AD
 
@@ -56,6 +57,30 @@ def ids_of(heap: Array, places: Array) -> tuple[list[str], list[str], list[str]]
         for starts, ends in pairwise(edges)
     )
     return users, requests, ads
+
+
+def arms_of(heap: Array, places: Array) -> tuple[Array, list[str]]:
+    """For the ad at each place a position in a list of names, and that list. No arm is ""."""
+    text, spans = heap.view(np.uint8), np.empty((len(places), 3), np.int64)
+    _find_arms(heap, text, places.astype(np.int64), spans)
+    _, firsts, codes = np.unique(spans[:, 2], return_index=True, return_inverse=True)
+    return codes, [text[start:end].tobytes().decode(errors="replace") for start, end, _ in spans[firsts].tolist()]
+
+
+def amounts_of(heap: Array, places: Array, which: int) -> Array:
+    """The BID, PRICE or SERVED_PCTR of the ad at each place. NaN if it has none."""
+    amounts: Array = heap[places + which].view(np.float64)
+    return amounts
+
+
+@kernel
+def _find_arms(heap: Array, text: Array, places: Array, spans: Array) -> None:
+    for index in range(len(places)):
+        at, sizes = places[index], heap[places[index] + TEXT_SIZES]
+        start = 8 * (at + HEADER_WORDS + len(features_of(heap, at)))
+        start += (sizes & 0xFFFF) + (sizes >> 16 & 0xFFFF) + (sizes >> 32 & 0xFFFF)
+        end = start + (sizes >> 48)
+        spans[index, 0], spans[index, 1], spans[index, 2] = start, end, extend(FNV_START, text, start, end)
 
 
 def gather(heap: Array, places: Array) -> tuple[Array, Array]:

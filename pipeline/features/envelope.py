@@ -96,6 +96,7 @@ WHOLE = -1
 VERDICT = record_type(
     time="i8",
     user="i8",
+    request="i8",
     # Where a request's first ad lies in the heap.
     place="i8",
     # Where the timestamp lies, if it is text. Python's own parser reads those.
@@ -178,7 +179,7 @@ def _read_event(work: Workspace, stream: int, to_score: bool, verdict: Record) -
     row = work.rows[cursor.rows]
     row.user = verdict.user = mix(tape[members[_USER_ID]].hash)
     row.request = combine(row.user, tape[members[_REQUEST_ID]].hash if members[_REQUEST_ID] != _ABSENT else 0)
-    row.stream, row.first = stream, True
+    row.stream, row.first, verdict.request = stream, True, row.request
     verdict.member = _KIND if stream == ENGAGEMENTS else _MODEL
     label = members[verdict.member] if stream == ENGAGEMENTS or to_score else _ABSENT
     if label != _ABSENT:

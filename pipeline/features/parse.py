@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from pipeline.ads import WORD, ids_of
+from pipeline.ads import WORD, arms_of, ids_of
 from pipeline.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
 from pipeline.features.envelope import (
     BEFORE_1970,
@@ -65,6 +65,20 @@ class Texts(NamedTuple):
         return self.data[self.starts[index] : self.ends[index]]
 
 
+class Requests(NamedTuple):
+    """Columns, with a row for each record. The fingerprints are those of `EVENT`."""
+
+    time: Array
+    user: Array
+    request: Array
+    ads: Array
+    """How many."""
+    arm: Array
+    """A position in `arms`."""
+    arms: list[str]
+    """No arm is ""."""
+
+
 class Parsed(NamedTuple):
     first: int
     """Which of the texts the first verdict is for."""
@@ -83,6 +97,13 @@ class Parsed(NamedTuple):
         """The user_id, the request_id and the number of ads of each."""
         user_ids, request_ids, _ = ids_of(self.events.heap, self.verdicts["place"][wanted])
         return zip(user_ids, request_ids, self.verdicts["rows"][wanted].tolist(), strict=True)
+
+    def requests_table(self, wanted: Array) -> Requests:
+        """Unlike `events_of`, it has the requests with no ads too."""
+        verdicts = take_rows(self.verdicts, wanted)
+        columns = (np.ascontiguousarray(verdicts[name]) for name in ("time", "user", "request", "rows"))
+        time, user, request, ads = columns
+        return Requests(time, user, request, ads, *arms_of(self.events.heap, verdicts["place"]))
 
     def label(self, verdict: Record) -> str | None:
         return self.text[verdict["label_start"] : verdict["label_end"]].decode() if verdict["label_end"] else None

@@ -68,6 +68,7 @@ class Ingest:
             times = verdicts["time"][wanted]
             self.counts[f"{name}.read"] += len(times) + len(rejections)
             self.counts[f"{name}.rejected"] += len(rejections)
+            self.counts.update(f"rejected_reasons.{name}.{rejection.reason.code}" for rejection in rejections)
             if stream == REQUESTS:
                 self.counts["requests.used"] += int((wanted & (verdicts["rows"] == 0)).sum())
             elif stream == ENGAGEMENTS:

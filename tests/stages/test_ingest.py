@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 from pipeline.counts import under
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.features.parse import Texts
+from pipeline.features.parse import Texts, parse
 from pipeline.stages.ingest import Ingest, Selection
 from tests.features.parsing import NOW_MS, OMIT, callback, dense_request, request
 
@@ -93,3 +94,13 @@ def test_dense_requests_come_in_parts_of_bounded_size_and_rejections_keep_their_
     assert max(part.events.heap.nbytes for part in ingester.parts) < 10 << 20
     assert [number for number, _ in ingester.rejected] == [1, 3, 5]
     assert np.count_nonzero(ingester.rows["first"]) == 3
+
+
+def test_a_request_with_no_ads_still_has_its_arm_and_fingerprints():
+    request = {"user_id": "u", "request_id": "r", "timestamp": 1790000000000}
+    records = [request | {"ads": [], "arm": "é"}, request | {"ads": [{"ad_id": 1}]}, request | {"ads": [], "arm": 7}]
+    (parsed,) = parse(Texts.of([json.dumps(record).encode() for record in records]), REQUESTS, 1790000000000)
+    table = parsed.requests_table(parsed.verdicts["fault"] == 0)
+    assert [table.arms[code] for code in table.arm] == ["é", "", "7"]
+    assert table.ads.tolist() == [0, 1, 0]
+    assert set(table.request.tolist()) == set(parsed.events.rows["request"].tolist())
