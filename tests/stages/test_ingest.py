@@ -28,7 +28,12 @@ def test_a_bad_record_is_counted_and_stops_nothing():
     ingester = Ingester().read(IMPRESSIONS, [callback(), b"{", callback(ad_id=OMIT), callback(timestamp=NOW_MS - 1)])
     assert ingester.rejected == [(1, "not_json"), (2, "missing:ad_id")]
     assert ingester.rows["time"].tolist() == ingester.times == [NOW_MS, NOW_MS - 1]
-    assert +ingester.counts == {"impressions.read": 4, "impressions.rejected": 2}
+    assert +ingester.counts == {
+        "impressions.read": 4,
+        "impressions.rejected": 2,
+        "rejected_reasons.impressions.not_json": 1,
+        "rejected_reasons.impressions.missing:ad_id": 1,
+    }
 
 
 def test_an_empty_record_is_rejected_but_a_blank_line_is_no_event():
