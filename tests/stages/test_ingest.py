@@ -38,7 +38,11 @@ def test_a_bad_record_is_counted_and_stops_nothing():
 
 def test_an_empty_record_is_rejected_but_a_blank_line_is_no_event():
     records = [b"", b" \r", callback()]
-    assert +Ingester().read(IMPRESSIONS, records).counts == {"impressions.read": 3, "impressions.rejected": 2}
+    assert +Ingester().read(IMPRESSIONS, records).counts == {
+        "impressions.read": 3,
+        "impressions.rejected": 2,
+        "rejected_reasons.impressions.empty": 2,
+    }
     assert +Ingester().read(IMPRESSIONS, records, are_lines=True).counts == {"impressions.read": 1}
 
 
