@@ -1,85 +1,121 @@
-"""The scorer's HTTP routes."""
+"""What every HTTP route shares: who may call, the form of an answer, and the count of calls."""
 
+import base64
 import hmac
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
 from typing import Any
 
 import orjson
 from aiohttp import web
+from prometheus_client import Counter, Histogram
 
 from pipeline.adapters.listening import is_loopback
-from pipeline.adapters.serving import Serving
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Http
-from pipeline.stages.score import BadRequest, UnknownModel, score_one
 
-_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-_PROBES = ("/healthz", "/readyz")
-_NOT_READY = "the newest model version has not been loaded yet."
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+PROBES = ("/healthz", "/readyz")
+
+_CALLS = Counter("pctr_http_requests", "HTTP calls that were answered.", ["route", "status"])
+_SECONDS = Histogram(
+    "pctr_http_request_duration_seconds",
+    "From a call's headers to its answer.",
+    ["route"],
+    buckets=(0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
+)
 
 
-def application(settings: Http, serving: Serving) -> web.Application:
-    async def score(request: web.Request) -> web.Response:
-        if (request.content_length or 0) > MAX_EVENT_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_EVENT_BYTES, request.content_length or 0)
-        body = await request.read()
-        if not serving.ready.is_set():
-            return _refusal(503, _NOT_READY)
+def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
+    listed = ", ".join(f"{route.method} {route.path}" for route in routes if "{" not in route.path)
+
+    async def respond(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            with serving.held_by("http") as models:
-                return _answer(200, score_one(models, body))
-        except BadRequest as error:
-            return _refusal(400, str(error))
-        except UnknownModel as error:
-            return _refusal(404, str(error))
-
-    async def alive(_: web.Request) -> web.Response:
-        return _answer(200, {"status": "alive"})
-
-    async def ready(_: web.Request) -> web.Response:
-        if not serving.ready.is_set():
-            return _refusal(503, _NOT_READY)
-        return _answer(200, {"status": "ready", "version": serving.version})
+            turned_away = None if request.path in PROBES else _turn_away(settings, request)
+            return await handler(request) if turned_away is None else turned_away
+        except web.HTTPRequestEntityTooLarge:
+            return refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
+        except web.HTTPClientError as error:
+            return refusal(error.status, f"{error.reason}. This worker's routes are {listed}.")
+        except web.RequestPayloadError:
+            return refusal(400, "the body is not what its Content-Encoding or Transfer-Encoding says.")
 
     @web.middleware
-    async def guard(request: web.Request, handler: _Handler) -> web.StreamResponse:
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        started, status = time.perf_counter(), 500
         try:
-            refusal = None if request.path in _PROBES else _turn_away(settings, request)
-            return await handler(request) if refusal is None else refusal
-        except web.HTTPRequestEntityTooLarge:
-            return _refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
-        except web.HTTPClientError as error:
-            return _refusal(error.status, f"{error.reason}. The routes are POST /v1/score, GET /healthz and /readyz.")
+            response = await respond(request, handler)
+            status = response.status
+            return response
+        finally:
+            # The route and not the path, which a caller could vary without end.
+            resource = request.match_info.route.resource
+            calls, seconds = _meters(resource.canonical if resource else "other", status)
+            calls.inc()
+            seconds.observe(time.perf_counter() - started)
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_EVENT_BYTES + 1)
-    app.add_routes([web.post("/v1/score", score), web.get("/healthz", alive), web.get("/readyz", ready)])
+    app.add_routes(routes)
     return app
+
+
+async def body_of(request: web.Request) -> bytes:
+    if (request.content_length or 0) > MAX_EVENT_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_EVENT_BYTES, request.content_length or 0)
+    return await request.read()
+
+
+def answer(body: dict[str, Any], status: int = 200) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps(body), content_type="application/json")
+
+
+def refusal(status: int, reason: str) -> web.Response:
+    return answer({"error": reason}, status)
+
+
+@cache
+def _meters(route: str, status: int) -> tuple[Counter, Histogram]:
+    return _CALLS.labels(route, status), _SECONDS.labels(route)
 
 
 def _turn_away(settings: Http, request: web.Request) -> web.Response | None:
     if settings.token:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(_bytes(given.strip()), _bytes(settings.token)):
+        is_basic = scheme.lower() == "basic"
+        token = _password(given) if is_basic else _bytes(given.strip()) if scheme.lower() == "bearer" else b""
+        if not hmac.compare_digest(token, _bytes(settings.token)):
+            return _challenge()
+        # No page can make a browser send a bearer token, but a browser repeats a password whichever page asks.
+        if not is_basic:
             return None
-        refusal = _refusal(401, "send the token, as `Authorization: Bearer TOKEN`.")
-        refusal.headers["WWW-Authenticate"] = "Bearer"
-        return refusal
-    # A browser lets any page send to loopback, and a page's own host name can be made to resolve to it.
-    name = request.host.rpartition(":")[0] if request.host.rpartition(":")[2].isdigit() else request.host
-    if not is_loopback(name.strip("[]")):
-        return _refusal(403, "without http.token, the Host header must be a loopback address.")
-    if request.headers.get("Origin", f"http://{request.host}") != f"http://{request.host}":
-        return _refusal(403, "requests from a web page of another origin are refused.")
+    else:
+        # A browser lets any page send to loopback, and a page's own host name can be made to resolve to it.
+        name = request.host.rpartition(":")[0] if request.host.rpartition(":")[2].isdigit() else request.host
+        if not is_loopback(name.strip("[]")):
+            return refusal(403, "without http.token, the Host header must be a loopback address.")
+    if request.headers.get("Origin") not in (None, f"http://{request.host}", f"https://{request.host}"):
+        return refusal(403, "requests from a web page of another origin are refused.")
     return None
+
+
+def _challenge() -> web.Response:
+    response = refusal(401, "send the token, as `Authorization: Bearer TOKEN`. In a browser, it is the password.")
+    response.headers.add("WWW-Authenticate", 'Basic realm="pctr", charset="UTF-8"')
+    response.headers.add("WWW-Authenticate", "Bearer")
+    return response
+
+
+def _password(credentials: str) -> bytes:
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
 
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _answer(status: int, body: dict[str, Any]) -> web.Response:
-    return web.Response(status=status, body=orjson.dumps(body), content_type="application/json")
-
-
-def _refusal(status: int, reason: str) -> web.Response:
-    return _answer(status, {"error": reason})
+def application(settings: Http, _: object) -> web.Application:
+    return guarded(settings, [])

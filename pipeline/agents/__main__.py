@@ -1,32 +1,42 @@
-"""One role's process: `python -m pipeline.agents ROLE`, with its orders on standard input. `pctr run` starts it."""
+"""A worker's process: `python -m pipeline.agents NAME`, with its orders on standard input. `pctr run` starts it."""
 
 import gc
 import logging
 import os
 import sys
+from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import NoReturn
 
 import uvloop
 
-from pipeline.agents.orders import HOPELESS, Orders
-from pipeline.agents.role import Role
-from pipeline.agents.runtime import Runtime
+from pipeline.agents.orders import HOPELESS, HTTP, Orders
 from pipeline.errors import PctrError
 
 log = logging.getLogger("pipeline")
 
 
+def _work_of(name: str, orders: Orders) -> Callable[[], Awaitable[None]]:
+    """Each process imports only what it runs."""
+    if name == HTTP:
+        from pipeline.agents.http import HttpProcess
+
+        return HttpProcess(orders).run
+
+    from pipeline.agents.runtime import Runtime
+
+    kind = name.partition(".")[0]
+    return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)).run
+
+
 async def _run(name: str, orders: Orders) -> NoReturn:
     status = 0
     try:
-        kind = name.partition(".")[0]
-        role: Role = getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)
-        runtime = Runtime(role)
+        work = _work_of(name, orders)
         # Collections would otherwise walk every object that Faust and numba have made, many times a second.
         gc.freeze()
         gc.set_threshold(200_000, 50, 100)
-        await runtime.run()
+        await work()
     except PctrError as error:
         log.error("%s", error)
         status = HOPELESS

@@ -12,6 +12,8 @@ from pipeline.times import NEVER
 
 HOPELESS = 78
 """The exit status of a role that has said what is wrong, and would only say it again if it were restarted."""
+HTTP = "http"
+"""The name of the process that answers calls. It is no role, since it has no share of any topic."""
 
 
 def process_names(settings: Settings, roles: Iterable[str]) -> list[str]:
@@ -27,14 +29,16 @@ class Orders:
     ends: Offsets | None = None
     """Where to stop reading the input topics."""
     listener: int | None = None
-    """The file descriptor of the scorer's socket."""
+    """The file descriptor of the HTTP socket."""
+    roles: tuple[str, ...] = ()
+    """All of this worker's."""
 
     def encode(self) -> bytes:
         ends = self.ends and [(*place, offset) for place, offset in self.ends.items()]
-        return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener])
+        return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener, self.roles])
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Orders":
-        settings, since_ms, ends, listener = orjson.loads(encoded)
+        settings, since_ms, ends, listener, roles = orjson.loads(encoded)
         offsets = ends and {(topic, partition): offset for topic, partition, offset in ends}
-        return cls(undump_settings(settings), since_ms, offsets, listener)
+        return cls(undump_settings(settings), since_ms, offsets, listener, tuple(roles))

@@ -1,7 +1,8 @@
-"""A worker: a process for each of its roles, restarted when it dies."""
+"""A worker: a process for each of its roles and one for HTTP, each restarted when it dies."""
 
 import fcntl
 import logging
+import socket
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from typing import IO, Self
 
 from pipeline.adapters.listening import listen, url_of
 from pipeline.adapters.processes import spawn, stop
-from pipeline.agents.orders import HOPELESS, Orders, process_names
+from pipeline.agents.orders import HOPELESS, HTTP, Orders, process_names
 from pipeline.errors import PctrError
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,9 @@ class _Child:
 
 class Worker:
     def __init__(self, roles: list[str], orders: Orders, logs: IO[bytes] | None = None) -> None:
-        self._orders, self._logs = orders, logs
-        self._children = {role: _Child() for role in process_names(orders.settings, roles)}
+        self._orders, self._logs = replace(orders, roles=tuple(roles)), logs
+        listens = orders.settings.http.port is not None or "score" in roles or "monitor" in roles
+        self._children = {name: _Child() for name in [HTTP] * listens + process_names(orders.settings, roles)}
         self._resources = ExitStack()
         self.url: str | None = None
 
@@ -43,8 +45,8 @@ class Worker:
         with ExitStack() as stack:
             for role in self._children:
                 stack.enter_context(_locked(Path(self._orders.settings.state_dir) / role))
-            if "score" in self._children:
-                # Held here, so that callers queue instead of being refused while the scorer restarts.
+            if HTTP in self._children:
+                # Held here, so that callers queue instead of being refused while the process restarts.
                 listener = stack.enter_context(listen(self._orders.settings.http))
                 self._orders, self.url = replace(self._orders, listener=listener.fileno()), url_of(listener)
             stack.callback(self._stop)
@@ -73,7 +75,10 @@ class Worker:
                 self._start(role, child)
 
     def _start(self, role: str, child: _Child) -> None:
-        listener = self._orders.listener if role == "score" else None
+        listener, orders = self._orders.listener if role == HTTP else None, self._orders
+        if role == "score":
+            listener = socket.create_server(("127.0.0.1", 0)).detach()
+            orders = replace(orders, listener=listener)
         child.starts_at = time.monotonic()
         child.process = spawn(
             # -P, so that a folder named "pipeline" where the user stands is not taken for this package.
@@ -86,7 +91,7 @@ class Worker:
         )
         assert child.process.stdin
         with suppress(BrokenPipeError), child.process.stdin as pipe:
-            pipe.write(self._orders.encode())
+            pipe.write(orders.encode())
 
     def _stop(self) -> None:
         stop([child.process for child in self._children.values() if child.process], _STOP_GRACE_S)

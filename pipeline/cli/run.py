@@ -66,7 +66,9 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
 
 
 def _announce(roles: list[str], worker: "Worker") -> None:
-    click.echo(f"Running {', '.join(roles)}." + (f" Scoring at {worker.url}/v1/score" if worker.url else ""), err=True)
+    dashboard = f" Dashboard at {worker.url}/" if worker.url else ""
+    scoring = f" and scoring at {worker.url}/v1/score" if "score" in roles else ""
+    click.echo(f"Running {', '.join(roles)}.{dashboard}{scoring}", err=True)
 
 
 def _catch_up(worker: "Worker", goal: "CatchingUp") -> None:

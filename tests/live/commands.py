@@ -48,7 +48,7 @@ def status_when(settings, condition, what):
 
 
 def url_of(worker):
-    return wait_for(lambda: re.findall(r"(http://\S+)/v1/score", worker.log), "the scorer's address")[-1]
+    return wait_for(lambda: re.findall(r"Dashboard at (http://\S+)/", worker.log), "the worker's address")[-1]
 
 
 def call(url, body=None, **headers):

@@ -1,0 +1,45 @@
+"""A worker's HTTP process. It is apart from the roles, so that none of their batches can delay a call."""
+
+import asyncio
+import signal
+import socket
+
+from aiohttp import web
+
+from pipeline.adapters.http import Handler, answer, guarded
+from pipeline.agents.orders import Orders
+
+_LAST_CALLS_S = 2.0
+
+
+class HttpProcess:
+    def __init__(self, orders: Orders) -> None:
+        self._orders, settings = orders, orders.settings
+        serving = None
+        self.routes = [web.get("/healthz", _status("alive"))]
+        if "score" in orders.roles:
+            from pipeline.adapters.calls import Calls
+            from pipeline.adapters.serving import Serving
+
+            serving = Serving(settings)
+            self.routes += Calls(serving).routes()
+        else:
+            self.routes.append(web.get("/readyz", _status("ready")))
+
+    async def run(self) -> None:
+        """Until SIGTERM, which lets the calls in hand finish."""
+        stopping = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+        app = guarded(self._orders.settings.http, self.routes)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_LAST_CALLS_S)
+        await runner.setup()
+        await web.SockSite(runner, socket.socket(fileno=self._orders.listener), backlog=1024).start()
+        await stopping.wait()
+        await runner.cleanup()
+
+
+def _status(status: str) -> Handler:
+    async def say(_: web.Request) -> web.Response:
+        return answer({"status": status})
+
+    return say
