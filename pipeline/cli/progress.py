@@ -1,9 +1,12 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
 
 Advance = Callable[[float], None]
 
@@ -11,9 +14,9 @@ _LINE_EVERY_S = 5.0
 
 
 @contextmanager
-def progress(doing: str, total: float | None) -> Iterator[Advance]:
-    """Gives a function to call with each amount of work done."""
-    if sys.stderr.isatty():
+def progress(doing: str, total: float | None, *, logged: bool = False) -> Iterator[Advance]:
+    """Gives a function to call with each amount of work done. If `logged`, it always goes to the log."""
+    if sys.stderr.isatty() and not logged:
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import Progress
@@ -30,6 +33,10 @@ def progress(doing: str, total: float | None) -> Iterator[Advance]:
         done += amount
         if time.monotonic() - printed_at >= _LINE_EVERY_S:
             printed_at = time.monotonic()
-            print(f"{doing}: {done / total:.0%}" if total else f"{doing}: {done:,.0f}", file=sys.stderr)
+            line = f"{doing}: {done / total:.0%}" if total else f"{doing}: {done:,.0f}"
+            if logged:
+                log.info("%s", line)
+            else:
+                print(line, file=sys.stderr)
 
     yield advance
