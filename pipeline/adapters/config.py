@@ -7,12 +7,13 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
+from pipeline.auction.arms import Split
 from pipeline.errors import PctrError
-from pipeline.settings import DEFAULT_MODEL, MODEL_NAME_PATTERN, Model, Secret, Section, Settings
+from pipeline.settings import DEFAULT_MODEL, MODEL_NAME_PATTERN, Arm, Model, Secret, Section, Settings
 from pipeline.times import Duration
 
 DEFAULT_FILE = Path("pctr.toml")
@@ -21,10 +22,25 @@ FILE_VARIABLE = "PCTR_CONFIG"
 _SERVICE_LINK = re.compile(r"PCTR_(\w+_)?(SERVICE_(HOST|PORT)\w*=.*|PORT_\d+_\w+=.*|PORT=tcp://.*)")
 
 
-def setting_types(models: Iterable[str] = (DEFAULT_MODEL,)) -> dict[str, Any]:
-    """Each setting's dotted name and type, given the models' names."""
-    types = {name: wanted for name, wanted in _section_types(Settings, "") if name != "models"}
-    return types | {name: wanted for model in models for name, wanted in _section_types(Model, f"models.{model}.")}
+class _Named(NamedTuple):
+    """Sections that the user names, as in `[models.NAME]`."""
+
+    section: type[Section]
+    noun: str
+    introduced_by: tuple[str, ...]
+    """A variable for one of these settings can bring a new name. Any other is more likely a typing mistake."""
+
+
+_NAMED = {"models": _Named(Model, "a model", ("method",)), "arms": _Named(Arm, "an arm", Arm.__struct_fields__)}
+
+
+def setting_types(models: Iterable[str] = (DEFAULT_MODEL,), arms: Iterable[str] = ()) -> dict[str, Any]:
+    """Each setting's dotted name and type, given the names of the models and the arms."""
+    types = {name: wanted for name, wanted in _section_types(Settings, "") if name not in _NAMED}
+    for group, names in ("models", models), ("arms", arms):
+        for name in names:
+            types.update(_section_types(_NAMED[group].section, f"{group}.{name}."))
+    return types
 
 
 def _section_types(section: type[Section], path: str) -> Iterator[tuple[str, Any]]:
@@ -47,22 +63,24 @@ def load_settings(
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
     document, flags = _document(file) if file else {}, flags or {}
-    models = _model_names(file, document, flags)
-    types = setting_types(models)
+    names = {group: _names_in(group, file, document, flags, environment) for group in _NAMED}
+    types = setting_types(**names)
     given = [
         *((str(file), name, value) for name, value in _flattened(document, types)),
-        *_from_environment(environment, models),
+        *_from_environment(environment, types),
         *(("the command line", name, value) for name, value in flags.items()),
     ]
-    tree: dict[str, Any] = {"models": {model: {} for model in models}}
+    tree: dict[str, Any] = {group: {name: {} for name in names[group]} for group in _NAMED}
     for place, name, value in given:
         *sections, leaf = name.split(".")
         branch = tree
-        checked = _checked(place, name, value, setting_types(sections[1:]) if place.startswith("PCTR_M") else types)
+        checked = _checked(place, name, value, types)
         for section in sections:
             branch = branch.setdefault(section, {})
         branch[leaf] = checked
-    return msgspec.convert(tree, Settings, dec_hook=_decode)
+    settings = msgspec.convert(tree, Settings, dec_hook=_decode)
+    Split(settings)
+    return settings
 
 
 def parse_setting(place: str, name: str, text: str, models: Iterable[str]) -> Any:
@@ -88,32 +106,40 @@ def _document(file: Path) -> dict[str, Any]:
         raise PctrError(f"{file}: not valid TOML in UTF-8: {error}.") from None
 
 
-def _model_names(file: Path | None, document: Mapping[str, Any], flags: Iterable[str]) -> list[str]:
-    tables = document["models"] if isinstance(document.get("models"), dict) else {}
+def _names_in(
+    group: str, file: Path | None, document: Mapping[str, Any], flags: Iterable[str], variables: Iterable[str]
+) -> list[str]:
+    tables = document[group] if isinstance(document.get(group), dict) else {}
     places = {name: str(file) for name, table in tables.items() if isinstance(table, dict)}
-    places |= {flag.split(".")[1]: "the command line" for flag in flags if re.fullmatch(r"models\.[^.]*\.[^.]*", flag)}
+    places |= {
+        flag.split(".")[1]: "the command line" for flag in flags if re.fullmatch(rf"{group}(\.[^.]*){{2}}", flag)
+    }
     for name, place in places.items():
         if not re.match(MODEL_NAME_PATTERN, name):
             raise PctrError(
-                f'{place}: "{name}" cannot name a model. Use up to 40 of a-z, 0-9, "_" and "-", starting with a letter.'
+                f'{place}: "{name}" cannot name {_NAMED[group].noun}. '
+                'Use up to 40 of a-z, 0-9, "_" and "-", starting with a letter.'
             )
-    return list(dict.fromkeys([DEFAULT_MODEL, *places]))
+    names = [DEFAULT_MODEL, *places] if group == "models" else list(places)
+    # A variable spells "-" as "_", and means the name that is known already, if there is one.
+    known = {variable_name(name) for name in names}
+    pattern = f"PCTR_{group}_([A-Z][A-Z0-9_]{{0,39}})_({'|'.join(_NAMED[group].introduced_by)})".upper()
+    found = (re.fullmatch(pattern, variable) for variable in sorted(variables))
+    return list(dict.fromkeys([*names, *(new[1].lower() for new in found if new and f"PCTR_{new[1]}" not in known)]))
 
 
 def _flattened(table: Mapping[str, Any], types: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        name = path + (key if path == "models." else key.replace("-", "_"))
-        is_section = any(known.startswith(f"{name}.") for known in types)
+        name = path + (key if path[:-1] in _NAMED else key.replace("-", "_"))
+        is_section = name in _NAMED or any(known.startswith(f"{name}.") for known in types)
         if isinstance(value, dict) and name not in types and (value or is_section):
             yield from _flattened(value, types, f"{name}.")
         else:
             yield name, value
 
 
-def _from_environment(environment: Mapping[str, str], models: list[str]) -> Iterator[tuple[str, str, Any]]:
-    # A variable can also bring a model of its own.
-    methods = (re.fullmatch(r"PCTR_MODELS_([A-Z]\w{0,39})_METHOD", variable, re.ASCII) for variable in environment)
-    names = {variable_name(name): name for name in setting_types([*(m[1].lower() for m in methods if m), *models])}
+def _from_environment(environment: Mapping[str, str], settings: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
+    names = {variable_name(name): name for name in settings}
     for variable, text in environment.items():
         if _SERVICE_LINK.fullmatch(f"{variable}={text}"):
             continue

@@ -12,7 +12,8 @@ from pipeline.times import Duration
 
 def as_toml(settings: Settings) -> str:
     models = {name: _changed(model) for name, model in settings.models.items()}
-    return tomli_w.dumps(_changed(settings) | {"models": models})
+    arms = {"arms": {name: _changed(arm) for name, arm in settings.arms.items()}} if settings.arms else {}
+    return tomli_w.dumps(_changed(settings) | {"models": models} | arms)
 
 
 def secrets_in(section: Section, path: str = "") -> Iterator[str]:
