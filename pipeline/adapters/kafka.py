@@ -189,6 +189,11 @@ class Cluster:
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(list(topics), OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
 
+    def offsets_at(self, topics: Iterable[str], time_ms: int) -> Offsets:
+        """The first offset in each partition that was written at or after that time, or -1 if there is none."""
+        written = OffsetSpec.for_timestamp(time_ms)
+        return self._offsets(list(topics), written, IsolationLevel.READ_COMMITTED)
+
     def create(self, topics: Sequence[NewTopic]) -> list[str]:
         """Returns the names of those it made, once all have leaders. Someone else may have made the rest meanwhile."""
         if not topics:

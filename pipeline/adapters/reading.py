@@ -23,8 +23,8 @@ _PATIENCE_S = 45.0
 
 
 class Reader:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, batch_records: int = _BATCH_RECORDS) -> None:
+        self._settings, self._batch_records = settings, batch_records
         self._consumer = consumer(settings, **{"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20})
         self._positions: Offsets = {}
 
@@ -51,7 +51,7 @@ class Reader:
         records = []
         # Asking for many waits for the whole timeout, so only the first is waited for.
         first = self._consumer.consume(1, wait_s)
-        for record in first and first + self._consumer.consume(_BATCH_RECORDS, 0):
+        for record in first and first + self._consumer.consume(self._batch_records, 0):
             error = record.error()
             if error is None:
                 records.append(record)

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import uvloop
 
+from pipeline.adapters import logs
 from pipeline.agents.orders import HOPELESS, HTTP, Orders
 from pipeline.errors import PctrError
 
@@ -53,14 +54,8 @@ async def _run(name: str, orders: Orders) -> NoReturn:
 
 def main() -> None:
     name = sys.argv[1]
-    # Faust and aiokafka log every retry as an error. What matters reaches the runtime, which says it once.
-    logging.basicConfig(format=f"%(asctime)s {name}: %(message)s", datefmt="%H:%M:%S", level=logging.CRITICAL)
     orders = Orders.decode(sys.stdin.buffer.read())
-    log.setLevel(logging.INFO)
-    logging.getLogger("pipeline.agents.faust_hooks").setLevel(logging.CRITICAL)
-    if orders.settings.log_level == "debug":
-        log.setLevel(logging.DEBUG)
-        logging.getLogger().setLevel(logging.INFO)
+    logs.configure(orders.settings, name)
     uvloop.run(_run(name, orders))
 
 

@@ -7,6 +7,7 @@ import socket
 from aiohttp import web
 
 from pipeline.adapters.http import Handler, answer, guarded
+from pipeline.agents import watching
 from pipeline.agents.orders import Orders
 
 _LAST_CALLS_S = 2.0
@@ -25,6 +26,7 @@ class HttpProcess:
             self.routes += Calls(serving).routes()
         else:
             self.routes.append(web.get("/readyz", _status("ready")))
+        self.routes += watching.routes(settings, serving)
 
     async def run(self) -> None:
         """Until SIGTERM, which lets the calls in hand finish."""

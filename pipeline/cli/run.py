@@ -1,11 +1,13 @@
 """`pctr run`: one worker."""
 
+import logging
 import time
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
+from pipeline.adapters import logs
 from pipeline.cli.options import TIME, setting_flag, with_kafka_settings
 from pipeline.cli.progress import progress
 from pipeline.errors import KafkaTrouble, PctrError
@@ -15,6 +17,8 @@ from pipeline.times import NEVER
 if TYPE_CHECKING:
     from pipeline.agents.catching_up import CatchingUp
     from pipeline.agents.worker import Worker
+
+log = logging.getLogger(__name__)
 
 _TEND_EVERY_S = 0.2
 _PATIENCE_S = 60.0
@@ -27,6 +31,7 @@ _REMIND_EVERY_S = 30.0
 @setting_flag("--state-dir", "state_dir", metavar="D", help="This worker's local state. [default: pctr-state]")
 @setting_flag("--port", "http.port", metavar="P", help="The scorer's port. [default: 8080, or a free one]")
 @setting_flag("--host", "http.host", metavar="ADDRESS", help="The scorer's address. [default: 127.0.0.1]")
+@setting_flag("--log-format", "log_format", metavar="text|json", help="The form of the log. [default: text]")
 @click.option("--until-caught-up", is_flag=True, help="Exits once all that is in the topics now has been dealt with.")
 @click.option("--since", type=TIME, default=NEVER, help="On a first start, skips events before this time.")
 @with_kafka_settings
@@ -35,6 +40,11 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
 
     More workers share the load. SIGTERM or Ctrl-C finishes the work in hand.
     """
+    with logs.supervising(settings):
+        _run(roles, until_caught_up, since, settings)
+
+
+def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Settings) -> None:
     from pipeline.adapters.topics import require_topics
     from pipeline.adapters.vectors import ready_to_learn
     from pipeline.agents.orders import Orders
@@ -52,8 +62,8 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
             Worker(chosen, Orders(settings, since, goal.ends)) as worker,
         ):
             _announce(chosen, worker)
-            _catch_up(worker, goal)
-        click.echo("Caught up.", err=True)
+            _catch_up(worker, goal, logged=settings.log_format == "json")
+        log.info("Caught up.")
         return
     try:
         with Worker(chosen, Orders(settings, since)) as worker:
@@ -62,19 +72,19 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
                 time.sleep(_TEND_EVERY_S)
                 worker.tend()
     except KeyboardInterrupt:
-        click.echo("Stopped.", err=True)
+        log.info("Stopped.")
 
 
 def _announce(roles: list[str], worker: "Worker") -> None:
     dashboard = f" Dashboard at {worker.url}/" if worker.url else ""
     scoring = f" and scoring at {worker.url}/v1/score" if "score" in roles else ""
-    click.echo(f"Running {', '.join(roles)}.{dashboard}{scoring}", err=True)
+    log.info("Running %s.%s%s", ", ".join(roles), dashboard, scoring)
 
 
-def _catch_up(worker: "Worker", goal: "CatchingUp") -> None:
+def _catch_up(worker: "Worker", goal: "CatchingUp", *, logged: bool) -> None:
     answered_at = reminded_at = time.monotonic()
     shown = 0
-    with progress("Reading the topics", goal.size) as advance:
+    with progress("Reading the topics", goal.size, logged=logged) as advance:
         while True:
             worker.tend()
             try:
@@ -92,6 +102,6 @@ def _catch_up(worker: "Worker", goal: "CatchingUp") -> None:
                 advance(ingested - shown)
                 shown, reminded_at = ingested, answered_at
             elif answered_at > reminded_at + _REMIND_EVERY_S:
-                click.echo(f"Waiting for {role}. `pctr status` shows its lag.", err=True)
+                log.info("Waiting for %s. `pctr status` shows its lag.", role)
                 reminded_at = answered_at
             time.sleep(_TEND_EVERY_S)
