@@ -31,6 +31,9 @@ class TopicNames:
     releases: str
     checkpoints: str
     predictions: str
+    scores: str
+    monitor_changelog: str
+    quality: str
     dead_letters: str
 
     @classmethod

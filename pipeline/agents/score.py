@@ -1,13 +1,9 @@
-"""The score role: predictions for the `requests` topic, and HTTP."""
+"""The score role: predictions for the `requests` topic."""
 
-import asyncio
-import socket
 from collections import Counter
 
 import orjson
-from aiohttp import web
 
-from pipeline.adapters.http import application
 from pipeline.adapters.reading import written_times
 from pipeline.adapters.serving import Serving
 from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, framed
@@ -20,8 +16,6 @@ from pipeline.features.parse import Texts
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import score_stream
-
-_LAST_CALLS_S = 2.0
 
 
 class ScoreRole(Role):
@@ -42,15 +36,6 @@ class ScoreRole(Role):
             if assignment.is_revoked():
                 raise KafkaTrouble("The partition was taken away before a model version was loaded.")
         return _ScoreTask(self, assignment)
-
-    async def serve(self, stopping: asyncio.Event) -> None:
-        runner = web.AppRunner(
-            application(self.settings.http, self.serving), access_log=None, shutdown_timeout=_LAST_CALLS_S
-        )
-        await runner.setup()
-        await web.SockSite(runner, socket.socket(fileno=self.orders.listener), backlog=1024).start()
-        await stopping.wait()
-        await runner.cleanup()
 
 
 class _ScoreTask(Task):
