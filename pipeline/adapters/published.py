@@ -1,23 +1,43 @@
 """Reads published model versions: manifests from `models`, and weights from the topic beside it."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Annotated
 
+import msgspec
 from confluent_kafka import Message
 
-from pipeline.adapters.framing import Assembler
+from pipeline.adapters.framing import Assembler, pieces
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import TopicNames
+from pipeline.adapters.transactions import Outgoing
 from pipeline.errors import FormatError
-from pipeline.model.versions import Loaded, Manifest, Version
+from pipeline.model.versions import Address, Loaded, Version
 from pipeline.settings import Settings
 
 _FIRST_LOOK_BACK = 256
 
 
-def piece_key(model: str, number: int) -> bytes:
-    return f"{model}/{number}".encode()
+class Copy(msgspec.Struct, frozen=True):
+    """A whole version in the weights topic, apart from the trainer's chains."""
+
+    owner: str
+    """What its keys start with. No other copy or model has it."""
+    offset: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+    pieces: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
+
+
+def piece_key(owner: str, number: int) -> bytes:
+    return f"{owner}/{number}".encode()
+
+
+def piece_records(topic: str, owner: str, first: int, packed: bytes) -> list[Outgoing]:
+    return [Outgoing(topic, 0, piece_key(owner, number), *piece) for number, piece in enumerate(pieces(packed), first)]
+
+
+def tombstones(topic: str, owner: str, numbers: Iterable[int]) -> list[Outgoing]:
+    return [Outgoing(topic, 0, piece_key(owner, number), None) for number in numbers]
 
 
 def newest_of(records: list[Message]) -> dict[str, bytes]:
@@ -46,44 +66,55 @@ def newest_manifests(settings: Settings, cluster: Cluster) -> tuple[dict[str, by
 
 class WeightsReader:
     def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
-        self._key_start = f"{model}/".encode()
+        self._model = self._owner = model
         self._cluster, self._place = cluster, (TopicNames.of(settings).weights, 0)
-        self._reader = Reader(settings)
+        # Few at a time, since the client holds the GIL while it copies them.
+        self._reader = Reader(settings, batch_records=1)
         self._assembler = Assembler()
         self._messages: deque[bytes] = deque()
 
     def close(self) -> None:
         self._reader.close()
 
-    def load(self, manifest: Manifest) -> Loaded:
+    def load(self, address: Address) -> Loaded:
         """That version, from its snapshot and the deltas since."""
-        first = self._cluster.start_offsets(self._place[:1])[self._place]
-        self._reader.seek({self._place: max(first, manifest.weights.offset)})
-        self._assembler = Assembler()
-        self._messages.clear()
-        loaded = Loaded(manifest.recipe)
-        for version in self.versions(manifest.weights.snapshot, manifest):
-            loaded.apply(version, loaded.verify(version))
+        self._seek(self._model, address.weights.offset)
+        versions = self.versions(address.weights.snapshot, address)
+        loaded = Loaded.of(next(versions))
+        for version in versions:
+            loaded.advance(version)
         return loaded
 
-    def versions(self, first: int, last: Manifest) -> Iterator[Version]:
+    def load_copy(self, copy: Copy) -> Loaded:
+        self._seek(copy.owner, copy.offset)
+        if (message := next(self._read_on(), None)) is None:
+            raise FormatError(f"{self._place[0]} does not hold the copy of {self._model} that `pctr model` made.")
+        return Loaded.of(Version.unpack(message))
+
+    def versions(self, first: int, last: Address) -> Iterator[Version]:
         """Reads on from where the last call stopped."""
-        for message in self._read_on():
-            version = Version.unpack(message)
+        for version in map(Version.unpack, self._read_on()):
             if version.manifest.version > last.version:
                 break
             if version.manifest.version >= first:
                 yield version
-            if version.manifest == last:
+            if version.manifest.address == last:
                 return
-        raise FormatError(f"{self._place[0]} does not hold the weights of version {last.version} of {last.model}.")
+        raise FormatError(f"{self._place[0]} does not hold the weights of version {last.version} of {self._model}.")
+
+    def _seek(self, owner: str, offset: int) -> None:
+        first = self._cluster.start_offsets(self._place[:1])[self._place]
+        self._reader.seek({self._place: max(first, offset)})
+        self._owner, self._assembler = owner, Assembler()
+        self._messages.clear()
 
     def _read_on(self) -> Iterator[bytes]:
         while self._messages:
             yield self._messages.popleft()
+        key_start = f"{self._owner}/".encode()
         for records in self._reader.until(self._cluster.end_offsets(self._place[:1], committed=False)):
             for record in records:
-                piece = record.value() if (record.key() or b"").startswith(self._key_start) else None
+                piece = record.value() if (record.key() or b"").startswith(key_start) else None
                 if piece and (message := self._assembler.add(piece, record.headers())):
                     self._messages.append(message)
             while self._messages:

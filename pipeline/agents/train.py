@@ -60,7 +60,7 @@ class TrainRole(Role):
         require_same_partitions(self.names.instances, partitions, state.user_partitions)
         if state.manifest:
             with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
-                start = weights.load(state.manifest)
+                start = weights.load(state.manifest.address)
         else:
             start = Loaded(Recipe.for_prior(self.settings, self.model))
         return _TrainTask(self, assignment, state, Trainer(self.settings, self.model, start))
@@ -120,7 +120,9 @@ class _TrainTask(Task):
             offset = self._cluster.end_offsets([topic], committed=False)[topic, 0]
             state.retired.append((state.next_piece, now_ms()))
         version = self._trainer.publish(offset, self._merge.done)
-        state.manifest, packed = version.manifest, version.pack()
+        last_good = state.manifest.servable if state.manifest and version.manifest.held else None
+        state.manifest = msgspec.structs.replace(version.manifest, published_ms=now_ms(), last_good=last_good)
+        packed = version._replace(manifest=state.manifest).pack()
         # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
         del version
 

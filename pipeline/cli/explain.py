@@ -74,7 +74,7 @@ def _newest(settings: Settings, name: str) -> tuple["Learner", int]:
         others = f"There are versions of: {printable(', '.join(manifests))}." if manifests else "Try --replay FOLDER."
         raise PctrError(f"No version of the model {name[:60]!r} has been published. {others}")
     with closing(WeightsReader(settings, cluster, name)) as weights:
-        loaded = weights.load(Manifest.decode(manifests[name]))
+        loaded = weights.load(Manifest.decode(manifests[name]).address)
     return loaded.learner, loaded.version
 
 

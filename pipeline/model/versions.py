@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.ads import WORD
 from pipeline.counts import INSTANCE_KINDS
@@ -18,6 +19,7 @@ from pipeline.limits import MAX_TIME_MS
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import Learning
 from pipeline.model.metrics import Quality
+from pipeline.model.sieve import Sieve
 from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
 from pipeline.packing import Format, decode_json
 
@@ -29,6 +31,8 @@ _WEIGHTS = Format(
     (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS, np.dtype("<u4"), np.dtype("i1")),
 )
 _CRC = struct.Struct("<I")
+_OPAQUE_CELL = np.dtype(f"V{CELL.itemsize}")
+"""numpy holds the GIL while it moves rows that have fields, which would stall a scorer's calls."""
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -38,6 +42,22 @@ class Chain(msgspec.Struct, frozen=True):
 
     snapshot: _Natural
     offset: _Natural
+
+
+class Address(msgspec.Struct, frozen=True):
+    """All that it takes to load a version."""
+
+    version: _Natural
+    weights: Chain
+
+
+class Bookmark(msgspec.Struct, frozen=True):
+    """Where training from a version goes on, in the `instances` topic that has this id."""
+
+    topic_id: str
+    offsets: tuple[_Natural, ...]
+    passed: _Natural
+    """How many instances came before, learned or not."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +73,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Why this version is not to be served."""
     standing: dict[str, float] = {}
     """What the release gates need to go on after a restart."""
+    last_good: Address | None = None
+    """If it is held, what to serve instead. With none, the prior."""
+    published_ms: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)] = 0
+    origin: str | None = None
+    """The command that made it, if it was not trained from the version before."""
+    sieve: Sieve = Sieve()
+    bookmark: Bookmark | None = None
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     counts: dict[str, _Natural]
     """The instances learned in all."""
@@ -65,6 +92,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def recipe(self) -> Recipe:
         """Without its word vectors, which come with the snapshot."""
         return Recipe(self.features, self.learning)
+
+    @property
+    def address(self) -> Address:
+        return Address(self.version, self.weights)
+
+    @property
+    def servable(self) -> Address | None:
+        """The newest version up to this one that is not held."""
+        return self.last_good if self.held else self.address
 
     @classmethod
     def decode(cls, record: bytes) -> "Manifest":
@@ -89,7 +125,7 @@ class Version(NamedTuple):
     def of(cls, manifest: Manifest, model: Model, numbers: Array, vectors: Vectors = NO_VECTORS) -> "Version":
         seen = model.seen[: model.totals["families"][0]].copy()
         version = cls(
-            manifest, numbers, model.cells.take(numbers), seen, model.families[seen], model.totals.copy(), vectors
+            manifest, numbers, _cells_at(model, numbers), seen, model.families[seen], model.totals.copy(), vectors
         )
         if not version._is_finite():
             raise FloatingPointError("the model holds a number that is not finite")
@@ -100,11 +136,14 @@ class Version(NamedTuple):
         return self.manifest.weights.snapshot == self.manifest.version
 
     def pack(self) -> bytes:
+        return b"".join(self.parts())
+
+    def parts(self) -> list[bytes | memoryview]:
         manifest, vectors = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors
         parts, crc = _WEIGHTS.parts(manifest, *self[1:-1], vectors.hashes, vectors.rows.reshape(-1)), 0
         for part in parts:
             crc = zlib.crc32(part, crc)
-        return b"".join([*parts, _CRC.pack(crc)])
+        return [*parts, _CRC.pack(crc)]
 
     @classmethod
     def unpack(cls, record: bytes) -> "Version":
@@ -145,15 +184,38 @@ class Version(NamedTuple):
 class Loaded:
     """A model at some version. At first that is the prior, as version 0."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.learner = Learner(recipe)
+    def __init__(self, recipe: Recipe, model: Model | None = None) -> None:
+        self.learner = Learner(recipe, model)
         self.model = self.learner.model
         self.manifest: Manifest | None = None
         self.digest = 0
 
+    @classmethod
+    def of(cls, snapshot: Version) -> "Loaded":
+        loaded = cls(snapshot.manifest.recipe)
+        loaded.advance(snapshot)
+        return loaded
+
     @property
     def version(self) -> int:
         return self.manifest.version if self.manifest else 0
+
+    def copy(self) -> "Loaded":
+        bits, *arrays = self.model
+        twin = Loaded(
+            self.learner.recipe, Model(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
+        )
+        twin.manifest, twin.digest = self.manifest, self.digest
+        return twin
+
+    def whole(self) -> Version:
+        """As a snapshot that belongs to no chain, for keeping outside one."""
+        assert self.manifest
+        manifest = replace(self.manifest, weights=Chain(self.version, 0))
+        return Version.of(manifest, self.model, cells_in_use(self.model), self.learner.recipe.vectors)
+
+    def advance(self, version: Version) -> None:
+        self.apply(version, self.verify(version))
 
     def verify(self, version: Version) -> int:
         """The digest that applying it gives. A snapshot applies to the prior, and may bring a new recipe."""
@@ -166,7 +228,7 @@ class Loaded:
             and ((version.seen >= 0) & (version.seen < len(model.families))).all()
             and len(np.unique(version.seen)) == len(version.seen)
         )
-        before = digest_of(version.numbers, model.cells.take(version.numbers), model.bits)
+        before = digest_of(version.numbers, _cells_at(model, version.numbers), model.bits)
         digest = self.digest - before + digest_of(version.numbers, version.cells, model.bits)
         if checksum(digest) != manifest.checksum:
             raise FormatError(f"The weights of version {manifest.version} of {manifest.model} fail their checksum.")
@@ -175,9 +237,18 @@ class Loaded:
     def apply(self, version: Version, digest: int) -> None:
         """Takes a version that has been verified, and so cannot fail half way."""
         model = self.model
-        model.cells.put(version.numbers, version.cells)
+        model.cells.view(_OPAQUE_CELL).put(version.numbers, version.cells.view(_OPAQUE_CELL))
         model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
         model.totals[:] = version.totals
         if len(version.vectors.hashes):
             self.learner = Learner(self.learner.recipe._replace(vectors=version.vectors), model)
         self.manifest, self.digest = version.manifest, digest
+
+
+def cells_in_use(model: Model) -> Array:
+    halves = model.cells.view(np.int64).reshape(-1, CELL.itemsize // 8)
+    return np.flatnonzero(halves[:, 0] | halves[:, 1]).astype(np.uint32)
+
+
+def _cells_at(model: Model, numbers: Array) -> Array:
+    return model.cells.view(_OPAQUE_CELL).take(numbers).view(CELL)

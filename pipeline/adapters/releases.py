@@ -1,0 +1,121 @@
+"""The `releases` topic: each model's pin, which scorers obey, and its last command, which its trainer obeys."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, TypeVar
+
+import msgspec
+from confluent_kafka import Message
+from msgspec.structs import replace
+
+from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.published import Copy, piece_records, tombstones
+from pipeline.adapters.reading import Reader
+from pipeline.adapters.topics import TopicNames
+from pipeline.adapters.transactions import Outgoing, Transactor
+from pipeline.errors import FormatError
+from pipeline.model.sieve import Sieve
+from pipeline.model.versions import Bookmark, Loaded
+from pipeline.packing import decode_json
+from pipeline.settings import Settings
+
+_FORMAT = 1
+
+
+class _Wish(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = _FORMAT
+    id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    version: int
+    copy: Copy | None = None
+
+
+class Pin(_Wish, frozen=True, kw_only=True):
+    pass
+
+
+class Command(_Wish, frozen=True, kw_only=True):
+    """Go on from the weights in `copy`, or with none from the prior. It replaces any command not yet obeyed."""
+
+    kind: Literal["import", "rewind"]
+    sieve: Sieve
+    bookmark: Bookmark
+    """Where to read `instances` from."""
+    is_exact: bool
+    """Whether the version was learned from this very topic, so that its `through` means something here."""
+
+    @property
+    def title(self) -> str:
+        return f"rewind to version {self.version}" if self.kind == "rewind" else "import"
+
+
+_W = TypeVar("_W", Pin, Command)
+
+
+def _key(model: str, shape: type[_Wish]) -> bytes:
+    return f"{model}/{shape.__name__.lower()}".encode()
+
+
+class Releases:
+    """What the topic holds, up to `end`. Call `hear` with the records from there on."""
+
+    def __init__(self, settings: Settings, cluster: Cluster, *, past_open_transactions: bool = False) -> None:
+        self._place = TopicNames.of(settings).releases, 0
+        starts = cluster.start_offsets(self._place[:1])
+        self.end = cluster.end_offsets(self._place[:1], not past_open_transactions)
+        self._records: dict[bytes, bytes | None] = {}
+        if starts != self.end:
+            with Reader(settings) as reader:
+                for records in reader.seek(starts).until(self.end):
+                    self.hear(records)
+
+    def hear(self, records: Iterable[Message]) -> None:
+        self._records.update((record.key() or b"", record.value()) for record in records)
+
+    def models(self) -> list[str]:
+        return sorted({key.decode(errors="replace").partition("/")[0] for key, value in self._records.items() if value})
+
+    def of(self, model: str, shape: type[_W]) -> _W | None:
+        record = self._records.get(_key(model, shape))
+        return decode_json(record, shape, f"a {shape.__name__.lower()} for {model}", _FORMAT) if record else None
+
+
+def read_pins(settings: Settings, cluster: Cluster) -> dict[str, int]:
+    releases = Releases(settings, cluster)
+    return {model: pin.version for model in releases.models() if (pin := releases.of(model, Pin))}
+
+
+def deletion_of(copy: Copy | None, names: TopicNames) -> list[Outgoing]:
+    return tombstones(names.weights, copy.owner, range(copy.pieces)) if copy else []
+
+
+class ReleaseWriter:
+    """Making one fences any other for the model, so two people cannot each replace the same pin."""
+
+    def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
+        self._names, self._cluster, self._model = TopicNames.of(settings), cluster, model
+        topics = self._names.weights, self._names.releases
+        self._transactor = Transactor(settings, f"{settings.prefix}releases.{model}", topics)
+        self._releases = Releases(settings, cluster, past_open_transactions=True)
+
+    def close(self) -> None:
+        self._transactor.close()
+
+    def put(self, wish: _W, loaded: Loaded | None) -> None:
+        """In one transaction with a copy of the version, and the deletion of the copy that it replaces."""
+        topic, records = self._names.weights, []
+        if loaded:
+            owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
+            records = piece_records(topic, owner, 0, loaded.whole().pack())
+            wish = replace(wish, copy=Copy(owner, offset, len(records)))
+        self._replace(type(wish), msgspec.json.encode(wish), records)
+
+    def unpin(self) -> None:
+        self._replace(Pin, None, [])
+
+    def _replace(self, shape: type[_W], value: bytes | None, records: list[Outgoing]) -> None:
+        # A record that cannot be read can still be replaced.
+        with suppress(FormatError):
+            if old := self._releases.of(self._model, shape):
+                records += deletion_of(old.copy, self._names)
+        self._transactor.commit([*records, Outgoing(self._names.releases, 0, _key(self._model, shape), value)])
