@@ -16,7 +16,9 @@ from pipeline.instances import Instances, places_of
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
 from pipeline.model.methods import METHODS, Learning
+from pipeline.model.outage import watch
 from pipeline.model.state import Model
+from pipeline.packing import take_rows
 from pipeline.settings import Settings
 
 
@@ -51,16 +53,25 @@ class Learner:
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
         """Takes all the instances of some stretch of the learning order, in any order.
 
-        Gives the rows that it used, in order, and for each its prediction if it is a SERVED one.
+        Gives its own rows in order, even those that an outage left unlearned, and the prediction for each SERVED one.
         """
         learning = self.recipe.learning
         used = Instances(learning.narrowed(instances.rows), instances.heap).in_learning_order().rows
-        examples, predictions = Examples.empty(), np.full(len(used), np.nan)
-        for rows, coordinates in self._expanded(instances.heap, places_of(used), examples):
-            if journal:
-                journal.note(self.model, examples.coordinates[:coordinates], used[rows])
-            self._method.learn(self.model, examples, used[rows], learning, predictions[rows])
+        in_doubt = np.empty(len(used), np.bool_)
+        watch(self.model.totals, used, in_doubt)
+        if not (learning.skips_outages and in_doubt.any()):
+            return used, self._learn_rows(used, instances.heap, journal)
+        predictions = np.full(len(used), np.nan)
+        predictions[~in_doubt] = self._learn_rows(take_rows(used, ~in_doubt), instances.heap, journal)
         return used, predictions
+
+    def _learn_rows(self, ordered: Array, heap: Array, journal: Journal | None) -> Array:
+        examples, predictions = Examples.empty(), np.full(len(ordered), np.nan)
+        for rows, coordinates in self._expanded(heap, places_of(ordered), examples):
+            if journal:
+                journal.note(self.model, examples.coordinates[:coordinates], ordered[rows])
+            self._method.learn(self.model, examples, ordered[rows], self.recipe.learning, predictions[rows])
+        return predictions
 
     def predict(self, heap: Array, places: Array) -> Array:
         examples, predictions = Examples.empty(), np.empty(len(places))

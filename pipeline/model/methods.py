@@ -48,6 +48,11 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
     def descent(self) -> sgd.Descent:
         return sgd.Descent.of(self.learning_rate, self.l2, self.platt_slope, self.platt_intercept)
 
+    @property
+    def skips_outages(self) -> bool:
+        """The published methods learn everything, as published."""
+        return self.method == "default"
+
     def narrowed(self, instances: Array) -> Array:
         """The rows that it uses, each pair weighted as it is to be learned. The join makes more than any one needs.
 

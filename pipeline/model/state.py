@@ -23,6 +23,9 @@ FAMILY = record_type(
     gradient="f8",
     energy="f8",
 )
+_RESET_FAMILY = np.array((-4, np.exp(4), 0, 1), FAMILY)
+
+KEPT_OUTAGES = 16
 
 TOTALS = record_type(
     # The time of the last instance learned, to which fading weights fade.
@@ -35,6 +38,20 @@ TOTALS = record_type(
     # Running sums over impressions: of the prediction at the request, and of the one just before learning.
     served_sum="f8",
     learned_sum="f8",
+    # The rest is for `outage`. The request times of the latest outages, newest first; how many, and their impressions.
+    outage_from_ms=f"{KEPT_OUTAGES}i8",
+    outage_to_ms=f"{KEPT_OUTAGES}i8",
+    **dict.fromkeys(("outages", "doubted"), "i8"),
+    # The first impression, the last, the last click, and the longest recent pause in impressions with its end.
+    **dict.fromkeys(("first_ms", "shown_ms", "clicked_ms", "pause_ms", "paused_ms"), "i8"),
+    # Fading sums up to the last click, and the impressions since.
+    **dict.fromkeys(("recent_clicks", "recent_shown", "recent_ms", "lasting_clicks", "lasting_shown"), "f8"),
+    **dict.fromkeys(("allowance", "unclicked"), "f8"),
+    # What is usual: the click rate, the median delay of a click, and the most that a drought owes.
+    **dict.fromkeys(("usual_rate", "delay_ms", "worst_owed"), "f8"),
+    # When the drought began, or 0, and how long after the last click.
+    **dict.fromkeys(("drought_ms", "lull_ms"), "i8"),
+    **dict.fromkeys(("drought_shown", "drought_clicks", "drought_owed", "owed", "comeback", "alarm"), "f8"),
 )
 
 
@@ -70,6 +87,22 @@ class Model(NamedTuple):
     def digest(self) -> int:
         """A sum over the weights, so that a version can update it from just those that changed."""
         return digest_of(np.arange(weight_cells(self.bits), dtype=np.uint32), self.cells, self.bits)
+
+    def reset_non_finite(self) -> None:
+        """Takes back to the prior whatever holds such a number."""
+        self.cells[~_is_finite(self.cells)] = 0
+        self.families[~_is_finite(self.families)] = _RESET_FAMILY
+        for name in _floats(self.totals):
+            np.nan_to_num(self.totals[name], copy=False, posinf=0, neginf=0)
+
+
+def _floats(table: Array) -> list[str]:
+    return [name for name in table.dtype.names or () if table.dtype[name].kind == "f"]
+
+
+def _is_finite(table: Array) -> Array:
+    finite: Array = np.logical_and.reduce([np.isfinite(table[name]) for name in _floats(table)])
+    return finite
 
 
 def checksum(digest: int) -> str:

@@ -9,6 +9,7 @@ from pipeline.errors import PctrError
 from pipeline.features.vectors import NO_VECTORS
 from pipeline.instances import START, Instances, Mark, count_kinds
 from pipeline.kernels import Array
+from pipeline.model.gates import Gates
 from pipeline.model.journal import Journal
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.scoreboard import RecentScoreboard
@@ -40,6 +41,12 @@ class Trainer:
         self._learner = Learner(recipe, start.model)
         self._journal, self._board = Journal(self._model, start.digest), RecentScoreboard()
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
+        self._gates = Gates(
+            self._model,
+            self.manifest.standing if self.manifest else {},
+            are_on=settings.models[name].gates,
+            skips_outages=recipe.learning.skips_outages,
+        )
         # A new trainer starts a new chain: it does not know how long the published one is, and its recipe may differ.
         self._chain_room = 0
 
@@ -58,7 +65,9 @@ class Trainer:
 
     def step(self, instances: Instances) -> None:
         target = self._learner.recipe.learning.target
-        self._board.add(*self._learner.learn(instances, self._journal))
+        rows, predictions = self._learner.learn(instances, self._journal)
+        self._board.add(rows, predictions)
+        self._gates.see(rows, predictions)
         self._counts.update(count_kinds(instances.rows, target))
 
     def publish(self, snapshot_offset: int | None, through: Mark = START) -> Version:
@@ -73,12 +82,29 @@ class Trainer:
         else:
             assert self.manifest
             chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers)
-        self.manifest = Manifest(
+        try:
+            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors)
+        except FloatingPointError:
+            # What is published must be something that a restart can load. Only cells in `numbers` can have gone bad.
+            self._model.reset_non_finite()
+            self._gates.note_repair(self._counts["positive"])
+            digest = self._model.digest()
+            self._journal = Journal(self._model, digest)
+            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors)
+        self.manifest = version.manifest
+        return version
+
+    def _judged(self, chain: Chain, through: Mark, digest: int) -> Manifest:
+        parent, (totals,) = self.manifest.version if self.manifest else 0, self._model.totals
+        held = self._gates.judge(self._counts["positive"])
+        return Manifest(
             model=self._name,
             version=parent + 1,
             parent=parent,
-            event_time=int(self._model.totals["time_ms"][0]),
+            event_time=int(max(totals["time_ms"], totals["shown_ms"] if self._gates.outage_since_ms else 0)),
             through=through,
+            held=held,
+            standing=self._gates.standing(),
             checksum=checksum(digest),
             counts=dict(self._counts),
             metrics=self._board.quality(),
@@ -86,7 +112,6 @@ class Trainer:
             learning=self._learner.recipe.learning,
             weights=chain,
         )
-        return Version.of(self.manifest, self._model, numbers, vectors)
 
 
 def _cells_in_use(cells: Array) -> Array:
