@@ -89,7 +89,7 @@ def read_history(
     from pipeline.stages.ingest import Selection
 
     with closing(Replay(settings, Selection(source.since_ms, source.until_ms, source.share_of_users))) as replay:
-        _read(replay, source.folder, settings, on_requests)
+        read_into(replay, source.folder, settings, on_requests)
         with progress("Learning" if only else "Joining", replay.rows) as advance:
             history = replay.history(source.warmup_ms, advance, only)
         yield history
@@ -110,7 +110,7 @@ def tune_models(history: "History", settings: Settings, names: Sequence[str]) ->
     return tuning
 
 
-def _read(
+def read_into(
     replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["Texts"], None] | None
 ) -> None:
     from pipeline.cli.absent_fields import AbsentFields

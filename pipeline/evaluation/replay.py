@@ -1,14 +1,14 @@
 """Runs history through the same ingest and join as the live agents."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pipeline.counts import Counts
 from pipeline.evaluation.history import History
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import default_warmup_ms
-from pipeline.events import REQUESTS
+from pipeline.events import REQUESTS, Events
 from pipeline.features.parse import Texts
 from pipeline.instances import Instances
 from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
@@ -52,19 +52,7 @@ class Replay:
 
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
         """Gives the instances, a stretch of the learning order at a time."""
-        store = MemoryStore()
-        table = Table(store)
-        joiner = Joiner(self._settings, table, Saved(), self._settings.join.cache_mb << 20)
-        for events, through_ms in self._sorter.in_order(STEP_ROWS // 2):
-            limits = Limits(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
-            advance(len(events.rows))
-            while joiner.has_work(limits):
-                instances = joiner.step(events, limits).instances
-                store.write(table.take_changes())
-                yield instances
-                events = events.between(0, 0)
-        joiner.expire(FOREVER)
-        self.counts.update(joiner.counts)
+        return joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance)
 
     def history(
         self,
@@ -96,3 +84,25 @@ class Replay:
             counts=self.counts,
             recipes=only or (),
         )
+
+
+def joined(
+    settings: Settings,
+    batches: Iterable[tuple[Events, int]],
+    counts: Counts,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Iterator[Instances]:
+    """Each batch has a time that no later batch goes back to. It is asked for only when those before are joined."""
+    store = MemoryStore()
+    table = Table(store)
+    joiner = Joiner(settings, table, Saved(), settings.join.cache_mb << 20)
+    for events, through_ms in batches:
+        limits = Limits(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
+        advance(len(events.rows))
+        while joiner.has_work(limits):
+            instances = joiner.step(events, limits).instances
+            store.write(table.take_changes())
+            yield instances
+            events = events.between(0, 0)
+    joiner.expire(FOREVER)
+    counts.update(joiner.counts)
