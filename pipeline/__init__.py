@@ -1,1 +1,48 @@
-"""pctr predicts clicks on ads in a feed, and keeps learning while it serves."""
+"""pctr predicts clicks on ads in a feed, and keeps learning while it serves.
+
+The names here are its Python API. Each is imported when it is first used, since every command imports this file.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.api.configuring import load_settings
+    from pipeline.api.replaying import ReplayResult, replay
+    from pipeline.api.scoring import Scorer, Scores
+    from pipeline.api.sending import Sender
+    from pipeline.errors import KafkaTrouble, PctrError
+    from pipeline.settings import Settings
+else:
+    _HOMES = {
+        "load_settings": "api.configuring",
+        "ReplayResult": "api.replaying",
+        "replay": "api.replaying",
+        "Scorer": "api.scoring",
+        "Scores": "api.scoring",
+        "Sender": "api.sending",
+        "KafkaTrouble": "errors",
+        "PctrError": "errors",
+        "Settings": "settings",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES})
+
+
+__all__ = [
+    "KafkaTrouble",
+    "PctrError",
+    "ReplayResult",
+    "Scorer",
+    "Scores",
+    "Sender",
+    "Settings",
+    "load_settings",
+    "replay",
+]

@@ -1,34 +1,104 @@
 """The routes that an ad server calls."""
 
+import gc
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
 from aiohttp import web
 
+from pipeline.adapters.event_log import EventLog, NotOurs
 from pipeline.adapters.http import answer, body_of, refusal
+from pipeline.adapters.openapi import description
 from pipeline.adapters.serving import Serving
+from pipeline.errors import KafkaTrouble, PctrError
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.settings import Settings
+from pipeline.stages.auction import Auctioneer
+from pipeline.stages.intake import TooMany, check_callbacks
 from pipeline.stages.score import BadRequest, UnknownModel, score_one
+from pipeline.times import now_ms
+from prometheus_client import Counter
 
-_NOT_READY = "the newest model version has not been loaded yet."
+_WARM_UP = b'{"user_id": "u", "ads": [{"ad_id": "a", "bid": 2}, {"ad_id": "b", "bid": 1}]}'
+_AUCTIONS = Counter("pctr_auctions", "Auctions that were held and recorded.", ["arm", "outcome"])
+
+
+class _NotReady(PctrError):
+    pass
+
+
+_STATUSES = {BadRequest: 400, NotOurs: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503}
 
 
 class Calls:
-    def __init__(self, serving: Serving) -> None:
-        self._serving = serving
+    def __init__(self, settings: Settings, serving: Serving, events: EventLog) -> None:
+        self._settings, self._serving, self._events = settings, serving, events
+        self._auctioneer, self._is_warm = Auctioneer(settings), False
+        threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/v1/score", self._score), web.get("/readyz", self._ready)]
+        return [
+            _route("POST", "/v1/score", self._score),
+            _route("POST", "/v1/auction", self._auction),
+            _route("POST", "/v1/impressions", partial(self._callbacks, IMPRESSIONS)),
+            _route("POST", "/v1/engagements", partial(self._callbacks, ENGAGEMENTS)),
+            _route("GET", "/readyz", self._ready),
+            _route("GET", "/openapi.json", self._describe),
+        ]
 
-    async def _score(self, request: web.Request) -> web.Response:
-        body = await body_of(request)
-        if not self._serving.ready.is_set():
-            return refusal(503, _NOT_READY)
+    async def _score(self, body: bytes) -> dict[str, Any]:
+        self._require_ready()
+        with self._serving.held_by("http") as models:
+            return score_one(models, body)
+
+    async def _auction(self, body: bytes) -> dict[str, Any]:
+        self._require_ready()
+        with self._serving.held_by("http") as models:
+            outcome = self._auctioneer.run(models, body, now_ms())
+        await self._events.write(REQUESTS, [outcome.event])
+        # With no arms in the settings the arm is the caller's own text, of which there may be no end.
+        arm = outcome.answer["arm"] if outcome.answer["arm"] in self._settings.arms else ""
+        _AUCTIONS.labels(arm, "filled" if outcome.answer["winners"] else "empty").inc()
+        return outcome.answer
+
+    async def _callbacks(self, stream: int, body: bytes) -> dict[str, Any]:
+        lines = check_callbacks(body, stream, now_ms()).lines
+        await self._events.write(stream, lines)
+        return {"accepted": len(lines)}
+
+    async def _ready(self, _: bytes) -> dict[str, Any]:
+        self._require_ready()
+        return {"status": "ready", "version": self._serving.version}
+
+    async def _describe(self, _: bytes) -> dict[str, Any]:
+        return description(has_token=bool(self._settings.http.token))
+
+    def _require_ready(self) -> None:
+        if not self._is_warm:
+            raise _NotReady("the newest model version has not been loaded yet.")
+
+    def _warm_up(self) -> None:
+        """So that no caller waits for a kernel to load."""
+        self._serving.ready.wait()
+        with suppress(UnknownModel), self._serving.held_by("http") as models:
+            self._auctioneer.run(models, _WARM_UP, now_ms())
+        # A full collection would stop every call while it walked what numba has just loaded.
+        gc.freeze()
+        self._is_warm = True
+
+
+def _route(method: str, path: str, reply: Callable[[bytes], Awaitable[dict[str, Any]]]) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.Response:
         try:
-            with self._serving.held_by("http") as models:
-                return answer(score_one(models, body))
-        except BadRequest as error:
-            return refusal(400, str(error))
-        except UnknownModel as error:
-            return refusal(404, str(error))
+            return answer(await reply(await body_of(request)))
+        except KafkaTrouble as error:
+            response = refusal(503, f"the write to Kafka was not confirmed, and is safe to repeat. {error}")
+            response.headers["Retry-After"] = "1"
+            return response
+        except tuple(_STATUSES) as error:
+            return refusal(_STATUSES[type(error)], str(error))
 
-    async def _ready(self, _: web.Request) -> web.Response:
-        if not self._serving.ready.is_set():
-            return refusal(503, _NOT_READY)
-        return answer({"status": "ready", "version": self._serving.version})
+    return web.route(method, path, handle)

@@ -115,7 +115,3 @@ def _password(credentials: str) -> bytes:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-def application(settings: Http, _: object) -> web.Application:
-    return guarded(settings, [])

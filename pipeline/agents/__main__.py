@@ -11,8 +11,8 @@ from typing import NoReturn
 import uvloop
 
 from pipeline.adapters import logs
-from pipeline.agents.orders import HOPELESS, HTTP, Orders
-from pipeline.errors import PctrError
+from pipeline.agents.orders import HOPELESS, HTTP, WITHOUT_KAFKA, Orders
+from pipeline.errors import KafkaTrouble, PctrError
 
 log = logging.getLogger("pipeline")
 
@@ -36,11 +36,12 @@ async def _run(name: str, orders: Orders) -> NoReturn:
         work = _work_of(name, orders)
         # Collections would otherwise walk every object that Faust and numba have made, many times a second.
         gc.freeze()
-        gc.set_threshold(200_000, 50, 100)
+        if name != HTTP:  # where rare long pauses are worse than frequent short ones
+            gc.set_threshold(200_000, 50, 100)
         await work()
     except PctrError as error:
         log.error("%s", error)
-        status = HOPELESS
+        status = WITHOUT_KAFKA if isinstance(error, KafkaTrouble) else HOPELESS
     except OSError as error:
         log.error("%s", error)
         status = 1

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+from contextlib import ExitStack, closing
 
 from aiohttp import web
 
@@ -10,20 +11,22 @@ from pipeline.adapters.http import Handler, answer, guarded
 from pipeline.agents import watching
 from pipeline.agents.orders import Orders
 
-_LAST_CALLS_S = 2.0
+_LAST_CALLS_S = 4.0
+"""Longer than a write to Kafka may take."""
 
 
 class HttpProcess:
     def __init__(self, orders: Orders) -> None:
         self._orders, settings = orders, orders.settings
-        serving = None
+        serving, self._held = None, ExitStack()
         self.routes = [web.get("/healthz", _status("alive"))]
         if "score" in orders.roles:
             from pipeline.adapters.calls import Calls
+            from pipeline.adapters.event_log import EventLog
             from pipeline.adapters.serving import Serving
 
             serving = Serving(settings)
-            self.routes += Calls(serving).routes()
+            self.routes += Calls(settings, serving, self._held.enter_context(closing(EventLog(settings)))).routes()
         else:
             self.routes.append(web.get("/readyz", _status("ready")))
         self.routes += watching.routes(settings, serving)
@@ -38,6 +41,7 @@ class HttpProcess:
         await web.SockSite(runner, socket.socket(fileno=self._orders.listener), backlog=1024).start()
         await stopping.wait()
         await runner.cleanup()
+        self._held.close()
 
 
 def _status(status: str) -> Handler:

@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import socket
 import subprocess
 import sys
 import time
@@ -14,16 +13,18 @@ from typing import IO, Self
 
 from pipeline.adapters.listening import listen, url_of
 from pipeline.adapters.processes import spawn, stop
-from pipeline.agents.orders import HOPELESS, HTTP, Orders, process_names
+from pipeline.agents.orders import HOPELESS, HTTP, WITHOUT_KAFKA, Orders, process_names
 from pipeline.errors import PctrError
 
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S = 0.25
+_KAFKA_BACKOFF_S = 5.0
 _MOST_DEATHS = 6
 _HEALTHY_AFTER_S = 30.0
 """A role that has run this long starts its count of deaths again."""
 _STOP_GRACE_S = 20.0
+_LOCK = "lock"
 
 
 @dataclass
@@ -35,11 +36,18 @@ class _Child:
 
 class Worker:
     def __init__(self, roles: list[str], orders: Orders, logs: IO[bytes] | None = None) -> None:
+        self.holds_roles = False
+        """While it is set, only HTTP is started."""
         self._orders, self._logs = replace(orders, roles=tuple(roles)), logs
         listens = orders.settings.http.port is not None or "score" in roles or "monitor" in roles
         self._children = {name: _Child() for name in [HTTP] * listens + process_names(orders.settings, roles)}
         self._resources = ExitStack()
         self.url: str | None = None
+
+    @property
+    def has_run_before(self) -> bool:
+        """Whether the state folder holds something of an earlier start's. Ask before entering."""
+        return any((Path(self._orders.settings.state_dir) / name / _LOCK).exists() for name in self._children)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -61,7 +69,10 @@ class Worker:
         """Call often. Starts the roles that are not running, and raises if one cannot be kept alive."""
         now = time.monotonic()
         for role, child in self._children.items():
-            if child.process and (status := child.process.poll()) is not None:
+            status = child.process.poll() if child.process else None
+            if status == WITHOUT_KAFKA:
+                child.process, child.starts_at = None, now + _KAFKA_BACKOFF_S
+            elif status is not None:
                 child.deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
                 if status == HOPELESS:
                     raise PctrError(f"The {role} role cannot go on, for the reason that it has logged.")
@@ -71,14 +82,11 @@ class Worker:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
                 log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)
                 child.process, child.starts_at = None, now + backoff_s
-            if child.process is None and now >= child.starts_at:
+            if child.process is None and now >= child.starts_at and (role == HTTP or not self.holds_roles):
                 self._start(role, child)
 
     def _start(self, role: str, child: _Child) -> None:
-        listener, orders = self._orders.listener if role == HTTP else None, self._orders
-        if role == "score":
-            listener = socket.create_server(("127.0.0.1", 0)).detach()
-            orders = replace(orders, listener=listener)
+        listener = self._orders.listener if role == HTTP else None
         child.starts_at = time.monotonic()
         child.process = spawn(
             # -P, so that a folder named "pipeline" where the user stands is not taken for this package.
@@ -91,7 +99,7 @@ class Worker:
         )
         assert child.process.stdin
         with suppress(BrokenPipeError), child.process.stdin as pipe:
-            pipe.write(orders.encode())
+            pipe.write(self._orders.encode())
 
     def _stop(self) -> None:
         stop([child.process for child in self._children.values() if child.process], _STOP_GRACE_S)
@@ -99,7 +107,7 @@ class Worker:
 
 def _locked(folder: Path) -> IO[str]:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    file = (folder / "lock").open("w")
+    file = (folder / _LOCK).open("w")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -24,21 +24,30 @@ _TEND_EVERY_S = 0.2
 _PATIENCE_S = 60.0
 """How long --until-caught-up waits for a cluster that has gone away."""
 _REMIND_EVERY_S = 30.0
+_ASK_KAFKA_EVERY_S = 1.0
+_EXAMPLES = """\b
+Examples:
+  pctr run                              every role, in one worker
+  pctr run score --port 8080            just a scorer
+  pctr run ingest join --port 8081      these roles, with a dashboard and /metrics
+  pctr run --until-caught-up            deals with what is in the topics, and exits
+"""
 
 
-@click.command("run")
+@click.command("run", epilog=_EXAMPLES)
 @click.argument("roles", nargs=-1, type=click.Choice(ROLES), metavar="[ROLE]...")
 @setting_flag("--state-dir", "state_dir", metavar="D", help="This worker's local state. [default: pctr-state]")
-@setting_flag("--port", "http.port", metavar="P", help="The scorer's port. [default: 8080, or a free one]")
-@setting_flag("--host", "http.host", metavar="ADDRESS", help="The scorer's address. [default: 127.0.0.1]")
+@setting_flag("--port", "http.port", metavar="P", help="The HTTP port. [default: 8080, or a free one]")
+@setting_flag("--host", "http.host", metavar="ADDRESS", help="The HTTP address. [default: 127.0.0.1]")
 @setting_flag("--log-format", "log_format", metavar="text|json", help="The form of the log. [default: text]")
 @click.option("--until-caught-up", is_flag=True, help="Exits once all that is in the topics now has been dealt with.")
 @click.option("--since", type=TIME, default=NEVER, help="On a first start, skips events before this time.")
 @with_kafka_settings
 def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Settings) -> None:
-    """Runs one worker, with a process for each ROLE: ingest, join, train or score. By default, all four.
+    """Runs one worker, with a process for each ROLE: ingest, join, train, score or monitor. By default, all.
 
-    More workers share the load. SIGTERM or Ctrl-C finishes the work in hand.
+    More workers share the load. SIGTERM or Ctrl-C finishes the work in hand. It serves HTTP if it scores or monitors,
+    or is given a port. A worker that has run before starts even while Kafka is down, and scores from its disk.
     """
     with logs.supervising(settings):
         _run(roles, until_caught_up, since, settings)
@@ -53,10 +62,10 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
     chosen = [role for role in ROLES if role in (roles or ROLES)]
     # Each trainer loads its own vectors. This is so that a mistake is one line, before any process starts.
     ready_to_learn(settings, None if "train" in chosen else ())
-    require_topics(settings)
     if until_caught_up:
         from pipeline.agents.catching_up import CatchingUp
 
+        require_topics(settings)
         with (
             closing(CatchingUp(settings, chosen)) as goal,
             Worker(chosen, Orders(settings, since, goal.ends)) as worker,
@@ -65,14 +74,45 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
             _catch_up(worker, goal, logged=settings.log_format == "json")
         log.info("Caught up.")
         return
+    worker = Worker(chosen, Orders(settings, since))
+    # On a first start, no answer from Kafka is most likely a mistyped address.
+    worker.holds_roles = worker.has_run_before
+    if not worker.holds_roles:
+        require_topics(settings)
     try:
-        with Worker(chosen, Orders(settings, since)) as worker:
+        with worker:
+            trouble = _kafka_trouble(settings) if worker.holds_roles else None
             _announce(chosen, worker)
+            if trouble:
+                _wait_for_kafka(worker, settings, trouble)
+            worker.holds_roles = False
             while True:
-                time.sleep(_TEND_EVERY_S)
                 worker.tend()
+                time.sleep(_TEND_EVERY_S)
     except KeyboardInterrupt:
         log.info("Stopped.")
+
+
+def _kafka_trouble(settings: Settings) -> KafkaTrouble | None:
+    """If Kafka answers, and the topics are unfit, that is raised."""
+    from pipeline.adapters.topics import require_topics
+
+    try:
+        require_topics(settings)
+    except KafkaTrouble as trouble:
+        return trouble
+    return None
+
+
+def _wait_for_kafka(worker: "Worker", settings: Settings, trouble: KafkaTrouble | None) -> None:
+    said = None
+    while trouble:
+        if str(trouble) != said:
+            log.warning("%s The roles will start once it answers.", said := str(trouble))
+        worker.tend()
+        time.sleep(_ASK_KAFKA_EVERY_S)
+        trouble = _kafka_trouble(settings)
+    log.info("Kafka answers. Starting the roles.")
 
 
 def _announce(roles: list[str], worker: "Worker") -> None:

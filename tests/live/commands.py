@@ -51,15 +51,21 @@ def url_of(worker):
     return wait_for(lambda: re.findall(r"Dashboard at (http://\S+)/", worker.log), "the worker's address")[-1]
 
 
-def call(url, body=None, **headers):
-    """The status and the JSON of an answer."""
+def fetch(url, body=None, **headers):
+    """The status, the body and the headers of an answer."""
     data = orjson.dumps(body) if isinstance(body, dict) else body
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(urllib.request.Request(url, data, headers), timeout=60) as answer:
-            return answer.status, json.load(answer)
+            return answer.status, answer.read(), answer.headers
     except urllib.error.HTTPError as error:
-        return error.code, json.load(error)
+        return error.code, error.read(), error.headers
+
+
+def call(url, body=None, **headers):
+    """The status and the JSON of an answer."""
+    status, answer, _ = fetch(url, body, **headers)
+    return status, json.loads(answer)
 
 
 def ready(worker):

@@ -59,7 +59,7 @@ def test_a_worker_leaves_no_process_behind(settings, number):
     with RunningWorker(settings, settings.state_dir, "--port", 0) as worker:
         ready(worker)
         children = worker.roles()
-        assert set(children) == set(ROLES)
+        assert set(children) == {*ROLES, "http"}
         worker.process.send_signal(number)
         assert worker.process.wait(30) == (-number if number == signal.SIGKILL else 0)
         wait_for(lambda: not any(map(is_alive, children.values())), "the roles to end", timeout_s=5)

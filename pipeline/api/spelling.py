@@ -1,0 +1,31 @@
+"""Turns a caller's event into JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from pipeline.stages.score import BadRequest
+
+Event = Mapping[str, Any] | str | bytes
+"""Its fields, or its JSON."""
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+# Not orjson, which refuses an integer past 64 bits.
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+
+
+def spelled(event: Event) -> bytes:
+    try:
+        return event if isinstance(event, bytes) else event.encode() if isinstance(event, str) else _encode(event)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadRequest(f"the event cannot be written as JSON: {error}.") from None
