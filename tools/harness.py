@@ -16,20 +16,23 @@ import psutil
 from pipeline.adapters.config import dump_settings, setting_types, variable_name
 from pipeline.adapters.processes import spawn, stop
 from pipeline.counts import STREAM_OUTCOMES
-from pipeline.settings import DEFAULT_MODEL, Model, Settings
+from pipeline.settings import DEFAULT_MODEL, Arm, Model, Settings
 
 PCTR = [sys.executable, "-m", "pipeline"]
 
 
 def environment_for(settings):
     environment = {name: text for name, text in os.environ.items() if not name.startswith("PCTR_")}
-    plain, usual = dump_settings(settings), dump_settings(Settings(models=dict.fromkeys(settings.models, Model())))
-    for name in setting_types(settings.models):
+    blank = Settings(models=dict.fromkeys(settings.models, Model()), arms=dict.fromkeys(settings.arms, Arm()))
+    plain, usual = dump_settings(settings), dump_settings(blank)
+    for name in setting_types(settings.models, settings.arms):
         value, default = (reduce(dict.get, name.split("."), tree) for tree in (plain, usual))
         if value != default:
             environment[variable_name(name)] = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     for name in settings.models.keys() - {DEFAULT_MODEL}:
         environment[variable_name(f"models.{name}.method")] = settings.method_of(name)
+    for name, arm in settings.arms.items():
+        environment[variable_name(f"arms.{name}.bins")] = arm.bins
     return environment
 
 

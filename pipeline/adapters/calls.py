@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from prometheus_client import Counter
 
 from pipeline.adapters.event_log import EventLog, NotOurs
 from pipeline.adapters.http import answer, body_of, refusal
@@ -20,7 +21,6 @@ from pipeline.stages.auction import Auctioneer
 from pipeline.stages.intake import TooMany, check_callbacks
 from pipeline.stages.score import BadRequest, UnknownModel, score_one
 from pipeline.times import now_ms
-from prometheus_client import Counter
 
 _WARM_UP = b'{"user_id": "u", "ads": [{"ad_id": "a", "bid": 2}, {"ad_id": "b", "bid": 1}]}'
 _AUCTIONS = Counter("pctr_auctions", "Auctions that were held and recorded.", ["arm", "outcome"])
@@ -51,12 +51,12 @@ class Calls:
 
     async def _score(self, body: bytes) -> dict[str, Any]:
         self._require_ready()
-        with self._serving.held_by("http") as models:
+        with self._serving.current() as models:
             return score_one(models, body)
 
     async def _auction(self, body: bytes) -> dict[str, Any]:
         self._require_ready()
-        with self._serving.held_by("http") as models:
+        with self._serving.current() as models:
             outcome = self._auctioneer.run(models, body, now_ms())
         await self._events.write(REQUESTS, [outcome.event])
         # With no arms in the settings the arm is the caller's own text, of which there may be no end.
@@ -77,13 +77,13 @@ class Calls:
         return description(has_token=bool(self._settings.http.token))
 
     def _require_ready(self) -> None:
-        if not self._is_warm:
+        if not (self._is_warm and self._serving.ready.is_set()):
             raise _NotReady("the newest model version has not been loaded yet.")
 
     def _warm_up(self) -> None:
         """So that no caller waits for a kernel to load."""
         self._serving.ready.wait()
-        with suppress(UnknownModel), self._serving.held_by("http") as models:
+        with suppress(UnknownModel), self._serving.current() as models:
             self._auctioneer.run(models, _WARM_UP, now_ms())
         # A full collection would stop every call while it walked what numba has just loaded.
         gc.freeze()

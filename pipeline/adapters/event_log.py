@@ -4,9 +4,11 @@ import asyncio
 import logging
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from msgspec.structs import replace
 from prometheus_client import Counter
 
 from pipeline.adapters.kafka import producer
@@ -82,7 +84,7 @@ class EventLog:
             nonlocal left
             left -= 1
             if (error or not left) and not outcome.done():
-                self._loop.call_soon_threadsafe(_settle, outcome, self._cause(topic, error) if error else None)
+                self._in_loop(_settle, outcome, self._cause(topic, error) if error else None)
 
         try:
             for line in lines:
@@ -107,6 +109,10 @@ class EventLog:
     def _give_up(self, outcome: asyncio.Future[str | None]) -> None:
         self._in_doubt = True
         _settle(outcome, f"Kafka at {self._settings.bootstrap_servers} did not answer within {WRITE_WITHIN_S:g} s.")
+
+    def _in_loop(self, action: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            self._loop.call_soon_threadsafe(action, *arguments)
 
     def _fail_all(self, cause: str) -> None:
         for outcome in self._waiting:
@@ -143,7 +149,7 @@ class EventLog:
                 log.warning("%s Auctions and callbacks are refused until it is back.", cause)
             self._outage = cause
             if self._waiting:
-                self._loop.call_soon_threadsafe(self._fail_all, cause)
+                self._in_loop(self._fail_all, cause)
             return
         if self._outage:
             log.info("Kafka is back, and events are being written again.")
@@ -157,8 +163,9 @@ def _settle(outcome: asyncio.Future[str | None], cause: str | None) -> None:
 
 
 def _refusal(settings: Settings, stream: str) -> str | None:
+    other_inputs = dict.fromkeys(other for other in STREAMS if other != stream)
     try:
-        require_writable_inputs(settings, stream)
+        require_writable_inputs(replace(settings, topics=replace(settings.topics, **other_inputs)))
     except PctrError as error:
         return str(error)
     return None

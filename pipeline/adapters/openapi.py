@@ -66,7 +66,11 @@ def description(*, has_token: bool) -> Schema:
                 operation["responses"] |= _refused(401, 403)
     return {
         "openapi": "3.1.0",
-        "info": {"title": "pctr", "version": version("pctr"), "summary": "Predicts clicks on ads, and sells the slots."},
+        "info": {
+            "title": "pctr",
+            "version": version("pctr"),
+            "summary": "Predicts clicks on ads, and sells slots.",
+        },
         "paths": paths,
         "security": [{"token": []}, {"password": []}] if has_token else [],
         "components": {

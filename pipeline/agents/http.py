@@ -4,12 +4,13 @@ import asyncio
 import signal
 import socket
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from aiohttp import web
 
 from pipeline.adapters.http import Handler, answer, guarded
 from pipeline.agents import watching
-from pipeline.agents.orders import Orders
+from pipeline.agents.orders import HTTP, Orders
 
 _LAST_CALLS_S = 4.0
 """Longer than a write to Kafka may take."""
@@ -25,7 +26,7 @@ class HttpProcess:
             from pipeline.adapters.event_log import EventLog
             from pipeline.adapters.serving import Serving
 
-            serving = Serving(settings)
+            serving = self._held.enter_context(closing(Serving(settings, Path(settings.state_dir) / HTTP / "models")))
             self.routes += Calls(settings, serving, self._held.enter_context(closing(EventLog(settings)))).routes()
         else:
             self.routes.append(web.get("/readyz", _status("ready")))

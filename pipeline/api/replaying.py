@@ -63,7 +63,7 @@ def replay(
     until: datetime | str | None = None,
     warmup: timedelta | str | None = None,
     sample_users: float = 1.0,
-    tune: bool = True,
+    tune: bool | None = None,
 ) -> ReplayResult:
     """Learns from an event folder, or else from the topics, as `pctr replay` does with the options of these names."""
     if not 0 < sample_users <= 1:
@@ -75,6 +75,7 @@ def replay(
         raise PctrError(f"since and until must be times, and warmup a duration: {error}.") from None
     choice = methods if methods is None or isinstance(methods, str) else ",".join(methods)
     settings, names = line_up(ready_to_learn(settings or load_settings()), choice)
+    tune = methods is not None if tune is None else tune
     to_tune = [name for name in names if tune and tuning.open_settings(settings, name)]
     rejections: list[str] = []
 

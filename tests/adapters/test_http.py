@@ -43,7 +43,7 @@ def test_a_browser_is_asked_for_the_token_as_a_password():
     assert ask(TOKEN, Authorization=basic(f"anyone:{TOKEN.token}")).status == 200
 
 
-@pytest.mark.parametrize("given", [basic("anyone:guess"), basic(TOKEN.token), "Basic é", "Basic a", "Bearer", "Other x"])
+@pytest.mark.parametrize("given", [basic("a:guess"), basic(TOKEN.token), "Basic é", "Basic a", "Bearer", "Other x"])
 def test_anything_but_the_token_is_turned_away(given):
     assert ask(TOKEN, Authorization=given).status == 401
 
