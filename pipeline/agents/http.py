@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from pipeline.agents.orders import HTTP, Orders
 
 _LAST_CALLS_S = 4.0
 """Longer than a write to Kafka may take."""
+_SWITCH_S = 0.0002
+"""A call gives up the GIL at each kernel and socket, and by default a busy thread would keep it for 5 ms each time."""
 
 
 class HttpProcess:
@@ -34,6 +37,7 @@ class HttpProcess:
 
     async def run(self) -> None:
         """Until SIGTERM, which lets the calls in hand finish."""
+        sys.setswitchinterval(_SWITCH_S)
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
         app = guarded(self._orders.settings.http, self.routes)
