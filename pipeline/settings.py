@@ -9,7 +9,7 @@ from pipeline.errors import PctrError
 from pipeline.times import Duration
 
 DEFAULT_MODEL = "default"
-ROLES = ("ingest", "join", "train", "score")
+ROLES = ("ingest", "join", "train", "score", "monitor")
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 MODEL_NAME_PATTERN = r"\A[a-z][a-z0-9_-]{0,39}\Z"

@@ -3,11 +3,12 @@
 It goes by the checkpoints, so it also sees the partitions that other workers own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.adapters.topics import TopicNames
+from pipeline.agents.monitor import MonitorState
 from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, state_of
 from pipeline.errors import KafkaTrouble
@@ -54,17 +55,33 @@ class CatchingUp:
         if "join" in self._roles:
             yield from self._wait_for_join()
         if "train" in self._roles:
-            instances: Offsets = {}
-            while not instances:
-                try:
-                    instances = self._cluster.end_offsets([self._names.instances], committed=False)
-                except KafkaTrouble:
-                    yield "train"
+            instances = yield from self._ends_of(self._names.instances, "train")
             for trainer in (role for role in self._roles if role.startswith("train")):
                 yield from self._wait_until_read(trainer, instances)
         if "score" in self._roles:
             requests = {place: end for place, end in self.ends.items() if place[0] == self._names.requests}
             yield from self._wait_until_read("score", requests)
+        if "monitor" in self._roles:
+            yield from self._wait_for_monitor()
+
+    def _ends_of(self, topic: str, role: str) -> Generator[str, None, Offsets]:
+        while True:
+            try:
+                return self._cluster.end_offsets([topic], committed=False)
+            except KafkaTrouble:
+                yield role
+
+    def _wait_for_monitor(self) -> Iterator[str]:
+        instances = yield from self._ends_of(self._names.instances, "monitor")
+        scores = yield from self._ends_of(self._names.scores, "monitor")
+        yield from self._wait_until_read("monitor", instances)
+        while True:
+            read, tasks = self._checkpoints.read_by("monitor"), self._checkpoints.of("monitor")
+            behind = [tasks[place[1]] for place, end in scores.items() if read[place] < end]
+            # Scores that are far ahead of the join wait for it, and it may not be running.
+            if all(state_of(checkpoint, MonitorState).waits_for_join for checkpoint in behind):
+                return
+            yield "monitor"
 
     def _wait_until_read(self, role: str, ends: Offsets) -> Iterator[str]:
         while any(self._checkpoints.read_by(role).get(place, -1) < end for place, end in ends.items()):

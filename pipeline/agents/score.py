@@ -1,9 +1,9 @@
-"""The score role: predictions for the `requests` topic."""
+"""The score role: every model's predictions for the `requests` topic."""
 
 from collections import Counter
+from itertools import chain, repeat
 
-import orjson
-
+from pipeline.adapters.framing import PIECE_BYTES
 from pipeline.adapters.reading import written_times
 from pipeline.adapters.serving import Serving
 from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, framed
@@ -13,9 +13,8 @@ from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import ScoreState
 from pipeline.errors import KafkaTrouble
 from pipeline.features.parse import Texts
-from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.ingest import Selection
-from pipeline.stages.score import score_stream
+from pipeline.stages.score import Scored, score_stream
 
 
 class ScoreRole(Role):
@@ -29,7 +28,7 @@ class ScoreRole(Role):
 
     @property
     def writes(self) -> tuple[str, ...]:
-        return (self.names.predictions,)
+        return self.names.predictions, self.names.scores
 
     def open(self, assignment: Assignment) -> Task:
         while not self.serving.ready.wait(0.1):
@@ -40,7 +39,8 @@ class ScoreRole(Role):
 
 class _ScoreTask(Task):
     def __init__(self, role: ScoreRole, assignment: Assignment) -> None:
-        self._topic, self._serving = role.names.predictions, role.serving
+        self._names, self._serving, self._models = role.names, role.serving, list(role.settings.models)
+        self._user_partitions = assignment.cluster.partition_counts([role.names.scores])[role.names.scores]
         self._state = assignment.saved(ScoreState) or ScoreState(role.orders.since_ms)
         self._read = {place: feed.position for place, feed in assignment.feeds.items()}
         self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
@@ -52,10 +52,22 @@ class _ScoreTask(Task):
         records: list[Outgoing] = []
         for batch in fetched:
             texts, written_ms = Texts.of(batch.values), written_times([record.timestamp for record in batch.records])
-            with self._serving.held_by("stream") as models:
-                for scored in score_stream(models[DEFAULT_MODEL], texts, written_ms, Selection(self._state.since_ms)):
-                    self._counts["predictions"] += 1
-                    records += framed(self._topic, ANY_PARTITION, scored["user_id"].encode(), orjson.dumps(scored))
+            with self._serving.current() as served:
+                models = {name: served[name] for name in self._models if name in served}
+                selection = Selection(self._state.since_ms)
+                for scored in score_stream(models, texts, written_ms, selection, self._user_partitions):
+                    self._counts["predictions"] += len(scored.records)
+                    records += self._outgoing(scored)
             self._read[batch.feed.place] = batch.end
         self._has_committed = True
         return Commit(records, self._read, self._state, self._counts)
+
+    def _outgoing(self, scored: Scored) -> list[Outgoing]:
+        topic, (keys, values, facts) = self._names.predictions, scored
+        if max(map(len, values)) <= PIECE_BYTES:
+            records = list(map(Outgoing, repeat(topic), repeat(ANY_PARTITION), keys, values))
+        else:
+            records = list(chain.from_iterable(map(framed, repeat(topic), repeat(ANY_PARTITION), keys, values)))
+        for partition, share in facts.items():
+            records += framed(self._names.scores, partition, None, share.pack())
+        return records

@@ -1,6 +1,7 @@
 """How good predictions are: as probabilities (RIG, NRIG, log loss, calibration) and as a ranking (AUC)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
@@ -41,17 +42,27 @@ def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
     if not shown or not np.isfinite(pctr).all():
         return Quality(shown=shown, clicks=clicks)
 
+    aucs = request_aucs(pctr, clicked, request)
+
+    def scaled_loss(scale: float) -> float:
+        return float(losses(pctr * scale, clicked).mean())
+
+    auc = float(aucs.mean()) if len(aucs) else None
+    return quality_of(shown, clicks, float(pctr.mean()), scaled_loss(1), scaled_loss, auc)
+
+
+def quality_of(
+    shown: int, clicks: int, mean_pctr: float, log_loss: float, scaled_loss: Callable[[float], float], auc: float | None
+) -> Quality:
+    """Of at least one ad. `scaled_loss` gives the log loss if every prediction is multiplied by some number."""
     rate = clicks / shown
-    calibration = float(pctr.mean()) / rate if clicks else None
-    log_loss = float(_losses(pctr, clicked).mean())
+    calibration = mean_pctr / rate if clicks else None
     if clicks in (0, shown):
         return Quality(log_loss=log_loss, calibration=calibration, shown=shown, clicks=clicks)
-
-    aucs = request_aucs(pctr, clicked, request)
     return Quality(
-        nrig=1 - float(normalised_losses(pctr, clicked).mean()) / entropy(rate) if calibration else None,
+        nrig=1 - scaled_loss(1 / calibration) / entropy(rate) if calibration else None,
         rig=1 - log_loss / entropy(rate),
-        auc=float(aucs.mean()) if len(aucs) else None,
+        auc=auc,
         log_loss=log_loss,
         calibration=calibration,
         shown=shown,
@@ -66,10 +77,10 @@ def entropy(rate: float) -> float:
 
 def normalised_losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Each ad's log loss, once the predictions are scaled so that their mean is the click rate. Neither may be 0."""
-    return _losses(pctr / (pctr.mean() / clicked.mean()), clicked)
+    return losses(pctr / (pctr.mean() / clicked.mean()), clicked)
 
 
-def _losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
+def losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
     likelihood = 1 - pctr
     likelihood[clicked] = pctr[clicked]
     np.clip(likelihood, _MARGIN, 1 - _MARGIN, out=likelihood)

@@ -1,21 +1,30 @@
 """Score: a version and requests in, predictions out."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from pipeline.ads import ids_of
 from pipeline.errors import PctrError
 from pipeline.events import REQUESTS
 from pipeline.features.envelope import VALID
-from pipeline.features.parse import Parsed, Texts, parse
+from pipeline.features.parse import Parsed, Requests, Texts, parse
 from pipeline.features.reasons import explain
+from pipeline.instances import START
 from pipeline.kernels import Array
 from pipeline.model.versions import Loaded
+from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
 from pipeline.settings import DEFAULT_MODEL
+from pipeline.stages.by_user import partition_of
 from pipeline.stages.ingest import Selection
 from pipeline.times import FOREVER
+
+_MOST_ARMS = 1000
+"""That one batch tells the monitor of."""
+_encode = msgspec.json.Encoder().encode
 
 
 class BadRequest(PctrError):
@@ -40,27 +49,73 @@ def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
     parsed, name = read_request(body)
     if (loaded := models.get(name)) is None:
         raise UnknownModel(f'there is no model "{name[:60]}". This scorer has: {", ".join(models)}.')
-    return {"model": name, "version": loaded.version, "ads": _scored_ads(loaded, parsed, np.ones(1, np.bool_))}
-
-
-def score_stream(loaded: Loaded, texts: Texts, written_ms: Array, selection: Selection) -> Iterator[dict[str, Any]]:
-    """A record of the `predictions` topic for each valid request. Ingest reports the others."""
-    for parsed in parse(texts, REQUESTS, written_ms):
-        wanted = selection.holds(parsed.verdicts)
-        ads, start = _scored_ads(loaded, parsed, wanted), 0
-        for user_id, request_id, count in parsed.requests(wanted):
-            yield {
-                "request_id": request_id,
-                "user_id": user_id,
-                "model": DEFAULT_MODEL,
-                "version": loaded.version,
-                "ads": ads[start : start + count],
-            }
-            start += count
-
-
-def _scored_ads(loaded: Loaded, parsed: Parsed, wanted: Array) -> list[dict[str, Any]]:
-    rows, heap = parsed.events_of(wanted)
+    rows, heap = parsed.events
     *_, ad_ids = ids_of(heap, rows["place"])
     predictions = loaded.learner.predict(heap, rows["place"]).tolist()
-    return [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]
+    ads = [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]
+    return {"model": name, "version": loaded.version, "ads": ads}
+
+
+class _Ad(msgspec.Struct, gc=False):
+    ad_id: str
+    pctr: float
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    request_id: str
+    user_id: str
+    model: str
+    version: int
+    ads: list[_Ad]
+
+
+class Scored(NamedTuple):
+    keys: list[bytes]
+    records: list[bytes]
+    """For the `predictions` topic: one for each valid request and model. Ingest reports the other requests."""
+    facts: dict[int, Facts]
+    """For the monitor, by the partition of their users."""
+
+
+def score_stream(
+    models: Mapping[str, Loaded], texts: Texts, written_ms: Array, selection: Selection, user_partitions: int
+) -> Iterator[Scored]:
+    for parsed in parse(texts, REQUESTS, written_ms):
+        wanted = selection.holds(parsed.verdicts)
+        if not wanted.any():
+            continue
+        (rows, heap), requests = parsed.events_of(wanted), parsed.requests_table(wanted)
+        predictions = [loaded.learner.predict(heap, rows["place"]) for loaded in models.values()]
+
+        user_ids, request_ids, _ = ids_of(heap, parsed.verdicts["place"][wanted])
+        *_, ad_ids = ids_of(heap, rows["place"])
+        ends = np.cumsum(requests.ads)
+        shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist()))
+        records: list[bytes] = []
+        for (name, loaded), pctr in zip(models.items(), predictions, strict=True):
+            ads = map(list(map(_Ad, ad_ids, pctr.tolist())).__getitem__, shares)
+            records += map(_encode, map(_Prediction, request_ids, user_ids, repeat(name), repeat(loaded.version), ads))
+        keys = list(map(str.encode, user_ids)) * len(models)
+        yield Scored(keys, records, _facts(models, requests, rows, predictions, user_partitions))
+
+
+def _facts(
+    models: Mapping[str, Loaded], requests: Requests, ads: Array, predictions: list[Array], partitions: int
+) -> dict[int, Facts]:
+    """A row for each ad, and then one for each request with none."""
+    empty, count = np.flatnonzero(requests.ads == 0), len(ads)
+    facts = Facts.blank(count + len(empty), list(models), [NO_ARM])
+    rows = facts.rows
+    rows["request"] = np.append(ads["request"], requests.request[empty])
+    rows["request_time"] = np.append(ads["time"], requests.time[empty])
+    rows["key"] = keys_of(np.append(ads["ad"], requests.request[empty]), rows["request_time"])
+    rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
+    # The furthest of them speaks for all, so that the models are judged on the same ads.
+    rows["learn_ms"], rows["turn"] = max(each.manifest.through if each.manifest else START for each in models.values())
+    facts.pctr[:count] = np.column_stack(predictions)
+
+    arms, codes = np.unique(requests.arm[empty], return_inverse=True)
+    facts.arms.extend([*(requests.arms[arm] for arm in arms[:_MOST_ARMS].tolist()), OTHER_ARMS])
+    rows["arm"][count:] = 1 + np.minimum(codes, _MOST_ARMS)
+    homes = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
+    return {home: facts.take(np.flatnonzero(homes == home)) for home in np.unique(homes).tolist()}

@@ -1,0 +1,28 @@
+"""Reads the monitor's figures. It needs only Kafka."""
+
+from typing import Any
+
+from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.reading import Reader, place_of
+from pipeline.adapters.topics import TopicNames
+from pipeline.monitor.overview import Overview
+from pipeline.settings import Settings
+
+
+class QualityReader:
+    """Each call reads on from the last. Not for several threads at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._cluster, self._topic = Cluster(settings), TopicNames.of(settings).quality
+        starts = self._cluster.start_offsets([self._topic])
+        self._reader, self._overview = Reader(settings).seek(starts), Overview()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def now(self, span: str | None = None) -> dict[str, Any]:
+        """`span` is one of `monitor.history.SPANS`. docs/monitoring.md describes the answer, which is not to be changed."""
+        for records in self._reader.until(self._cluster.end_offsets([self._topic])):
+            for record in records:
+                self._overview.hear(place_of(record)[1], record.key() or b"", record.value())
+        return self._overview.figures(span)

@@ -1,0 +1,103 @@
+"""The monitor role. Task N owns partition N of `instances`, `scores`, its changelog and `quality`."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from pipeline.adapters.reading import Reader
+from pipeline.adapters.transactions import Outgoing
+from pipeline.agents.feeds import Fetched
+from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
+from pipeline.errors import KafkaTrouble
+from pipeline.instances import InstanceBatch
+from pipeline.join.table import Changes
+from pipeline.monitor.facts import Facts
+from pipeline.stages.monitor import Monitor, Saved
+from pipeline.times import HOUR_MS
+
+_COMMIT_EVERY_S = 2.0
+_COMMIT_EVERY_S_TO_CATCH_UP = 0.3
+_COMMIT_FACTS = 100_000
+_MOST_LEAD_MS = HOUR_MS
+"""In a backlog, instances this far ahead of the scores wait for them, or their ads would expire unscored."""
+_LOOK_AGAIN_S = 0.2
+
+
+class MonitorState(msgspec.Struct):
+    saved: Saved
+    waits_for_join: bool = False
+    """It will read no more scores until the join's clock moves."""
+
+
+class MonitorRole(Role):
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.names.instances, self.names.scores
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return self.names.monitor_changelog, self.names.quality
+
+    def is_owed_all_of(self, topic: str) -> bool:
+        """A monitor that is added later starts from what there still is."""
+        return False
+
+    def open(self, assignment: Assignment) -> Task:
+        state = assignment.saved(MonitorState)
+        monitor = Monitor(self.settings, state.saved if state else Saved())
+        if monitor.saved.next_block:
+            for changes in self._written(assignment, self.names.monitor_changelog):
+                monitor.restore_window(changes)
+            for changes in self._written(assignment, self.names.quality):
+                monitor.restore_sums(changes)
+        return _MonitorTask(self, assignment, monitor)
+
+    def _written(self, assignment: Assignment, topic: str) -> Iterator[Changes]:
+        place, cluster = (topic, assignment.number), assignment.cluster
+        start, end = cluster.start_offsets([topic])[place], cluster.end_offsets([topic], committed=False)[place]
+        with Reader(self.settings) as reader:
+            for records in reader.seek({place: start}).until({place: end}):
+                if assignment.is_revoked():
+                    raise KafkaTrouble("The partition was taken away while its state was being restored.")
+                yield {record.key() or b"": record.value() for record in records}
+
+
+class _MonitorTask(Task):
+    def __init__(self, role: MonitorRole, assignment: Assignment, monitor: Monitor) -> None:
+        self._monitor, self._number, self._topics = monitor, assignment.number, role.writes
+        self._instances, self._scores = (assignment.feeds[topic, self._number] for topic in role.reads)
+        self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
+        self._pause_s = _COMMIT_EVERY_S_TO_CATCH_UP if role.orders.ends else _COMMIT_EVERY_S
+        self._due_at, self._has_news = 0.0, True
+
+    def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        monitor = self._monitor
+        for batch in fetched:
+            for _, message in self._messages[batch.feed].add(batch):
+                if batch.feed is self._scores:
+                    monitor.hear_scores(Facts.unpack(message))
+                else:
+                    monitor.hear_instances(InstanceBatch.unpack(message))
+        self._scores.held = monitor.waits_for_join
+        # Never for a scorer that is slow or stopped: only for scores that are there to be read.
+        can_read_scores = self._scores.is_backlogged and not self._scores.held
+        self._instances.held = can_read_scores and monitor.saved.clock_ms - _MOST_LEAD_MS > monitor.scores_ms
+        self._has_news |= bool(fetched)
+        is_due = finishing or monitor.unapplied >= _COMMIT_FACTS or time.monotonic() >= self._due_at
+        return self._commit() if self._has_news and is_due else None
+
+    def due_in_s(self) -> float | None:
+        if self._instances.held:
+            return _LOOK_AGAIN_S
+        return max(self._due_at - time.monotonic(), 0.001) if self._has_news else None
+
+    def _commit(self) -> Commit:
+        records = [
+            Outgoing(topic, self._number, key, value)
+            for topic, changes in zip(self._topics, self._monitor.step(), strict=True)
+            for key, value in changes.items()
+        ]
+        self._due_at, self._has_news = time.monotonic() + self._pause_s, False
+        read = {feed.place: messages.position for feed, messages in self._messages.items()}
+        return Commit(records, read, MonitorState(self._monitor.saved, self._scores.held))

@@ -1,0 +1,103 @@
+"""What the monitor hears of ads, from the scorer and from the join, in one form. It holds no ids and no features."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.hashing import combine
+from pipeline.kernels import Array, kernel
+from pipeline.limits import MAX_TIME_MS
+from pipeline.packing import Format, join_rows, record_type, take_rows
+
+NO_ARM, OTHER_ARMS = "", "(others)"
+
+REQUESTED, SHOWN, SCORED, LEAKED, NO_ADS = (1 << bit for bit in range(5))
+"""LEAKED: a version that scored it had got as far as its request. NO_ADS: the row stands for a request with none."""
+
+FACT = record_type(
+    # As an instance has them.
+    key="i8",
+    request="i8",
+    request_time="i8",
+    # A Mark. With REQUESTED, where the request falls in the learning order. With SCORED, how far the versions had got.
+    learn_ms="i8",
+    turn="i8",
+    # As the ad carried them in its request, or NaN.
+    price="f8",
+    served_pctr="f4",
+    arm="i2",
+    flags="i2",
+)
+_BYTE, _PCTR = np.dtype("u1"), np.dtype("<f4")
+_FORMAT = Format("a batch of the monitor's facts", b"PCFA", 1, (_BYTE, FACT, _PCTR, _BYTE))
+_NAMES = msgspec.json.Decoder(tuple[list[str], list[str]])
+
+
+class Facts(NamedTuple):
+    rows: Array
+    pctr: Array
+    """[row, model], or NaN."""
+    clicked: Array
+    """[row, model]: whether the ad had an engagement that is the model's target."""
+    models: list[str]
+    arms: list[str]
+
+    @classmethod
+    def blank(cls, count: int, models: list[str], arms: list[str]) -> "Facts":
+        shape = count, len(models)
+        return cls(np.zeros(count, FACT), np.full(shape, np.nan, _PCTR), np.zeros(shape, np.bool_), models, arms)
+
+    @classmethod
+    def of(cls, parts: Sequence["Facts"]) -> "Facts":
+        """There must be at least one, and all must have the same names."""
+        rows, pctr, clicked, models, arms = zip(*parts, strict=True)
+        return cls(join_rows(list(rows), FACT), np.concatenate(pctr), np.concatenate(clicked), models[0], arms[0])
+
+    def take(self, numbers: Array) -> "Facts":
+        columns = take_rows(self.rows, numbers), self.pctr.take(numbers, 0), self.clicked.take(numbers, 0)
+        return Facts(*columns, self.models, self.arms)
+
+    def for_models(self, models: list[str]) -> "Facts":
+        """The settings of whoever wrote it may have named others."""
+        if models == self.models:
+            return self
+        facts = Facts.blank(len(self.rows), models, self.arms)._replace(rows=self.rows)
+        for column, name in enumerate(models):
+            if name in self.models:
+                facts.pctr[:, column] = self.pctr[:, self.models.index(name)]
+                facts.clicked[:, column] = self.clicked[:, self.models.index(name)]
+        return facts
+
+    def pack(self) -> bytes:
+        names = np.frombuffer(msgspec.json.encode([self.models, self.arms]), _BYTE)
+        return _FORMAT.pack(names, self.rows, self.pctr.reshape(-1), self.clicked.reshape(-1).view(_BYTE))
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Facts":
+        names, rows, pctr, clicked = _FORMAT.unpack(packed)
+        try:
+            models, arms = _NAMES.decode(names.tobytes())
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            models, arms = [], []
+        times = rows["request_time"]
+        _FORMAT.require(
+            models
+            and len(pctr) == len(clicked) == len(rows) * len(models)
+            and ((rows["arm"] >= 0) & (rows["arm"] < len(arms)) & (times >= 0) & (times <= MAX_TIME_MS)).all()
+        )
+        return cls(rows, pctr.reshape(-1, len(models)), clicked.reshape(-1, len(models)) != 0, models, arms)
+
+
+def keys_of(ads: Array, request_times: Array) -> Array:
+    """The `key` that the join gives to the instances of these ads."""
+    keys = ads.astype(np.int64)
+    _combine_each(keys, request_times.astype(np.int64))
+    return keys
+
+
+@kernel
+def _combine_each(keys: Array, others: Array) -> None:
+    for index in range(len(keys)):
+        keys[index] = combine(keys[index], others[index])
