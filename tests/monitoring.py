@@ -78,7 +78,9 @@ class Monitored(Topology):
 
     def publish(self):
         """The scorer's default model takes the place in the learning order that the trainer has reached."""
-        self.models["default"].manifest = msgspec.structs.replace(self.training.finish(), through=self.training.merge.done)
+        self.models["default"].manifest = msgspec.structs.replace(
+            self.training.finish(), through=self.training.merge.done
+        )
 
     def score(self, log):
         requests = [orjson.dumps(event) for stream, event in log if stream == REQUESTS]

@@ -7,8 +7,7 @@ from typing import Any
 
 from pipeline.errors import PctrError
 from pipeline.monitor.facts import NO_ARM, OTHER_ARMS
-from pipeline.monitor.history import SPANS, Cell, unpack_clock
-from pipeline.monitor.history import CLOCK_KEY
+from pipeline.monitor.history import CLOCK_KEY, SPANS, Cell, unpack_clock
 from pipeline.monitor.sums import SERVED, TRAFFIC, Sums, added, omissions, quality, reliability, traffic, unpack
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.times import NEVER

@@ -91,7 +91,9 @@ class Monitor:
         self._scores_ahead = [each for each in self._scores_ahead if each[0] > self.saved.clock_ms]
         rows, heap = batch.instances
         # The join tells of a request and an impression once for each target.
-        rows = take_rows(rows, (rows["kind"] == POSITIVE) | (rows["kind"] <= NEGATIVE) & (rows["target"] == DEFAULT_TARGET))
+        rows = take_rows(
+            rows, (rows["kind"] == POSITIVE) | (rows["kind"] <= NEGATIVE) & (rows["target"] == DEFAULT_TARGET)
+        )
         if not len(rows):
             return
         facts, kinds, places = self._window.blank(len(rows)), rows["kind"], rows["place"].astype(np.int64)

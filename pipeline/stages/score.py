@@ -18,7 +18,6 @@ from pipeline.kernels import Array
 from pipeline.model.versions import Loaded
 from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
 from pipeline.settings import DEFAULT_MODEL
-from pipeline.stages.by_user import partition_of
 from pipeline.stages.ingest import Selection
 from pipeline.times import FOREVER
 
@@ -117,5 +116,5 @@ def _facts(
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)
     facts.arms.extend([*(requests.arms[arm] for arm in arms[:_MOST_ARMS].tolist()), OTHER_ARMS])
     rows["arm"][count:] = 1 + np.minimum(codes, _MOST_ARMS)
-    homes = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
+    homes = (np.append(ads["user"], requests.user[empty]) & 0xFFFFFFFF) % partitions
     return {home: facts.take(np.flatnonzero(homes == home)) for home in np.unique(homes).tolist()}

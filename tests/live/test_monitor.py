@@ -15,7 +15,9 @@ from tools.harness import RunningWorker, output, tailed, wait_for
 def served(number):
     """Every fourth has no ads, and each of those comes twice."""
     ads = [{"ad_id": "a1", "pctr": 0.5, "price": 2}, {"ad_id": "a2", "pctr": 0.25, "price": 1}]
-    return [request(number, number, user=f"u{number}", arm="ours") | {"ads": ads if number % 4 else []}] * (1 if number % 4 else 2)
+    return [request(number, number, user=f"u{number}", arm="ours") | {"ads": ads if number % 4 else []}] * (
+        1 if number % 4 else 2
+    )
 
 
 def send_shown(settings, numbers):
@@ -41,12 +43,28 @@ def test_it_judges_live_predictions_and_not_a_backfills_and_goes_on_after_a_kill
 
         send_shown(settings, range(20, 40))
         send(settings, "engagements", [callback(number, 60, "a1", f"u{number}") for number in (1, 21, 22)])
-        output("run", "ingest", "join", "monitor", "--until-caught-up", "--port", 0, "--state-dir", tmp_path / "first", settings=settings)
+        output(
+            "run",
+            "ingest",
+            "join",
+            "monitor",
+            "--until-caught-up",
+            "--port",
+            0,
+            "--state-dir",
+            tmp_path / "first",
+            settings=settings,
+        )
         figures = reader.now()
 
     ours = figures["arms"]["ours"]
     assert (ours["requests"], ours["impressions"], ours["clicks"], ours["rpmq"]) == (40, 60, 3, 150)
     assert (ours["served"]["auc"], ours["served"]["calibration"]) == (1, pytest.approx(7.5))
-    assert {name: (of["shown"], of["clicks"]) for name, of in figures["models"].items()} == dict.fromkeys(settings.models, (30, 2))
+    assert {name: (of["shown"], of["clicks"]) for name, of in figures["models"].items()} == dict.fromkeys(
+        settings.models, (30, 2)
+    )
     assert (figures["total"]["left_out"], figures["total"]["unscored"]) == (30, 0)
-    assert sorted(each["model"] for each in tailed("predictions", settings) if each["request_id"] == "r1") == ["default", "shadow"]
+    assert sorted(each["model"] for each in tailed("predictions", settings) if each["request_id"] == "r1") == [
+        "default",
+        "shadow",
+    ]

@@ -249,7 +249,10 @@ def test_a_request_counts_once_however_it_comes():
         live = Monitored(SETTINGS)
         for entry in log:
             figures = live.serve([entry]).figures()
-        assert {arm: (of["requests"], of["ads"]) for arm, of in figures["arms"].items()} == {"(none)": (2, 3), "a": (1, 0)}
+        assert {arm: (of["requests"], of["ads"]) for arm, of in figures["arms"].items()} == {
+            "(none)": (2, 3),
+            "a": (1, 0),
+        }
         assert [point["total"]["requests"] for point in figures["series"]] == [3, 0]
         assert figures["models"]["default"]["auc"] in (0, 1)
 
@@ -335,7 +338,10 @@ def test_a_damaged_record_is_refused_or_does_no_harm():
     live.serve(traffic(5, 6)).figures()
     (task,), refused = live.tasks, 0
     cell = next(iter(compacted(task.quality).values()))
-    for record, read in (live.scores[0][0], lambda data: task.monitor.hear_scores(Facts.unpack(data))), (cell, sums.unpack):
+    for record, read in (
+        (live.scores[0][0], lambda data: task.monitor.hear_scores(Facts.unpack(data))),
+        (cell, sums.unpack),
+    ):
         for at in range(len(record)):
             try:
                 read(record[:at] + bytes([random.randrange(256)]) + record[at + 1 :])
