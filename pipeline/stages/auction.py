@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.ads import BID, ids_of
+from pipeline.ads import BID, amounts_of, ids_of
 from pipeline.auction.arms import Split, Terms
 from pipeline.auction.rules import MAX_BID, Candidates, Winners, sell
 from pipeline.events import REQUESTS, Events
@@ -103,8 +103,7 @@ def _move(heap: Array, places: Array, positions: Array | int) -> None:
 
 
 def _bids(requests: Events) -> Array:
-    bids: Array = requests.heap[requests.rows["place"] + BID].view(np.float64)
-    return bids
+    return amounts_of(requests.heap, requests.rows["place"], BID)
 
 
 def _parsed(body: bytes, now_ms: int) -> Parsed:

@@ -1,8 +1,8 @@
 """Synthetic timeline traffic whose true click probabilities are known.
 
 `users` and `ads` populate a `world`. `traffic` says who asks and with which candidates, `serving` picks what is sent,
-and `audience` says how people respond. `lines` spells all that as JSON, `stream` puts it in order of time, and
-`folder` writes it out with its `summary`.
+and `audience` says how people respond. `market` holds those together, and lets an auction do the picking instead.
+`lines` spells events as JSON, `stream` puts them in order of time, and `folder` writes them out with a `summary`.
 """
 
 from pipeline.evaluation.simulator.stream import START_MS, WEEK_MS, Slice, simulate

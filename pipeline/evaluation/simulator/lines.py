@@ -1,13 +1,14 @@
 """Spells simulated requests and callbacks as JSON events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 
 from pipeline.evaluation.simulator.ads import Ads
-from pipeline.evaluation.simulator.arrays import Ints
+from pipeline.evaluation.simulator.arrays import Floats, Ints
 from pipeline.evaluation.simulator.audience import KINDS
 from pipeline.evaluation.simulator.callbacks import Callbacks, Reports
 from pipeline.evaluation.simulator.serving import Served
@@ -22,6 +23,15 @@ Event = tuple[int, str, bytes, bytes]
 """Its timestamp in milliseconds, its stream, its user's id, and its JSON with no newline."""
 
 
+class Sales(NamedTuple):
+    """What an auction adds to a request's event."""
+
+    arms: Sequence[str | None]
+    """For each request. The rest are for each ad sent."""
+    price: Floats
+    pctr: Floats
+
+
 class Speller:
     def __init__(self, users: Users, ads: Ads) -> None:
         self._users, self._ads = users, ads
@@ -29,16 +39,16 @@ class Speller:
         self._description = cache(ads.description)
         self._features = cache(ads.features)
 
-    def spell(self, requests: Requests, served: Served, reports: Reports) -> Iterator[Event]:
-        """One stream after another."""
-        yield from self._requests(requests, served)
+    def callbacks(self, requests: Requests, served: Served, reports: Reports) -> Iterator[Event]:
+        """One stream after the other."""
         yield from _callbacks(IMPRESSIONS, requests, served, reports.impressions, kind=None)
         yield from _callbacks(ENGAGEMENTS, requests, served, reports.engagements, reports.kind)
 
-    def _requests(self, requests: Requests, served: Served) -> Iterator[Event]:
+    def requests(self, requests: Requests, served: Served, sales: Sales | None = None) -> Iterator[Event]:
+        arms = sales.arms if sales else [None] * len(requests.number)
         columns = requests.number, requests.time_ms, requests.user, self._users.device[requests.user]
-        for (number, time_ms, user, device), posts, ads in zip(
-            _rows(*columns), _posts(requests), self._ad_lists(requests, served), strict=True
+        for (number, time_ms, user, device), posts, ads, arm in zip(
+            _rows(*columns), _posts(requests), self._ad_lists(requests, served, sales), arms, strict=True
         ):
             event = {
                 "request_id": f"r{number}",
@@ -48,9 +58,11 @@ class Speller:
                 "context": {"device": DEVICES[device], "posts": posts},
                 "ads": ads,
             }
+            if arm:
+                event["arm"] = arm
             yield time_ms, REQUESTS, b"u%d" % user, orjson.dumps(event)
 
-    def _ad_lists(self, requests: Requests, served: Served) -> Iterator[list[dict[str, object]]]:
+    def _ad_lists(self, requests: Requests, served: Served, sales: Sales | None) -> Iterator[list[dict[str, object]]]:
         age_hours = (requests.time_ms[served.request] - self._ads.launch_ms[served.ad]) // HOUR_MS
         ads = (
             {
@@ -61,6 +73,9 @@ class Speller:
             }
             for ad, position, age in _rows(served.ad, served.position, age_hours)
         )
+        if sales:
+            sold = zip(ads, sales.price.tolist(), sales.pctr.tolist(), strict=True)
+            ads = (ad | {"price": price, "pctr": pctr} for ad, price, pctr in sold)
         for length in np.bincount(served.request, minlength=len(requests.number)).tolist():
             yield [next(ads) for _ in range(length)]
 

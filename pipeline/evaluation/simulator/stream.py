@@ -2,18 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
-import numpy as np
-
-from pipeline.evaluation.simulator.audience import Audience
-from pipeline.evaluation.simulator.callbacks import report
-from pipeline.evaluation.simulator.lines import Event, Speller
-from pipeline.evaluation.simulator.serving import serve
-from pipeline.evaluation.simulator.traffic import Traffic
+from pipeline.evaluation.simulator.lines import Event
+from pipeline.evaluation.simulator.market import Market
 from pipeline.evaluation.simulator.truth import Truth
-from pipeline.evaluation.simulator.users import MAX_SKEW_MS
 from pipeline.evaluation.simulator.world import World
 from pipeline.settings import Settings
 from pipeline.times import DAY_MS, MINUTE_MS
@@ -24,7 +19,6 @@ WEEK_MS = 7 * DAY_MS
 
 _DEFAULTS = Settings()
 _DEFAULT_WORLD = World()
-_PILOT_REQUESTS = 16_000
 _timestamp = itemgetter(0)
 
 
@@ -61,22 +55,14 @@ def simulate(
     """
     if min(requests, duration_ms, slice_ms, len(slots)) < 1:
         raise ValueError("a simulation needs at least one request, one slot, and a positive duration and slice")
-    world_rng, pilot_rng, traffic_rng, serving_rng, response_rng = np.random.default_rng(seed).spawn(5)
-    traffic = Traffic(world_rng, world, world.population(requests), start_ms, duration_ms)
-    audience = Audience(world_rng, world, traffic.users, traffic.ads, top_position=min(slots))
-    audience.calibrate(
-        (pilot, serve(pilot_rng, world, traffic, pilot, slots)) for pilot in traffic.draw(pilot_rng, _PILOT_REQUESTS)
-    )
-    speller = Speller(traffic.users, traffic.ads)
+    market = Market(requests, seed, start_ms, duration_ms, slots, world)
 
     def blocks() -> Iterator[_Block]:
-        for asked in traffic.draw(traffic_rng, requests):
-            served = serve(serving_rng, world, traffic, asked, slots)
-            reactions = audience.react(response_rng, asked, served)
-            reports = report(response_rng, world, traffic.users, asked, served, reactions, label_window_ms)
-            # A slow clock can stamp a callback of the next block before that block begins.
-            complete_until_ms = asked.end_ms - MAX_SKEW_MS
-            yield _Block(speller.spell(asked, served, reports), Truth.of(asked, served, reports), complete_until_ms)
+        for asked in market.blocks:
+            served = market.serve_without_a_model(asked)
+            reports = market.reports(asked, served, label_window_ms)
+            events = chain(market.speller.requests(asked, served), market.speller.callbacks(asked, served, reports))
+            yield _Block(events, Truth.of(asked, served, reports), market.settled_by(asked.end_ms) + 1)
 
     return _slices(blocks(), start_ms, slice_ms)
 

@@ -1,0 +1,122 @@
+"""What became of each request: its arm, and how many ads it sent, showed, had clicked and was paid for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import PRICE, SERVED_PCTR, WORD, amounts_of
+from pipeline.auction.arms import BINS
+from pipeline.auction.rules import MAX_BID
+from pipeline.errors import PctrError
+from pipeline.events import REQUESTS
+from pipeline.features.parse import Texts, parse
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED
+from pipeline.kernels import Array, kernel
+from pipeline.model.scoreboard import find
+from pipeline.packing import join_rows, record_type, take_rows
+from pipeline.stages.ingest import Selection
+
+NO_ARM = ""
+
+_REQUEST = record_type(request="i8", time="i8", user="i8", arm="i2")
+_AD = record_type(key="i8", request="i8", time="i8", price="f8", served_pctr="f8", model_pctr="f8")
+
+
+class Accounts(NamedTuple):
+    arms: list[str]
+    """In order of their names."""
+    requests: Array
+    """A row for each, however many records it came in. Its `arm` is a position in `arms`."""
+    ads: Array
+    """A row for each that was sent. A `price` or a `served_pctr` that is absent or impossible is NaN."""
+    owners: Array
+    """For each ad, the row of its request."""
+    shown: Array
+    clicked: Array
+
+
+class Ledger:
+    """Memory holds 26 bytes for each record of a request, and some 56 for each ad."""
+
+    def __init__(self, selection: Selection, label_window_ms: int) -> None:
+        self._selection, self._label_window_ms = selection, label_window_ms
+        self._arms: dict[str, int] = {}
+        self._requests: list[Array] = []
+        self._ads: list[Array] = []
+        self._keys: dict[int, list[Array]] = {NEGATIVE: [], POSITIVE: []}
+
+    def add_requests(self, texts: Texts, written_ms: Array | int) -> None:
+        """From the records themselves, since a request with no ads never reaches the join."""
+        for parsed in parse(texts, REQUESTS, written_ms):
+            table = parsed.requests_table(self._selection.holds(parsed.verdicts))
+            codes = np.array([self._arms.setdefault(arm, len(self._arms)) for arm in table.arms], np.int64)
+            if len(self._arms) - (NO_ARM in self._arms) > BINS:
+                raise PctrError(
+                    f"The requests name more than {BINS} arms. Check what their `arm` field holds, "
+                    "or pick one experiment with --since and --until."
+                )
+            rows = np.empty(len(table.time), _REQUEST)
+            rows["request"], rows["time"], rows["user"] = table.request, table.time, table.user
+            rows["arm"] = codes[table.arm]
+            self._requests.append(rows)
+
+    def add_instances(self, rows: Array, predictions: Array, heap: Array) -> None:
+        """Takes what `Learner.learn` gives, and the heap that it learned from."""
+        is_served = rows["kind"] == SERVED
+        served = take_rows(rows, is_served)
+        ads, places = np.empty(len(served), _AD), served["place"].astype(np.int64)
+        ads["key"], ads["request"], ads["time"] = served["key"], served["request"], served["request_time"]
+        ads["price"] = _up_to(MAX_BID, amounts_of(heap, places, PRICE))
+        ads["served_pctr"] = _up_to(1, amounts_of(heap, places, SERVED_PCTR))
+        ads["model_pctr"] = predictions[is_served]
+        self._ads.append(ads)
+        for kind, keys in self._keys.items():
+            keys.append(rows["key"][rows["kind"] == kind])
+
+    def accounts(self) -> Accounts:
+        """Of the requests in the selection, and their ads."""
+        arms, records, ads = sorted(self._arms), join_rows(self._requests, _REQUEST), join_rows(self._ads, _AD)
+        self._requests, self._ads = [], []
+        records["arm"] = np.array([arms.index(arm) for arm in self._arms], np.int64)[records["arm"]]
+        records = take_rows(records, np.lexsort((-records["arm"], records["time"], records["request"])))
+        is_first = np.empty(len(records), np.bool_)
+        _mark_firsts(records, self._label_window_ms, is_first)
+        requests = take_rows(records, is_first)
+
+        owners = np.empty(len(ads), np.int64)
+        _find_owners(requests, ads, self._label_window_ms, owners)
+        ads, owners = take_rows(ads, owners >= 0), owners[owners >= 0]
+        shown, clicked = np.zeros((2, len(ads)), np.bool_)
+        for flags, kind in (shown, NEGATIVE), (clicked, POSITIVE):
+            flags[find(ads["key"], join_rows(self._keys[kind], WORD))] = True
+        return Accounts(arms, requests, ads, owners, shown, clicked)
+
+
+def _up_to(most: float, amounts: Array) -> Array:
+    return np.where((amounts >= 0) & (amounts <= most), amounts, np.nan)
+
+
+@kernel
+def _mark_firsts(records: Array, window_ms: int, is_first: Array) -> None:
+    """As for an ad in the join, the earliest copy counts, and one more than a window later starts afresh."""
+    first = 0
+    for index in range(len(records)):
+        if records[index].request != records[first].request or records[index].time - records[first].time > window_ms:
+            first = index
+        is_first[index] = index == first
+
+
+@kernel
+def _find_owners(requests: Array, ads: Array, window_ms: int, owners: Array) -> None:
+    """The last request with the ad's ids that is not after it, or -1."""
+    for index in range(len(ads)):
+        ad, low, high = ads[index], 0, len(requests)
+        while low < high:
+            middle = (low + high) // 2
+            other = requests[middle]
+            if other.request < ad.request or (other.request == ad.request and other.time <= ad.time):
+                low = middle + 1
+            else:
+                high = middle
+        is_found = low > 0 and requests[low - 1].request == ad.request and ad.time - requests[low - 1].time <= window_ms
+        owners[index] = low - 1 if is_found else -1

@@ -1,0 +1,34 @@
+"""Fills a ledger from a log, through the same ingest and join as a replay."""
+
+from collections.abc import Callable
+
+from pipeline.evaluation.ab.ledger import Accounts, Ledger
+from pipeline.evaluation.replay import Replay
+from pipeline.events import REQUESTS
+from pipeline.features.parse import Texts
+from pipeline.kernels import Array
+from pipeline.model.learner import Learner, Recipe
+from pipeline.settings import Settings
+from pipeline.stages.ingest import Rejection, Selection
+
+
+class Audit(Replay):
+    """The selection is of requests. Their callbacks count from outside it too, or the last would lose their clicks."""
+
+    def __init__(self, settings: Settings, selection: Selection) -> None:
+        window_ms = settings.join.label_window
+        wider = selection._replace(since_ms=selection.since_ms - window_ms, until_ms=selection.until_ms + window_ms)
+        super().__init__(settings, wider)
+        self._ledger = Ledger(selection, window_ms)
+
+    def read(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool) -> list[Rejection]:
+        if stream == REQUESTS:
+            self._ledger.add_requests(texts, written_ms)
+        return super().read(texts, stream, written_ms, are_lines=are_lines)
+
+    def accounts(self, recipe: Recipe, advance: Callable[[float], None] = lambda _: None) -> Accounts:
+        """The recipe's model learns from the start of the log, and its targets say what a click is."""
+        learner = Learner(recipe)
+        for instances in self.run(advance):
+            self._ledger.add_instances(*learner.learn(instances), instances.heap)
+        return self._ledger.accounts()

@@ -1,0 +1,64 @@
+"""Ratios of sums over users, such as clicks over impressions, and how far to trust them.
+
+Users are what an experiment deals out, so they are the independent units, however many ads each one sees. The error is
+a jackknife's: leave out each user in turn, and add up the squares of how far the ratio's logarithm moves. With many
+light users that is the delta method. With a few heavy ones the delta method is too sure of itself, and this is not:
+its steps grow, and Student's t gets few degrees of freedom, by Satterthwaite's formula.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from pipeline.evaluation.significance import Interval
+from pipeline.kernels import Array
+
+FEWEST_USERS = 10
+"""Who add to a ratio's numerator. With fewer it has no interval."""
+_TAIL = 0.025
+_LARGEST_LOG = 700.0
+
+
+class Estimate(NamedTuple):
+    log: float
+    error: float
+    freedom: float
+
+    @classmethod
+    def of(cls, value: float, steps: Array) -> "Estimate":
+        squares = np.square(steps)
+        variance, fourths = float(squares.sum()), float(np.square(squares).sum())
+        return cls(math.log(value), math.sqrt(variance), 2 * variance**2 / fourths if fourths else math.inf)
+
+    def bounds(self, tail: float = _TAIL) -> Interval:
+        """The truth is below the first with that probability, and above the second with the same."""
+        reach = -float(stdtrit(self.freedom, tail)) * self.error
+        return math.exp(self.log - reach), math.exp(min(self.log + reach, _LARGEST_LOG))
+
+
+class Ratio(NamedTuple):
+    value: float | None
+    users: Array
+    steps: Array | None
+    """How far leaving out each user moves the logarithm. None if too few users count."""
+
+    @classmethod
+    def of(cls, users: Array, tops: Array, bottoms: Array) -> "Ratio":
+        """Each user comes once, with their part of the numerator and of the denominator."""
+        top, bottom = float(tops.sum()), float(bottoms.sum())
+        if np.count_nonzero(tops) < FEWEST_USERS or tops.max() == top:
+            return cls(top / bottom if bottom else None, users, None)
+        return cls(top / bottom, users, np.log1p(-tops / top) - np.log1p(-bottoms / bottom))
+
+    def estimate(self) -> Estimate | None:
+        return Estimate.of(self.value, self.steps) if self.value and self.steps is not None else None
+
+    def over(self, baseline: "Ratio") -> Estimate | None:
+        """A user who is in both is left out of both at once."""
+        if not self.value or not baseline.value or self.steps is None or baseline.steps is None:
+            return None
+        _, which = np.unique(np.concatenate([self.users, baseline.users]), return_inverse=True)
+        steps = np.bincount(which, np.concatenate([self.steps, -baseline.steps]))
+        return Estimate.of(self.value / baseline.value, steps)
