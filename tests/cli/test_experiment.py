@@ -27,7 +27,9 @@ class Log:
             for request in range(4):
                 name, pctr = [("good", 1.5 * ctr), ("poor", 0.5 * ctr)][rng.integers(2)]
                 ad, clicked = {"ad_id": name, "price": price, "pctr": pctr}, [name] * (rng.random() < pctr)
-                self.request(f"{arm}{user}", request, arm, [ad], request * 12 * HOUR_MS + user, [name], clicked)
+                self.request(
+                    f"{arm}{user}", request, arm, [ad], request * 12 * HOUR_MS + user * 40_000, [name], clicked
+                )
 
     def run(self, *options):
         for stream, events in self.lines.items():
@@ -88,7 +90,7 @@ def test_a_click_belongs_to_its_requests_day_even_when_it_comes_after_until(log)
 def test_a_team_with_its_own_auction_and_no_config_gets_a_verdict_and_the_quality_of_its_model(log):
     log.crowd("New", 900, ctr=0.3)
     log.crowd("Control", 850, ctr=0.2)
-    results = log.results("--warmup", "1h")
+    results = log.results("--warmup", "12h")
     low, high = results["arms"]["New"]["ctr"]["relative_interval"]
     assert 0.2 < low < 0.5 < high < 0.9
     assert (results["baseline"], results["winners"], results["split"]["ok"]) == ("Control", ["New"], None)
