@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.hashing import FNV_START, extend
-from pipeline.kernels import Array, inline, kernel, shared, view
+from pipeline.kernels import Array, inline, kernel, prefetch, shared, view
 from pipeline.limits import MAX_VALUES_PER_AD
 
 WORD = np.dtype("<i8")
@@ -24,6 +24,7 @@ NO_POSITION = -1
 
 # The header, the features for the user's id and the ad's, and a word of text.
 _MIN_WORDS = HEADER_WORDS + 3
+_PREFETCH_AHEAD = 4
 
 
 @inline
@@ -44,6 +45,11 @@ def features_of(heap: Array, at: int) -> Array:
 @inline
 def position_of(heap: Array, at: int) -> int:
     return int(heap[at] >> 32) - 1
+
+
+def sizes_of(heap: Array, places: Array) -> Array:
+    sizes: Array = heap.take(places) & 0xFFFF
+    return sizes
 
 
 def ids_of(heap: Array, places: Array) -> tuple[list[str], list[str], list[str]]:
@@ -89,7 +95,8 @@ def gather(heap: Array, places: Array) -> tuple[Array, Array]:
     originals = np.empty(places.size, np.int64)
     count, size = _renumber(heap, moved.reshape(-1), np.zeros(len(heap) // _MIN_WORDS + 1, np.int32), originals)
     out = np.empty(size, WORD)
-    _copy_ads(heap, originals[:count], out)
+    sizes = sizes_of(heap, originals[:count])
+    copy_ads(heap, originals[:count], out, np.cumsum(sizes) - sizes)
     return out, moved
 
 
@@ -119,11 +126,13 @@ def _renumber(heap: Array, places: Array, new_places: Array, originals: Array) -
 
 
 @kernel
-def _copy_ads(heap: Array, places: Array, out: Array) -> None:
-    filled = 0
-    for at in places:
-        copy_words(heap[at : at + size_of(heap, at)], out[filled:])
-        filled += size_of(heap, at)
+def copy_ads(heap: Array, places: Array, out: Array, new_places: Array) -> None:
+    for index in range(len(places)):
+        if index + _PREFETCH_AHEAD < len(places):
+            for word in range(0, 40, 8):
+                prefetch(heap, places[index + _PREFETCH_AHEAD] + word)
+        at = places[index]
+        copy_words(heap[at : at + size_of(heap, at)], out[new_places[index] :])
 
 
 @inline

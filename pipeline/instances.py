@@ -160,7 +160,7 @@ def _weigh(pairs: Array, window_ms: int, weights: Array) -> None:
         weights[index] = pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0
 
 
-_FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD))
+_FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD), squeezed=True)
 
 
 class InstanceBatch(NamedTuple):
@@ -173,7 +173,7 @@ class InstanceBatch(NamedTuple):
         return _FORMAT.pack(np.array(self.through, WORD), *self.instances)
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "InstanceBatch":
+    def unpack(cls, packed: bytes | memoryview) -> "InstanceBatch":
         through, rows, heap = _FORMAT.unpack(packed)
         kinds, weights, paired = rows["kind"], rows["weight"], rows["skipped_place"] != NO_AD
         _FORMAT.require(

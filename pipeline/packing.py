@@ -2,18 +2,19 @@
 
 4 bytes  tag        2 bytes  version        2 bytes  number of arrays
 8 bytes  for each array, its length in bytes
-each array's bytes, little-endian, padded to a multiple of 8
+each array's bytes, little-endian, padded to a multiple of 8; or, in a squeezed format, as `squeezing` gives them
 """
 
 import struct
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
 
 from pipeline.errors import FormatError
 from pipeline.kernels import Array
+from pipeline.squeezing import squeeze, unsqueeze
 
 _T = TypeVar("_T")
 _HEAD = struct.Struct("<4sHH")
@@ -40,32 +41,37 @@ class Format:
     tag: bytes
     version: int
     types: tuple[np.dtype[Any], ...]
+    squeezed: bool = False
 
     def pack(self, *arrays: Array) -> bytes:
         return b"".join(self.parts(*arrays))
 
     def parts(self, *arrays: Array) -> list[bytes | memoryview]:
+        assert tuple(array.dtype for array in arrays) == self.types
+        stored = [squeeze(array) if self.squeezed else np.ascontiguousarray(array).view(np.uint8) for array in arrays]
         parts: list[bytes | memoryview] = [
             _HEAD.pack(self.tag, self.version, len(arrays)),
-            struct.pack(f"<{len(arrays)}Q", *(array.nbytes for array in arrays)),
+            struct.pack(f"<{len(arrays)}Q", *map(len, stored)),
         ]
-        for array, wanted in zip(arrays, self.types, strict=True):
-            assert array.dtype == wanted
-            parts += np.ascontiguousarray(array).view(np.uint8).data, bytes(-array.nbytes % 8)
+        for array in stored:
+            parts += array.data, bytes(-len(array) % 8)
         return parts
 
-    def unpack(self, packed: bytes) -> list[Array]:
+    def unpack(self, packed: bytes | memoryview) -> list[Array]:
         at = _HEAD.size + 8 * len(self.types)
         if len(packed) < _HEAD.size or packed[:4] != self.tag:
             raise FormatError(f"Expected {self.name}, but found something else.")
         _, version, count = _HEAD.unpack_from(packed)
         _require_version(self.name, version, self.version)
         self.require(count == len(self.types) and len(packed) >= at)
-        # Kernels are compiled for writable arrays; a read-only one would compile each of them again.
-        buffer, arrays = bytearray(packed), []
+        arrays = []
         for size, wanted in zip(struct.unpack_from(f"<{count}Q", packed, _HEAD.size), self.types, strict=True):
-            self.require(size % wanted.itemsize == 0 and at + size <= len(packed))
-            arrays.append(np.frombuffer(buffer, wanted, size // wanted.itemsize, at))
+            self.require(at + size <= len(packed))
+            stored = memoryview(packed)[at : at + size]
+            # Kernels are compiled for writable arrays; a read-only one would compile each of them again.
+            array = unsqueeze(stored) if self.squeezed else np.frombuffer(stored, np.uint8).copy()
+            self.require(array is not None and array.nbytes % wanted.itemsize == 0)
+            arrays.append(cast(Array, array).view(np.uint8).view(wanted))
             at += size + -size % 8
         self.require(at == len(packed))
         return arrays

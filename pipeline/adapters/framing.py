@@ -6,13 +6,14 @@ The pieces are written in one transaction, but another producer's records may fa
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.errors import FormatError
 
 PIECE_BYTES = 900_000
 _HEADER = "pctr-piece"
 
+_Value = TypeVar("_Value", bytes, memoryview)
 Headers = list[tuple[str, Any]]
 
 
@@ -27,14 +28,14 @@ def pieces(message: bytes) -> Iterator[tuple[bytes | memoryview, Headers | None]
 
 class Assembler:
     def __init__(self) -> None:
-        self._unfinished: dict[bytes, list[bytes]] = {}
+        self._unfinished: dict[bytes, list[bytes | memoryview]] = {}
 
     @property
     def is_between_messages(self) -> bool:
         """Whether a reader that started again from here would miss nothing."""
         return not self._unfinished
 
-    def add(self, value: bytes, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None) -> bytes | None:
+    def add(self, value: _Value, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None) -> _Value | bytes | None:
         """The message that this record completes, if any. One whose start was not read is passed over."""
         header = dict(headers or ()).get(_HEADER)
         if header is None:

@@ -87,7 +87,7 @@ def offset_of(record: Message) -> int:
     return record.offset() or 0
 
 
-def written_times(timestamps: list[int]) -> Array:
+def written_times(timestamps: list[int] | Array) -> Array:
     """Records' Kafka times. One that has none is taken to be written now."""
     times = np.array(timestamps, np.int64)
     return np.where(times < 0, now_ms(), times)

@@ -45,7 +45,7 @@ def send(client: Producer, topic: str, value: bytes | None, **arguments: object)
 class Transactor:
     """Making one fences every earlier writer with its id, and ends what they left open. After any error, drop it."""
 
-    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str]) -> None:
+    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], compress: bool) -> None:
         self._settings, self._id = settings, transactional_id
         self._began_at: float | None = None
         self._producer = producer(
@@ -53,7 +53,9 @@ class Transactor:
             **{
                 "transactional.id": transactional_id,
                 "transaction.timeout.ms": TIMEOUT_S * 1000,
-                "linger.ms": 5,
+                "compression.type": "lz4" if compress else "none",
+                # The commit sends what is left. librdkafka spins through the last millisecond of a shorter wait.
+                "linger.ms": 1000,
                 "batch.size": 900_000,
                 "queue.buffering.max.messages": 0,
                 "queue.buffering.max.kbytes": 32_768,

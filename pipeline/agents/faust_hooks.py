@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 import faust
 import orjson
 from aiokafka import TopicPartition
+from aiokafka.consumer import fetcher as aiokafka_fetcher
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
-from pipeline.agents.feeds import Feed, Fetched, KafkaRecord, Place
+from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.record_batches import NO_RECORDS, Answer
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.times import now_ms
 
@@ -31,8 +33,6 @@ _FETCH_WAIT_S = 0.1
 _ROOM_WAIT_S = 0.01
 _WATCH_GROUP_S = 0.5
 _SHOW_OFFSETS_S = 0.5
-_RECORDS_AT_ONCE = 512
-_RECORD_OVERHEAD_BYTES = 300
 
 
 class Parcel(bytes):
@@ -150,7 +150,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                         for partition, feed in self.feeds.items()
                         if partition in active_partitions and (fetched := _drain(fetcher, partition, feed))
                     }
-                except KafkaError as error:
+                except (KafkaError, PctrError) as error:
                     self.feeds, batches = {}, {}
                     self.hooks.on_error(_described(error))
                 if batches or time.monotonic() > deadline:
@@ -168,26 +168,17 @@ def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | Non
     if assignment is None or not assignment.active:
         return None
     state, result = assignment.state_value(partition), fetcher._records.get(partition)
-    records: list[KafkaRecord] = []
-    values: list[bytes] = []
-    size = 0
+    records = NO_RECORDS
     if result is not None and feed.room > 0 and feed.position < feed.limit:
         if not hasattr(result, "getall"):
             fetcher._records.pop(partition).check_raise()
-        if result.has_more():
-            # aiokafka would copy each record into a Python object, which costs more than parsing the event.
-            result._partition_records._consumer_record = _unchanged
-        while result.has_more() and size < feed.room:
-            some = result.getall(_RECORDS_AT_ONCE)
-            more = [record.value or b"" for record in some]
-            size += sum(map(len, more)) + _RECORD_OVERHEAD_BYTES * len(more)
-            records += some
-            values += more
-        if not result.has_more():
+        answer = result._partition_records
+        if is_current := result.check_assignment(partition):
+            records = answer.take(feed.room, feed.limit)
+            result._update_position()
+        if not (is_current and answer.has_more):
             del fetcher._records[partition]
             fetcher._notify(fetcher._wait_consume_future)
-    while records and records[-1].offset >= feed.limit:
-        del records[-1], values[-1]
 
     start, feed.position = feed.position, max(feed.position, min(state.position, feed.limit))
     if state.timestamp is not None and state.timestamp != feed.answered_ms:
@@ -197,15 +188,34 @@ def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | Non
             feed.caught_up = feed.position, feed.answered_ms
         feed.answered_ms = state.timestamp
     feed.is_backlogged = feed.position < min(state.lso or 0, feed.limit)
-    feed.fetched_bytes += size
-    return Fetched(feed, start, feed.position, records, values, size, now_ms()) if feed.position > start else None
+    feed.fetched_bytes += records.size
+    return Fetched(feed, start, feed.position, records, now_ms()) if feed.position > start else None
 
 
-def _unchanged(_: object, record: KafkaRecord) -> KafkaRecord:
-    return record
+class _Unread(Answer):
+    """Stands in for aiokafka's `MemoryRecords`, as `_answer` does for its `PartitionRecords`."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data, (), 0)
+        self.data = data
+
+    def has_next(self) -> bool:
+        return self.has_more
+
+    def size_in_bytes(self) -> int:
+        return len(self.data)
+
+
+def _answer(_: object, unread: _Unread, aborted: list[tuple[int, int]] | None, offset: int, *__: object) -> Answer:
+    return Answer(unread.data, aborted or (), offset)
+
+
+aiokafka_fetcher.MemoryRecords, aiokafka_fetcher.PartitionRecords = _Unread, _answer
 
 
 def _described(error: Exception) -> PctrError:
+    if isinstance(error, PctrError):
+        return error
     if "Authorization" in type(error).__name__:
         return PctrError(f"Kafka refused: {error!r}. Ask the cluster's owner for that permission.")
     if "FencedInstance" in type(error).__name__:

@@ -1,21 +1,16 @@
 """What the consumer's thread and a task tell each other about one partition."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
+from pipeline.adapters.reading import written_times
+from pipeline.agents.record_batches import Records
+from pipeline.features.texts import Texts
+from pipeline.kernels import Array
 from pipeline.times import FOREVER, NEVER
 
 Place = tuple[str, int]
 """A topic and a partition."""
-
-
-class KafkaRecord(Protocol):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, Any]]
 
 
 @dataclass(eq=False)
@@ -51,8 +46,14 @@ class Fetched(NamedTuple):
     feed: Feed
     start: int
     end: int
-    records: list[KafkaRecord]
-    values: list[bytes]
-    """A null value is empty."""
-    size: int
+    records: Records
     read_ms: int
+
+    @property
+    def texts(self) -> Texts:
+        rows = self.records.rows
+        return Texts(self.records.data, rows["start"].copy(), rows["end"].copy())
+
+    @property
+    def written_ms(self) -> Array:
+        return written_times(self.records.rows["time"])

@@ -9,15 +9,13 @@ import msgspec
 import numpy as np
 
 from pipeline.adapters.dead_letters import DeadLetter
-from pipeline.adapters.reading import written_times
 from pipeline.adapters.transactions import Outgoing, framed
 from pipeline.agents.bulletins import Bulletins
-from pipeline.agents.feeds import Feed, Fetched, KafkaRecord
+from pipeline.agents.feeds import Feed, Fetched
 from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import IngestState, require_same_partitions
 from pipeline.events import Events
-from pipeline.features.parse import Texts
 from pipeline.features.reasons import Reason
 from pipeline.join.sources import SOURCE, Source
 from pipeline.stages.by_user import Delivery, by_user
@@ -32,6 +30,8 @@ _MOST_LEAD_MS = HOUR_MS
 
 
 class IngestRole(Role):
+    compresses = False
+
     def __init__(self, name: str, orders: Orders) -> None:
         super().__init__(name, orders)
         self.bulletins = Bulletins(self.settings)
@@ -91,12 +91,11 @@ class _IngestTask(Task):
 
     def _ingest_batch(self, batch: Fetched) -> Iterator[tuple[Events, list[bytes]]]:
         """Gives events and dead letters, a part at a time, and moves the source past each."""
-        source, records = self._sources[batch.feed], batch.records
-        written_ms = written_times([record.timestamp for record in records])
-        for events, times, rejections, end in self._ingest.step(Texts.of(batch.values), source.stream, written_ms):
+        source, written_ms = self._sources[batch.feed], batch.written_ms
+        for events, times, rejections, end in self._ingest.step(batch.texts, source.stream, written_ms):
             source.observe(times)
-            source.offset, source.read_ms = records[end - 1].offset + 1, batch.read_ms
-            yield events, [_dead_letter(batch.feed, records[at], int(written_ms[at]), why) for at, why in rejections]
+            source.offset, source.read_ms = int(batch.records.rows["offset"][end - 1]) + 1, batch.read_ms
+            yield events, [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in rejections]
         source.offset, source.read_ms = batch.end, batch.read_ms
 
     def _commit(self) -> Commit:
@@ -128,15 +127,16 @@ class _IngestTask(Task):
         )
 
 
-def _dead_letter(feed: Feed, record: KafkaRecord, written_ms: int, reason: Reason) -> bytes:
+def _dead_letter(batch: Fetched, index: int, written_ms: int, reason: Reason) -> bytes:
+    feed, record = batch.feed, batch.records.record(index)
     letter = DeadLetter(
         topic=feed.place[0],
         partition=feed.place[1],
-        offset=record.offset,
+        offset=int(batch.records.rows["offset"][index]),
         timestamp=written_ms,
         code=reason.code,
         reason=reason.text,
-        headers=list(record.headers),
+        headers=record.headers,
     )
     letter.keep("value", record.value)
     letter.keep("key", record.key)

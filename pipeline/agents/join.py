@@ -18,6 +18,8 @@ _IDLE_COMMIT_EVERY_S = 60.0
 
 
 class JoinRole(Role):
+    compresses = False
+
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.names.by_user,)

@@ -64,6 +64,9 @@ class Task(ABC):
 
 
 class Role(ABC):
+    compresses = True
+    """Whether Kafka's client is to compress what it writes. That is no use on batches that are squeezed already."""
+
     def __init__(self, name: str, orders: Orders) -> None:
         """`name` is that of its process, its group and its checkpoints."""
         self.name = name
@@ -99,17 +102,17 @@ class Messages:
     def __init__(self, position: int) -> None:
         self.position = position
         self._assembler = Assembler()
-        self._whole: list[bytes] = []
+        self._whole: list[bytes | memoryview] = []
 
-    def add(self, fetched: Fetched) -> list[tuple[int, bytes]]:
+    def add(self, fetched: Fetched) -> list[tuple[int, bytes | memoryview]]:
         """Each message, with an offset from which it can be read again."""
         ready = []
-        for record, value in zip(fetched.records, fetched.values, strict=True):
-            if (message := self._assembler.add(value, record.headers)) is not None:
+        for offset, value, headers in fetched.records.messages():
+            if (message := self._assembler.add(value, headers)) is not None:
                 self._whole.append(message)
             if self._assembler.is_between_messages:
                 ready += [(self.position, message) for message in self._whole]
-                self._whole, self.position = [], record.offset + 1
+                self._whole, self.position = [], offset + 1
         if self._assembler.is_between_messages:
             self.position = fetched.end
         return ready

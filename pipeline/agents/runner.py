@@ -73,7 +73,7 @@ class Runner:
     def _take_inbox(self) -> list[Fetched]:
         inbox, self._inbox = self._inbox, []
         for fetched in inbox:
-            fetched.feed.taken_bytes += fetched.size
+            fetched.feed.taken_bytes += fetched.records.size
         return inbox
 
     def _step(self, inbox: list[Fetched], finishing: bool) -> None:

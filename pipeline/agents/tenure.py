@@ -109,7 +109,7 @@ class Tenure:
         name = f"{group_name(self._settings, self._role.name)}-{number}"
         if not self._is_over:
             topics = *self._role.writes, self._role.names.checkpoints
-            self._transactors[number] = Transactor(self._settings, name, topics)
+            self._transactors[number] = Transactor(self._settings, name, topics, self._role.compresses)
 
     def _assignments(self, cluster: Cluster) -> list[tuple[Assignment, dict[Place, Position]]]:
         if self._is_over:

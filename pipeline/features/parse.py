@@ -1,7 +1,7 @@
 """Parses many JSON events at once, into columns."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from pipeline.features.envelope import (
     read_events,
 )
 from pipeline.features.tape import TOKEN
+from pipeline.features.texts import Texts as Texts
 from pipeline.kernels import Array, Record
 from pipeline.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD
 from pipeline.packing import join_rows, take_rows
@@ -34,35 +35,6 @@ _PADDING = b"\n" * (1 + SPARE_BYTES)
 _RFC_3339 = re.compile(
     r"\d{4}-\d\d-\d\d[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
 )
-
-
-class Texts(NamedTuple):
-    """Many records in one buffer, each but the last followed by a newline."""
-
-    data: bytes
-    starts: Array
-    ends: Array
-
-    @classmethod
-    def of(cls, records: Sequence[bytes]) -> "Texts":
-        sizes = np.fromiter(map(len, records), np.int64, len(records))
-        ends = np.cumsum(sizes + 1) - 1
-        return cls(b"\n".join(records), ends - sizes, ends)
-
-    @classmethod
-    def of_lines(cls, lines: bytes) -> "Texts":
-        ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
-        if not lines.endswith(b"\n"):
-            ends = np.append(ends, len(lines))
-        return cls(lines, np.concatenate([[0], ends[:-1] + 1]), ends)
-
-    def between(self, start: int, end: int) -> "Texts":
-        """Those records, of which there must be at least one."""
-        starts, ends = self.starts[start:end], self.ends[start:end]
-        return Texts(self.data[starts[0] : ends[-1] + 1], starts - starts[0], ends - starts[0])
-
-    def record(self, index: int) -> bytes:
-        return self.data[self.starts[index] : self.ends[index]]
 
 
 class Requests(NamedTuple):
@@ -111,8 +83,8 @@ class Parsed(NamedTuple):
 
 def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
     """`written_ms` is each record's Kafka time, or now. Mostly gives one part; more when ads share many features."""
-    count, text = len(texts.starts), bytearray(texts.data)
-    text += _PADDING
+    count, text = len(texts.starts), bytearray().join([texts.data, _PADDING])
+    np.frombuffer(text, np.uint8)[texts.ends] = ord("\n")
     verdicts, cursor = np.zeros(count, VERDICT), np.zeros(1, CURSOR)
     longest = min(int((texts.ends - texts.starts).max(initial=0)), MAX_EVENT_BYTES)
     while (first := int(cursor["record"][0])) < count:

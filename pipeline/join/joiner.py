@@ -6,7 +6,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.ads import gather
 from pipeline.counts import Counts
 from pipeline.events import REQUESTS, STREAMS, Events, in_time_order
 from pipeline.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
@@ -138,7 +137,7 @@ class Joiner:
         return self._window.apply(events, learn_at)[0]
 
     def _with_ads(self, formed: Formed) -> Instances:
-        rows, (heap, places) = formed.instances, gather(*self._blocks.load(formed.places))
+        rows, (heap, places) = formed.instances, self._blocks.load(formed.places)
         move_places(rows, places)
         self.counts.update({f"instances.{kind}": count for kind, count in count_kinds(rows, DEFAULT_TARGET).items()})
         return Instances(rows, heap)

@@ -18,7 +18,7 @@ from pipeline.settings import Join
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
-_FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,))
+_FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,), squeezed=True)
 
 
 class Formed(NamedTuple):

@@ -12,7 +12,7 @@ from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS
 from pipeline.packing import Format
 
-_FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD))
+_FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD), squeezed=True)
 _MOST_OFFSET = 2**48
 """The join adds up the offsets of all sources, in 64 bits."""
 
@@ -29,7 +29,7 @@ class Delivery(NamedTuple):
         return _FORMAT.pack(self.partition_counts, self.sources, *self.events)
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Delivery":
+    def unpack(cls, packed: bytes | memoryview) -> "Delivery":
         partition_counts, sources, rows, heap = _FORMAT.unpack(packed)
         _FORMAT.require(
             len(partition_counts) == len(STREAMS)
