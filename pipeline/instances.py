@@ -168,19 +168,21 @@ class InstanceBatch(NamedTuple):
 
     through: Mark
     instances: Instances
+    horizon_ms: int = NEVER
+    """No later instance is of a request before this."""
 
     def pack(self) -> bytes:
-        return _FORMAT.pack(np.array(self.through, WORD), *self.instances)
+        return _FORMAT.pack(np.array([*self.through, self.horizon_ms], WORD), *self.instances)
 
     @classmethod
     def unpack(cls, packed: bytes | memoryview) -> "InstanceBatch":
-        through, rows, heap = _FORMAT.unpack(packed)
+        times, rows, heap = _FORMAT.unpack(packed)
         kinds, weights, paired = rows["kind"], rows["weight"], rows["skipped_place"] != NO_AD
         _FORMAT.require(
-            len(through) == len(START)
+            len(times) == len(START) + 1
             and ((kinds >= SERVED) & (kinds <= PSEUDO_PAIR) & (weights >= 0) & (weights <= 1)).all()
             and ((rows["time"] >= 0) & (rows["time"] <= MAX_TIME_MS)).all()
             and (paired == (kinds >= SESSION_PAIR)).all()
             and holds_ads_at(heap, np.concatenate([rows["place"], rows["skipped_place"][paired]]))
         )
-        return cls(Mark(*through.tolist()), Instances(rows, heap))
+        return cls(Mark(*times[:-1].tolist()), Instances(rows, heap), int(times[-1]))

@@ -35,7 +35,7 @@ def cpu_s(process):
 
 def cost_of_catching_up(settings, *roles):
     cost, started, before = Cost(), time.monotonic(), psutil.Process().cpu_times()
-    with RunningWorker(settings, settings.state_dir, *roles, "--until-caught-up", "--port", 0) as worker:
+    with RunningWorker(settings, settings.state_dir, *roles, "--until-caught-up") as worker:
         while worker.is_running:
             cost.sample(worker)
             time.sleep(0.1)

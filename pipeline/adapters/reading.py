@@ -23,9 +23,11 @@ _PATIENCE_S = 45.0
 
 
 class Reader:
-    def __init__(self, settings: Settings, batch_records: int = _BATCH_RECORDS) -> None:
+    def __init__(self, settings: Settings, batch_records: int = _BATCH_RECORDS, wait_ms: int = 50) -> None:
+        """A small batch holds the GIL for less long. A long wait costs less while the topic is idle."""
         self._settings, self._batch_records = settings, batch_records
-        self._consumer = consumer(settings, **{"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20})
+        limits = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20, "fetch.wait.max.ms": wait_ms}
+        self._consumer = consumer(settings, **limits)
         self._positions: Offsets = {}
 
     def __enter__(self) -> Self:
@@ -51,7 +53,7 @@ class Reader:
         records = []
         # Asking for many waits for the whole timeout, so only the first is waited for.
         first = self._consumer.consume(1, wait_s)
-        for record in first and first + self._consumer.consume(self._batch_records, 0):
+        for record in first and first + self._consumer.consume(self._batch_records - 1, 0):
             error = record.error()
             if error is None:
                 records.append(record)

@@ -6,6 +6,7 @@ restarts, and a group's offsets expire when it has been stopped for a week.
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from pipeline.settings import Settings
 
 TIMEOUT_S = 30
 ANY_PARTITION = -1
+_BATCH_BYTES = 950_000
+_RECORD_OVERHEAD_BYTES = 100
 
 
 class Outgoing(NamedTuple):
@@ -45,7 +48,7 @@ def send(client: Producer, topic: str, value: bytes | None, **arguments: object)
 class Transactor:
     """Making one fences every earlier writer with its id, and ends what they left open. After any error, drop it."""
 
-    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], compress: bool) -> None:
+    def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], compress: bool = True) -> None:
         self._settings, self._id = settings, transactional_id
         self._began_at: float | None = None
         self._producer = producer(
@@ -54,9 +57,10 @@ class Transactor:
                 "transactional.id": transactional_id,
                 "transaction.timeout.ms": TIMEOUT_S * 1000,
                 "compression.type": "lz4" if compress else "none",
-                # The commit sends what is left. librdkafka spins through the last millisecond of a shorter wait.
+                # `commit` says when to send.
                 "linger.ms": 1000,
-                "batch.size": 900_000,
+                "batch.size": _BATCH_BYTES + 1000,
+                "batch.num.messages": 1_000_000,
                 "queue.buffering.max.messages": 0,
                 "queue.buffering.max.kbytes": 32_768,
             },
@@ -70,6 +74,7 @@ class Transactor:
     def commit(self, records: Sequence[Outgoing]) -> int:
         """Gives the offset of the last record."""
         client, last = self._producer, []
+        queued: Counter[tuple[str, int]] = Counter()
 
         def note(_: KafkaError | None, record: Message) -> None:
             last.append(offset_of(record))
@@ -80,6 +85,12 @@ class Transactor:
             for number, (topic, partition, key, value, headers) in enumerate(records, 1):
                 on_delivery = note if number == len(records) else None
                 content = None if value is None else bytes(value)
+                size = len(content or b"") + len(key or b"") + _RECORD_OVERHEAD_BYTES
+                # librdkafka spins for as long as a partition's next batch waits for the answer to its last.
+                if queued[topic, partition] + size > _BATCH_BYTES:
+                    client.flush(TIMEOUT_S)
+                    queued.clear()
+                queued[topic, partition] += size
                 send(client, topic, content, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
             client.commit_transaction(TIMEOUT_S)
         self._began_at = None

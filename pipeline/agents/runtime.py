@@ -11,6 +11,7 @@ from typing import Any, cast
 from aiokafka.errors import KafkaError
 from faust.types import StreamT
 
+from pipeline.adapters.allocator import reuse_freed_memory
 from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.agents.app import make_app
 from pipeline.agents.faust_hooks import Group, Hooks, Parcel
@@ -30,6 +31,7 @@ _APP_STOP_S = 2.0
 
 class Runtime:
     def __init__(self, role: Role) -> None:
+        reuse_freed_memory()
         self._role, self._loop = role, asyncio.get_running_loop()
         self._app = make_app(role.settings, role.name)
         self._group = Group(self._app, Hooks(role.task_of, self._fail_from_thread))

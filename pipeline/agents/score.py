@@ -4,7 +4,6 @@ from collections import Counter
 from itertools import chain, repeat
 
 from pipeline.adapters.framing import PIECE_BYTES
-from pipeline.adapters.reading import written_times
 from pipeline.adapters.serving import Serving
 from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, framed
 from pipeline.agents.feeds import Fetched
@@ -12,7 +11,6 @@ from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import ScoreState
 from pipeline.errors import KafkaTrouble
-from pipeline.features.parse import Texts
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import Scored, score_stream
 
@@ -51,7 +49,7 @@ class _ScoreTask(Task):
             return None
         records: list[Outgoing] = []
         for batch in fetched:
-            texts, written_ms = Texts.of(batch.values), written_times([record.timestamp for record in batch.records])
+            texts, written_ms = batch.texts, batch.written_ms
             with self._serving.current() as served:
                 models = {name: served[name] for name in self._models if name in served}
                 selection = Selection(self._state.since_ms)

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
 from pipeline.errors import FormatError
 from pipeline.events import Events
+from pipeline.join.ring import Ring
 from pipeline.join.table import BLOCK, BLOCK_RANGE, Table, make_key, numbers_in
 from pipeline.kernels import Array
 from pipeline.squeezing import squeeze, unsqueeze
@@ -18,15 +19,19 @@ from pipeline.squeezing import squeeze, unsqueeze
 # A block holds the ads that start within one such stretch of a heap.
 _OFFSET_BITS = 11
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
-_RING_WORDS_PER_BLOCK = 128
+_WORDS_PER_BLOCK = 128
+"""With less than this in the average step, the cache runs out of keys before it does of words."""
 _DAMAGED = "Found a block of the window that is damaged."
 _MOST_READ_AT_ONCE = 256
 
 
 class Blocks:
     def __init__(self, table: Table, next_number: int, cache_bytes: int) -> None:
-        self._table, self._ring = table, _Ring(cache_bytes // WORD.itemsize)
-        self.next_number = next_number
+        self._table, self.next_number = table, next_number
+        words = cache_bytes // WORD.itemsize
+        self._newest = Ring(words - words // 4, words // _WORDS_PER_BLOCK)
+        # Mostly clicked ads, which pair with each later impression of their user.
+        self._reread = Ring(words // 4, words // _WORDS_PER_BLOCK)
 
     def store(self, events: Events) -> None:
         """Stores the heap, in which the rows' ads must lie in order, and points the rows to their new places."""
@@ -41,29 +46,30 @@ class Blocks:
         first, cuts = self.next_number, [*edges.tolist(), len(events.heap)]
         for number, (start, end) in enumerate(pairwise(cuts), first):
             self._table.changes[make_key(BLOCK, number)] = squeeze(events.heap[start:end]).tobytes()
-        self._ring.add(events.heap, first, edges)
+        self._newest.add(events.heap, np.arange(first, first + len(edges)), edges)
         self.next_number += len(edges)
         latest_ms = int(events.rows["time"][rows].max())
         self._table.changes[make_key(BLOCK_RANGE, latest_ms, first, self.next_number)] = b""
 
     def load(self, places: Array) -> tuple[Array, Array]:
         """A heap of just the ads at those places, and where each is in it. Each block is read once."""
-        numbers, offsets = places >> _OFFSET_BITS, places & _OFFSET_MASK
-        is_kept, starts = self._ring.find(numbers)
-        kept, missing = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
-        missing = missing[np.argsort(numbers[missing], kind="stable")]
-        cuts = np.flatnonzero(np.diff(numbers[missing], prepend=-1))[::_MOST_READ_AT_ONCE].tolist()
-
-        sources = [(kept, starts[kept] + offsets[kept], self._ring.words)]
-        for start, end in pairwise([*cuts, len(missing)]):
-            which = missing[start:end]
-            sources.append((which, *self._read(numbers[which], offsets[which])))
+        is_new, starts = self._newest.find(places >> _OFFSET_BITS)
+        new, old = np.flatnonzero(is_new), np.flatnonzero(~is_new)
+        sources = [(new, starts[new] + (places[new] & _OFFSET_MASK), self._newest.words)]
+        if len(old):
+            is_kept, starts = self._reread.find(places[old])
+            sources.append((old[is_kept], starts[is_kept], self._reread.words))
+            missing = old[~is_kept][np.argsort(places[old[~is_kept]])]
+            cuts = np.flatnonzero(np.diff(places[missing] >> _OFFSET_BITS, prepend=-1))[::_MOST_READ_AT_ONCE]
+            sources += [(part, *self._read(places[part])) for part in np.split(missing, cuts)[1:]]
         sizes = np.empty(len(places), np.int64)
         for which, found, source in sources:
             sizes[which] = sizes_of(source, found)
         heap, moved = np.empty(int(sizes.sum()), WORD), np.cumsum(sizes) - sizes
         for which, found, source in sources:
             copy_ads(source, found, heap, moved[which])
+        for which, found, source in sources[2:]:
+            self._reread.add(source, places[which], found)
         return heap, moved
 
     def expire(self, horizon_ms: int) -> None:
@@ -72,12 +78,12 @@ class Blocks:
             for number in range(*numbers_in(key)[1:]):
                 self._table.changes[make_key(BLOCK, number)] = None
 
-    def _read(self, numbers: Array, offsets: Array) -> tuple[Array, Array]:
+    def _read(self, places: Array) -> tuple[Array, Array]:
         """Where those ads are in a heap of them alone, and the heap."""
-        distinct, which = np.unique(numbers, return_inverse=True)
+        distinct, which = np.unique(places >> _OFFSET_BITS, return_inverse=True)
         blocks = [self._block(number) for number in distinct.tolist()]
         sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))
-        whole, places = np.concatenate(blocks), (np.cumsum(sizes) - sizes)[which] + offsets
+        whole, places = np.concatenate(blocks), (np.cumsum(sizes) - sizes)[which] + (places & _OFFSET_MASK)
         if not holds_ads_at(whole, places):
             raise FormatError(_DAMAGED)
         heap, moved = gather(whole, places)
@@ -87,29 +93,3 @@ class Blocks:
         if (words := unsqueeze(self._table[make_key(BLOCK, number)])) is None:
             raise FormatError(_DAMAGED)
         return words
-
-
-class _Ring:
-    """The newest blocks, in one array that is written round and round. Positions count on past its end."""
-
-    def __init__(self, size: int) -> None:
-        self.words = np.empty(max(size, 1), WORD)
-        self._written = 0
-        self._blocks = np.zeros((size // _RING_WORDS_PER_BLOCK + 1, 2), np.int64)
-        """[number % its length]: one more than a block's number, and its position."""
-
-    def add(self, heap: Array, first: int, edges: Array) -> None:
-        size = len(self.words)
-        if len(heap) > size:
-            return
-        if self._written % size + len(heap) > size:
-            self._written += -self._written % size
-        self.words[self._written % size :][: len(heap)] = heap
-        numbers = np.arange(first, first + len(edges))
-        self._blocks[numbers % len(self._blocks)] = np.column_stack([numbers + 1, self._written + edges])
-        self._written += len(heap)
-
-    def find(self, numbers: Array) -> tuple[Array, Array]:
-        """Whether it has each block, and if so where."""
-        held, positions = self._blocks.take(numbers % len(self._blocks), axis=0).T
-        return (held == numbers + 1) & (positions >= self._written - len(self.words)), positions % len(self.words)

@@ -12,7 +12,7 @@ from pipeline.packing import Format, join_rows
 
 _RUN_ROWS = 4096
 _REMNANT_SHARE = 16
-_FORMAT = Format("a run of held events", b"PCHE", 1, (EVENT,))
+_FORMAT = Format("a run of held events", b"PCHE", 1, (EVENT,), squeezed=True)
 
 
 class _Run(NamedTuple):

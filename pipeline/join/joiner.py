@@ -119,11 +119,11 @@ class Joiner:
             self._held.release(FOREVER)
         self._held.save()
 
-        batch = InstanceBatch(self.mark, Instances.of([self._with_ads(part) for part in parts]))
+        instances = Instances.of([self._with_ads(part) for part in parts])
         horizon_ms = min(limits.expiry_ms, through_ms) - self._retention_ms
         if horizon_ms > self._window.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
             self.expire(horizon_ms)
-        return batch
+        return InstanceBatch(self.mark, instances, self._window.horizon_ms)
 
     def expire(self, horizon_ms: int) -> None:
         self._window.expire(horizon_ms)

@@ -48,9 +48,14 @@ class Delivery(NamedTuple):
         return cls(partition_counts, sources, Events(rows, heap))
 
 
+def partition_of(users: Array, partitions: int) -> Array:
+    """`users` are fingerprints."""
+    return (users.astype(np.uint32) % np.uint32(partitions)).astype(np.uint16)
+
+
 def by_user(events: Events, partitions: int) -> Iterator[tuple[int, Events]]:
     """Each partition that gets any, and its events in their order."""
-    targets = ((events.rows["user"] & 0xFFFFFFFF) % partitions).astype(np.uint16)
+    targets = partition_of(events.rows["user"], partitions)
     order, counts = np.argsort(targets, kind="stable"), np.bincount(targets)
     ends = np.cumsum(counts)
     for partition in np.flatnonzero(counts).tolist():

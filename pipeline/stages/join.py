@@ -52,7 +52,7 @@ class Join:
         if self.has_work:
             batches.append(self.joiner.step(Events.of(arrived), self._limits))
         if len(batches) > 1:
-            return InstanceBatch(batches[-1].through, Instances.of([batch.instances for batch in batches]))
+            return batches[-1]._replace(instances=Instances.of([batch.instances for batch in batches]))
         return batches[0] if batches else None
 
     def take_changes(self) -> Changes:

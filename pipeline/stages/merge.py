@@ -26,7 +26,7 @@ class Merge:
     def add(self, partition: int, offset: int, batch: InstanceBatch) -> None:
         """`offset` is where to read from to get this batch again. What is done already is passed over."""
         if batch.through > self.done:
-            self._queues[partition].append(_Waiting(offset, *batch))
+            self._queues[partition].append(_Waiting(offset, batch.through, batch.instances))
 
     def resume_offset(self, partition: int) -> int | None:
         """Of the first batch that is not done, if there is one."""

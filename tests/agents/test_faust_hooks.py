@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from aiokafka import AIOKafkaConsumer
-from aiokafka.consumer.fetcher import Fetcher, FetchError, FetchResult, PartitionRecords
+from aiokafka.consumer.fetcher import Fetcher, FetchError, FetchResult
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.consumer.subscription_state import SubscriptionState, TopicPartitionState
 from faust.transport import consumer as base
@@ -33,9 +33,13 @@ def test_each_method_that_we_override_exists_with_those_parameters(ours):
         (Fetcher, ["self._records[tp] = FetchResult", "backoff=self._prefetch_backoff", "def _create_fetch_waiter"]),
         (Fetcher.fetched_records, ["self._notify(self._wait_consume_future)"]),
         (Fetcher._proc_fetch_request, ["tp_state.highwater =", "tp_state.lso =", "tp_state.timestamp = now_ms"]),
-        (FetchResult, ["self._partition_records", "def getall", "def has_more"]),
+        (
+            Fetcher._proc_fetch_request,
+            ["MemoryRecords(part_data[-1])", "records.has_next()", ".size_in_bytes()"],
+        ),
+        (FetchResult, ["self._partition_records.next_fetch_offset", "def getall", "def check_assignment"]),
+        (FetchResult, ["def _update_position"]),
         (FetchError, ["def check_raise"]),
-        (PartitionRecords._unpack_records, ["self._consumer_record(tp, record)"]),
         (SubscriptionState, ["def fetch_context"]),
         (TopicPartitionState, ["def position"]),
         (GroupCoordinator, ["def request_rejoin", "def check_errors"]),
@@ -65,3 +69,8 @@ def test_tasks_are_spread_evenly_and_each_has_its_partition_of_every_topic(worke
     tasks = [len({partition for _, partition in share}) for share in shares]
     assert sum(tasks) == 7
     assert max(tasks) - min(tasks) <= 1
+
+
+def test_an_answer_is_still_made_from_what_we_expect():
+    source = "".join(inspect.getsource(Fetcher._proc_fetch_request).split())
+    assert "PartitionRecords(tp,records,aborted_transactions,fetch_offset," in source
