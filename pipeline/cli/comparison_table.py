@@ -67,6 +67,7 @@ def _notes(comparison: "Comparison") -> list[str]:
         )
     if comparison.unusable_pctrs:
         notes.append(f"Ads whose pctr is not between 0 and 1, and so is ignored: {comparison.unusable_pctrs:,}.")
+    notes += [f"{row.name}: {row.unlearned.describe()}" for row in comparison.rows if row.unlearned.impressions]
     return ["\n".join(notes)] if notes else []
 
 

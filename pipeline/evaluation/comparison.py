@@ -12,6 +12,7 @@ from pipeline.evaluation.tuning import parameters_of
 from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import Quality, measure, request_aucs
+from pipeline.model.outage import Unlearned
 from pipeline.settings import Settings
 from pipeline.targets import DEFAULT_TARGET
 
@@ -52,6 +53,7 @@ class Row(NamedTuple):
     """The settings of its method, as they were used."""
     tuned: Sequence[str] = ()
     """Which of them were chosen on the warm-up."""
+    unlearned: Unlearned = Unlearned()
 
     def summary(self) -> dict[str, Any]:
         rest = {name: value for name, value in self._asdict().items() if name not in ("name", "pctr", "target")}
@@ -78,14 +80,16 @@ def compare(
 ) -> Comparison:
     """Runs those models as `settings` have them. `advance` is told of 1 for each."""
     recipes = [Recipe.of(settings, name) for name in names]
+    predicted = history.predict_all(recipes, advance)
     rows = [
         _row(history, name, pctr, recipe.learning.target)._replace(
             method=recipe.learning.method,
             checksum=checksum,
             parameters=parameters_of(settings, name),
             tuned=(tuned or {}).get(name, ()),
+            unlearned=unlearned,
         )
-        for name, recipe, (pctr, checksum) in zip(names, recipes, history.predict_all(recipes, advance), strict=True)
+        for name, recipe, (pctr, checksum, unlearned) in zip(names, recipes, predicted, strict=True)
     ]
     served, incumbent = history.shown["pctr"], None
     usable = (served >= 0) & (served <= 1)

@@ -16,6 +16,7 @@ from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from pipeline.kernels import Array
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.metrics import Quality, measure
+from pipeline.model.outage import Unlearned
 from pipeline.model.scoreboard import find
 from pipeline.model.state import checksum
 from pipeline.packing import join_rows, take_rows
@@ -31,6 +32,7 @@ class Predicted(NamedTuple):
     """For each row of `History.shown`, what the model answered at the ad's request."""
     checksum: str
     """Of the final weights."""
+    unlearned: Unlearned
 
 
 class _Pupil:
@@ -44,7 +46,9 @@ class _Pupil:
 
     def predicted(self, shown_among_served: Array) -> Predicted:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
-        return Predicted(np.concatenate(self._answers)[shown_among_served], checksum(self._learner.model.digest()))
+        model, pctr = self._learner.model, np.concatenate(self._answers)[shown_among_served]
+        unlearned = Unlearned.of(model, self._learner.recipe.learning.skips_outages)
+        return Predicted(pctr, checksum(model.digest()), unlearned)
 
 
 class History:

@@ -94,7 +94,7 @@ class Gates:
         state["good_ms"], state["good_clicks"] = state["now_ms"], clicks
         if figures := self._figures():
             level, rate = figures
-            if not state["anchor"] or _apart(level, rate) <= max(_CALIBRATED, _apart(state["anchor"], rate)):
+            if state["anchor"] <= 0 or _apart(level, rate) <= max(_CALIBRATED, _apart(state["anchor"], rate)):
                 state["anchor"] = level
 
     def _silence(self, clicks: int) -> str | None:

@@ -9,7 +9,8 @@ its click comes. All this depends on the instances and their order alone, and it
 """
 
 import math
-from typing import NamedTuple
+
+import msgspec
 
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel
@@ -37,7 +38,9 @@ _FALL_MS, _FALL_CLICKS, _FALL_SHARE = HOUR_MS, 100, 1 / 20
 _TRICKLE_MS = DAY_MS
 
 
-class Unlearned(NamedTuple):
+class Unlearned(msgspec.Struct, frozen=True):
+    """What a model has left out."""
+
     outages: int = 0
     impressions: int = 0
 
@@ -47,10 +50,10 @@ class Unlearned(NamedTuple):
         return cls(int(totals["outages"]), int(totals["doubted"])) if skips_outages else cls()
 
     def describe(self) -> str:
-        if not self.impressions:
-            return ""
         times = "once" if self.outages == 1 else f"{self.outages:,} times"
-        return f"Clicks stopped {times} while impressions went on, so {self.impressions:,} of those were not learned."
+        return (
+            f"clicks stopped {times} while impressions went on, so {self.impressions:,} impressions were not learned."
+        )
 
 
 @kernel
@@ -81,7 +84,7 @@ def is_in_doubt(state: Record, request_ms: int) -> bool:
 @inline
 def is_overdue(state: Record, click: Record) -> bool:
     """Whether a click was held up by an outage, and so says nothing of the present rate."""
-    return bool(is_in_doubt(state, click.request_time) and is_in_doubt(state, click.time))
+    return bool(is_in_doubt(state, click.time))
 
 
 @inline

@@ -2,19 +2,16 @@
 
 from collections import Counter
 
-import numpy as np
-
 from pipeline.counts import INSTANCE_KINDS
 from pipeline.errors import PctrError
 from pipeline.features.vectors import NO_VECTORS
 from pipeline.instances import START, Instances, Mark, count_kinds
-from pipeline.kernels import Array
 from pipeline.model.gates import Gates
 from pipeline.model.journal import Journal
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.scoreboard import RecentScoreboard
 from pipeline.model.state import CELL, checksum
-from pipeline.model.versions import Chain, Loaded, Manifest, Version
+from pipeline.model.versions import Chain, Loaded, Manifest, Version, cells_in_use
 from pipeline.settings import Settings
 
 # So that loading a model reads at most a few times its size, in a bounded number of records.
@@ -76,7 +73,7 @@ class Trainer:
         numbers, digest = self._journal.take(self._model)
         vectors = NO_VECTORS if snapshot_offset is None else self._learner.recipe.vectors
         if snapshot_offset is not None:
-            numbers, chain = _cells_in_use(self._model.cells), Chain(parent + 1, snapshot_offset)
+            numbers, chain = cells_in_use(self._model), Chain(parent + 1, snapshot_offset)
             size = len(numbers) + vectors.rows.nbytes // CELL.itemsize
             self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * size, _SMALLEST_CHAIN_CELLS)
         else:
@@ -112,8 +109,3 @@ class Trainer:
             learning=self._learner.recipe.learning,
             weights=chain,
         )
-
-
-def _cells_in_use(cells: Array) -> Array:
-    halves = cells.view(np.int64).reshape(-1, CELL.itemsize // 8)
-    return np.flatnonzero(halves[:, 0] | halves[:, 1]).astype(np.uint32)

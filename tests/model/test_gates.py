@@ -6,6 +6,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from pipeline.cli.comparison_table import describe_comparison
+from pipeline.evaluation.comparison import compare
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.instances import NEGATIVE, Instances
 from pipeline.model.learner import Learner, Recipe
@@ -34,8 +36,7 @@ def with_a_hit(ad):
     return 0.9 if ad < 4 else usual(ad)
 
 
-@cache
-def traffic(*phases):
+def events(*phases):
     """Ten requests a second, of one ad each. A phase is how many, and each ad's chance of a click."""
     random, log = Random(0), []
     for number, chance in enumerate(chance for count, chance in phases for _ in range(count)):
@@ -45,7 +46,12 @@ def traffic(*phases):
         log.append((IMPRESSIONS, ids | {"ad_id": f"a{ad}", "timestamp": at_ms + 50}))
         if random.random() < chance(ad):
             log.append((ENGAGEMENTS, ids | {"ad_id": f"a{ad}", "timestamp": at_ms + random.randrange(5 * SECOND_MS)}))
-    with history_of(Settings(), log) as history:
+    return log
+
+
+@cache
+def traffic(*phases):
+    with history_of(Settings(), events(*phases)) as history:
         return Instances.of(list(history.batches())).in_learning_order()
 
 
@@ -121,6 +127,16 @@ def test_restarts_in_an_outage_keep_the_hold_and_give_the_weights_of_a_replay():
     replay.learn(traffic(*OUTAGE))
     assert releases.last.checksum == checksum(replay.model.digest())
     assert 9500 < releases.last.standing["unlearned"] == Unlearned.of(replay.model, True).impressions < 10_200
+
+
+def test_a_replay_says_what_each_model_left_unlearned():
+    settings = Settings(models={name: Model(bits=14) for name in ("default", "pointwise")})
+    with history_of(settings, events((2000, usual), (3000, silent))) as history:
+        comparison = compare(history, settings, list(settings.models))
+    default, pointwise = (row.summary()["unlearned"] for row in comparison.rows)
+    assert (default["outages"], pointwise) == (1, {"outages": 0, "impressions": 0})
+    assert 2600 < default["impressions"] < 3000
+    assert f"so {default['impressions']:,} impressions were not learned" in describe_comparison(comparison)
 
 
 def test_a_backfill_that_ends_in_an_outage_is_served_if_nothing_better_was():
