@@ -3,7 +3,7 @@
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,31 +13,40 @@ from msgspec.structs import replace
 
 from pipeline.cli.options import setting_flag, with_settings
 from pipeline.errors import PctrError
-from pipeline.settings import ROLES, Http, Security, Settings, Topics
-from pipeline.times import DAY_MS, MINUTE_MS, now_ms
+from pipeline.settings import ROLES, Arm, Experiment, Http, Security, Settings, Topics
+from pipeline.times import DAY_MS, MINUTE_MS, Duration, now_ms
 
 if TYPE_CHECKING:
-    from pipeline.adapters.sending import EventSender
     from pipeline.agents.worker import Worker
 
-# An hour of traffic at about 3,000 requests a second, with each second standing for ten minutes.
-_REQUESTS, _USERS, _SIMULATED_MS = 10_800_000, 2000, 25 * DAY_MS
-_SLICE_MS, _SLICE_S = 2 * MINUTE_MS, 0.2
+# An hour of traffic at about 600 auctions a second, with each second standing for ten minutes.
+_REQUESTS, _USERS, _SIMULATED_MS = 2_160_000, 1000, 25 * DAY_MS
+_TICK_MS, _TICK_S = 2 * MINUTE_MS, 0.2
+_CLICK_RATE = 0.05
+"""Higher than the simulator's usual, so that there is something to learn from within seconds."""
+_ARMS = {"half-random": Arm(bins="0-99", random_share=0.5), "ranked": Arm(bins="100-199")}
+_EXAMPLES = """\b
+Examples:
+  pctr demo
+  pctr demo --seconds 60 --port 8000
+"""
 _SHOW_EVERY_S = 1.0
 _READY_WITHIN_S = 300.0
 
 
-@click.command("demo")
+@click.command("demo", epilog=_EXAMPLES)
 @click.option(
     "--seconds",
     type=click.FloatRange(0),
     metavar="N",
     help="Stops this long after it is ready. [default: at Ctrl-C, or after an hour]",
 )
-@setting_flag("--port", "http.port", metavar="P", help="The scorer's port. [default: 8080, or a free one]")
+@setting_flag(
+    "--port", "http.port", metavar="P", help="The port of the auction and the dashboard. [default: 8080, or a free one]"
+)
 @with_settings
 def command(seconds: float | None, settings: Settings) -> None:
-    """Starts a local Kafka, every role and simulated traffic, and shows the model learning."""
+    """Starts a local Kafka, every role and an A/B test on simulated users, and shows the model learning."""
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         try:
             _run(stack, settings, seconds)
@@ -48,7 +57,6 @@ def command(seconds: float | None, settings: Settings) -> None:
 def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
     from pipeline.adapters.broker import LocalBroker
     from pipeline.adapters.listening import listen
-    from pipeline.adapters.sending import EventSender
     from pipeline.adapters.topics import create_topics
     from pipeline.agents.orders import Orders
     from pipeline.agents.status import Status
@@ -69,17 +77,20 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
         security=Security(),
         topics=Topics(),
         http=http,
+        # A tick's calls are made side by side, and so reach Kafka in any order.
+        join=replace(settings.join, max_disorder=Duration(max(settings.join.max_disorder, 2 * _TICK_MS))),
     )
+    if not settings.arms:
+        settings = replace(settings, arms=_ARMS, experiment=Experiment(baseline=next(iter(_ARMS))))
     create_topics(settings)
-    click.echo("Starting ingest, join, train and score. A first run also compiles them...", err=True)
+    click.echo("Starting every role. A first run also compiles them...", err=True)
     worker = stack.enter_context(Worker(list(ROLES), Orders(settings)))
     url = _wait_until_ready(worker)
 
-    sender = stack.enter_context(closing(EventSender(settings)))
     status = stack.enter_context(closing(Status(settings)))
-    show = stack.enter_context(screen(url, broker.address))
+    show = stack.enter_context(screen(url, settings))
     started = shown_at = time.monotonic()
-    for _ in _play(sender, settings):
+    for _ in stack.enter_context(closing(_play(url, settings))):
         worker.tend()
         now = time.monotonic()
         is_over = seconds is not None and now >= started + seconds
@@ -102,17 +113,19 @@ def _wait_until_ready(worker: "Worker") -> str:
     raise PctrError(f"The scorer was not ready after {_READY_WITHIN_S:.0f} s.")
 
 
-def _play(sender: "EventSender", settings: Settings) -> Iterator[None]:
-    """Sends a slice of simulated time, and then waits its turn."""
-    from pipeline.evaluation.simulator import World, simulate
+def _play(url: str, settings: Settings) -> Generator[None, None, None]:
+    """Serves a tick of simulated time, and then waits its turn."""
+    from pipeline.adapters.ad_server import AdServer
+    from pipeline.evaluation.simulator import World
+    from pipeline.evaluation.simulator.market import Market
 
     # Far enough back that the last callback is not in the future.
     start_ms = (now_ms() - _SIMULATED_MS) // DAY_MS * DAY_MS - 3 * DAY_MS
-    world, due_at = World(users=_USERS), time.monotonic()
-    for part in simulate(
-        _REQUESTS, start_ms=start_ms, duration_ms=_SIMULATED_MS, slots=settings.slots, slice_ms=_SLICE_MS, world=world
-    ):
-        sender.send_simulated(part)
-        yield
-        due_at = max(due_at + _SLICE_S, time.monotonic())
-        time.sleep(max(0.0, due_at - time.monotonic()))
+    world = World(users=_USERS, click_rate=_CLICK_RATE)
+    market, due_at = Market(_REQUESTS, 0, start_ms, _SIMULATED_MS, settings.slots, world), time.monotonic()
+    with closing(AdServer(url, market)) as ad_server:
+        for asked in market.ticks(_TICK_MS):
+            ad_server.serve(asked)
+            yield
+            due_at = max(due_at + _TICK_S, time.monotonic())
+            time.sleep(max(0.0, due_at - time.monotonic()))

@@ -11,11 +11,12 @@ from rich.live import Live
 from rich.text import Text
 
 from pipeline.cli.tables import cell, describe_counts
+from pipeline.settings import Settings
 
 _EXAMPLE = {
     "user_id": "u1",
     "user": {"interests": ["cycling"]},
-    "ads": [{"ad_id": "bike", "topics": ["cycling"]}, {"ad_id": "loan", "topics": ["finance"]}],
+    "ads": [{"ad_id": "bike", "topics": ["cycling"], "bid": 1}, {"ad_id": "loan", "topics": ["finance"], "bid": 1}],
 }
 _BARS = "▁▂▃▄▅▆▇█"
 _CHART_WIDTH = 60
@@ -23,12 +24,18 @@ _FLOORS = {"nrig": 0.0, "auc": 0.5}
 
 
 @contextmanager
-def screen(url: str, kafka: str) -> Iterator[Callable[[float, dict[str, Any]], None]]:
+def screen(url: str, settings: Settings) -> Iterator[Callable[[float, dict[str, Any]], None]]:
     """Gives a function to call with the seconds since the start and the pipeline's status."""
+    body, kafka = json.dumps(_EXAMPLE, separators=(",", ":")), f"--bootstrap-servers {settings.bootstrap_servers}"
+    baseline = f" --baseline {settings.experiment.baseline}" if settings.experiment.baseline else ""
     click.echo(
-        "Ready. Each second is ten minutes of simulated traffic. In another terminal, try:\n\n"
-        f"curl -s {url}/v1/score -d '{json.dumps(_EXAMPLE, separators=(',', ':'))}'\n"
-        f"pctr tail instances --bootstrap-servers {kafka}\n"
+        f"Ready. The dashboard is at {url}/\n"
+        f"Simulated users are calling the auction, in the arms {' and '.join(settings.arms)}. "
+        "Each second is up to ten minutes of their time.\nIn another terminal, try:\n\n"
+        f"curl -s {url}/v1/score -d '{body}'\n"
+        f"curl -s {url}/v1/auction -d '{body}'\n"
+        f"pctr experiment{baseline} {kafka}\n"
+        f"pctr tail instances {kafka}\n"
     )
     if not sys.stdout.isatty():
         yield lambda seconds, status: click.echo(_line(seconds, status))

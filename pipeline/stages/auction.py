@@ -33,7 +33,6 @@ class Outcome(NamedTuple):
     """For the caller of POST /v1/auction."""
     event: bytes
     """For the `requests` topic, on one line."""
-    user_id: str
 
 
 class Auctioneer:
@@ -66,7 +65,7 @@ class Auctioneer:
             **served_by,
             "winners": [{"ad_id": ad_id, **result} for ad_id, result in zip(ad_ids, results, strict=True)],
         }
-        return Outcome(answer, _event(members, served_by, winners.candidates, results), user_id)
+        return Outcome(answer, _event(members, served_by, winners.candidates, results))
 
     def _read(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], Parsed]:
         """The request with an id and a time, as JSON members and as features."""

@@ -52,8 +52,8 @@ def test_training_sees_the_features_that_serving_saw_however_they_were_spelled()
     body = b"""\xef\xbb\xbf{"user_id": %d, "request_id": 7.0, "user": {"code": %d, "x": 1e3, "n": 0.10000000000000001},
       "ads": [{"ad_id": %d, "bid": 2, "text": "caf\\u00e9", "price": 9, "pctr": 1, "features": {"k": [%d]}},
               {"ad_id": "loser", "bid": 0.001}, {"ad_id": "b", "bid": 0.02, "position": 40}]}""" % ((big,) * 4)
-    answer, event, user_id = auction(body)
-    assert (user_id, answer["request_id"]) == (str(big), "7")
+    answer, event = auction(body)
+    assert answer["request_id"] == "7"
     assert b"\n" not in event
     assert event.count(b"%d" % big) == 4
     (parsed,) = parse(Texts.of([event]), REQUESTS, NOW_MS)
@@ -72,7 +72,7 @@ def test_an_id_and_a_time_are_made_up_and_sending_them_back_gives_the_same_aucti
     arms = {"all": Arm(bins="0-199", random_share=0.5)}
     outcomes = [auction(request(ads=ADS, request_id=absent, timestamp=absent), arms=arms) for _ in range(10)]
     assert len({outcome.answer["request_id"] for outcome in outcomes}) == 10
-    for answer, event, _ in outcomes:
+    for answer, event in outcomes:
         assert json.loads(event)["request_id"] == answer["request_id"]
         assert json.loads(event)["timestamp"] == answer["timestamp"] == NOW_MS
         assert auction(request(ads=ADS[::-1], request_id=answer["request_id"]), arms=arms).answer == answer
@@ -80,7 +80,7 @@ def test_an_id_and_a_time_are_made_up_and_sending_them_back_gives_the_same_aucti
 
 @pytest.mark.parametrize("ads", [[], ADS])
 def test_a_request_that_nothing_wins_is_still_an_event(ads):
-    answer, event, _ = auction(request(ads=ads), auction=Auction(pctr_floor=0.9))
+    answer, event = auction(request(ads=ads), auction=Auction(pctr_floor=0.9))
     assert answer["winners"] == json.loads(event)["ads"] == []
 
 
@@ -88,7 +88,7 @@ def test_a_users_bin_decides_the_arm_and_the_model_whatever_the_request_says():
     arms = {"a": Arm(bins="0-79"), "b": Arm(bins="80-159", model="other", reserve_price=5)}
     seen = set()
     for user in range(30):
-        answer, event, _ = auction(request(ads=ADS, user_id=user, arm="mine", model="other"), arms=arms)
+        answer, event = auction(request(ads=ADS, user_id=user, arm="mine", model="other"), arms=arms)
         expected = [("a", "default", 2), ("b", "other", 0), (None, "default", 2)][bin_of("experiment", str(user)) // 80]
         assert (answer["arm"], answer["model"], len(answer["winners"])) == expected
         assert json.loads(event)["arm"] == answer["arm"]
@@ -97,7 +97,7 @@ def test_a_users_bin_decides_the_arm_and_the_model_whatever_the_request_says():
 
 
 def test_with_no_arms_the_caller_may_name_its_own_arm_and_model():
-    answer, event, _ = auction(request(ads=ADS, arm=2**70, model="other"))
+    answer, event = auction(request(ads=ADS, arm=2**70, model="other"))
     assert (answer["arm"], answer["model"]) == (json.loads(event)["arm"], "other") == (str(2**70), "other")
     with pytest.raises(UnknownModel, match='no model "third"'):
         auction(request(ads=ADS, model="third"))
