@@ -74,7 +74,8 @@ def written_models():
 
 def written_predictions():
     texts = Texts.of([request(user_id=7), request(ads=[])])
-    return list(score_stream(specimens.prior(), texts, np.full(2, NOW_MS), Selection()))
+    (scored,) = score_stream({"default": specimens.prior()}, texts, np.full(2, NOW_MS), Selection(), 1)
+    return list(map(json.loads, scored.records))
 
 
 def written_dead_letters():

@@ -21,13 +21,14 @@ TRAFFIC, SERVED = "(traffic)", "(served)"
 
 # Of TRAFFIC.
 _REQUESTS, _ADS, _IMPRESSIONS, _CLICKS, _REVENUE, _LEFT_OUT, _UNSCORED = range(7)
-# Of predictions. Then comes a histogram of their log odds: [count or sum of predictions, label, bin].
-_LOSS, _AUC, _RANKED, _HISTOGRAM = range(4)
+# Of predictions. Then comes a histogram of their log odds: [count, predictions or losses; label; bin].
+_AUC, _RANKED, _HISTOGRAM = range(3)
 _BINS, _BIN_WIDTH, _LEAST_LOG_ODDS = 28, 0.5, -10
-WIDTH = _HISTOGRAM + 4 * _BINS
+WIDTH = _HISTOGRAM + 6 * _BINS
 
 _UNIT = 1e9
 _MOST_PRICE = 1e12
+_MOST_STRETCH = 5
 _FORMAT = Format("the monitor's sums", b"PCSU", 1, (np.dtype("u1"), np.dtype("<u4"), np.dtype("<f8")))
 
 
@@ -90,7 +91,7 @@ def _prediction_terms(rows: Array, pctr: Array, labels: Array, groups: Array, le
     slots, requests = _HISTOGRAM + labels * _BINS + bins, groups[rows]
     yield rows, slots, 1
     yield rows, slots + 2 * _BINS, np.rint(pctr * _UNIT)
-    yield rows, _LOSS, np.rint(losses(pctr, labels) * _UNIT)
+    yield rows, slots + 4 * _BINS, np.rint(losses(pctr, labels) * _UNIT)
     clicks, skips = (np.bincount(requests[which], minlength=len(leads)) for which in (labels, ~labels))
     ranked = leads[(clicks > 0) & (skips > 0)]
     yield ranked, _AUC, np.rint(request_aucs(pctr, labels, requests) * _UNIT)
@@ -142,25 +143,28 @@ def omissions(sums: Sums) -> dict[str, int]:
 
 def quality(sums: Sums, name: str) -> dict[str, Any]:
     numbers = _numbers(sums, name)
-    counts, pctr_sums = numbers[_HISTOGRAM:].reshape(2, -1)
-    if not (shown := int(counts.sum())):
+    histogram = numbers[_HISTOGRAM:].reshape(3, -1)
+    if not len(used := np.flatnonzero(histogram[0] > 0)):
         return msgspec.structs.asdict(Quality()) | {"predicted": 0.0}
-    log_loss, used = float(numbers[_LOSS]) / _UNIT / shown, np.flatnonzero(counts > 0)
+    (counts, pctr_sums, loss_sums), labels = histogram[:, used], used >= _BINS
+    shown, clicks, predicted = int(counts.sum()), int(counts[labels].sum()), float(pctr_sums.sum()) / _UNIT
 
     def scaled_loss(scale: float) -> float:
-        # Only what scaling changes is taken from the histogram, so there is no error when there is nothing to scale.
-        means, labels = pctr_sums[used] / _UNIT / counts[used], used >= _BINS
-        return log_loss + float(counts[used] @ (losses(means * scale, labels) - losses(means, labels))) / shown
+        """A bin's loss is that of its mean, and a bit for its spread, which goes with the loss's second derivative."""
+        means = pctr_sums / _UNIT / counts
+        spread = loss_sums / _UNIT / counts - losses(means, labels)
+        room = np.maximum(1 - scale * means, 1 / _UNIT)
+        stretch = np.where(labels, 1, np.minimum(scale * (1 - means) / room, _MOST_STRETCH))
+        return float(counts @ (losses(means * scale, labels) + spread * stretch**2)) / shown
 
     auc = float(numbers[_AUC] / _UNIT / numbers[_RANKED]) if numbers[_RANKED] > 0 else None
-    predicted = float(pctr_sums.sum()) / _UNIT
-    found = quality_of(shown, int(counts[_BINS:].sum()), predicted / shown, log_loss, scaled_loss, auc)
+    found = quality_of(shown, clicks, predicted / shown, float(loss_sums.sum()) / _UNIT / shown, scaled_loss, auc)
     return msgspec.structs.asdict(found) | {"predicted": predicted}
 
 
 def reliability(sums: Sums, name: str) -> list[dict[str, Any]]:
     """For ads with about the same prediction, their mean prediction and their click rate."""
-    counts, pctr_sums = _numbers(sums, name)[_HISTOGRAM:].reshape(2, 2, _BINS)
+    counts, pctr_sums, _ = _numbers(sums, name)[_HISTOGRAM:].reshape(3, 2, _BINS)
     columns = counts.sum(0).tolist(), counts[1].tolist(), pctr_sums.sum(0).tolist()
     return [
         {"pctr": pctr_sum / _UNIT / shown, "ctr": clicks / shown, "shown": int(shown)}

@@ -19,7 +19,7 @@ from pipeline.model.versions import Loaded
 from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.ingest import Selection
-from pipeline.times import FOREVER
+from pipeline.times import FOREVER, NEVER
 
 _MOST_ARMS = 1000
 """That one batch tells the monitor of."""
@@ -110,7 +110,11 @@ def _facts(
     rows["key"] = keys_of(np.append(ads["ad"], requests.request[empty]), rows["request_time"])
     rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
     # The furthest of them speaks for all, so that the models are judged on the same ads.
-    rows["learn_ms"], rows["turn"] = max(each.manifest.through if each.manifest else START for each in models.values())
+    manifests = [loaded.manifest for loaded in models.values() if loaded.manifest]
+    rows["learn_ms"], rows["turn"] = max((manifest.through for manifest in manifests), default=START)
+    # What a model learned before it was imported has no place in this pipeline's learning order.
+    imported_ms = max((each.sieve.learned.request_ms for each in manifests if each.sieve.learned), default=NEVER)
+    rows["learn_ms"][rows["request_time"] <= imported_ms] = FOREVER
     facts.pctr[:count] = np.column_stack(predictions)
 
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.errors import FormatError, PctrError
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.model.metrics import measure
+from pipeline.model.sieve import Learned, Sieve
 from pipeline.monitor import sums
 from pipeline.monitor.facts import Facts
 from pipeline.monitor.history import SPANS
@@ -69,7 +70,7 @@ def assert_as_measured(found, log, records, kind="click"):
     ]
     expected = msgspec.structs.asdict(measure(*zip(*rows, strict=True)))
     assert None not in expected.values()
-    assert found["nrig"] == pytest.approx(expected.pop("nrig"), abs=0.002)
+    assert found["nrig"] == pytest.approx(expected.pop("nrig"), abs=0.0005)
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
@@ -191,6 +192,14 @@ def test_in_a_backfill_a_version_is_never_judged_on_an_ad_that_it_has_passed():
     # The other models were still at their priors, but are to be compared on the same ads.
     assert {model["shown"] for model in live.figures()["models"].values()} == {30}
     assert live.figures()["total"]["impressions"] == 90
+
+
+def test_an_imported_version_is_not_judged_on_the_log_that_it_came_from():
+    live, log = Monitored(SETTINGS), steady_log(60, 1000)
+    live.publish()
+    learned = Learned(time_ms=EPOCH_MS + HOUR_MS, request_ms=EPOCH_MS + 39_000)
+    live.models["default"].manifest = replace(live.models["default"].manifest, sieve=Sieve(learned=learned))
+    assert counted(live.serve(log)) == (20, 40)
 
 
 def test_whether_an_ad_is_left_out_does_not_depend_on_its_label():

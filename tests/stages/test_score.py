@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import orjson
 import pytest
 
 from pipeline.features.parse import Texts
@@ -30,7 +31,8 @@ def pctr_of(loaded, record):
 
 
 def streamed(loaded, records, **selection):
-    return list(score_stream(loaded, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection)))
+    parts = score_stream({"default": loaded}, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection), 2)
+    return [orjson.loads(record) for part in parts for record in part.records]
 
 
 def test_before_any_version_the_prior_answers_as_version_0():
@@ -109,3 +111,14 @@ def test_the_stream_passes_over_requests_before_its_start():
         score_one(loaded, new)["ads"]
     ]
     assert streamed(loaded, [old], since_ms=NOW_MS) == streamed(loaded, []) == []
+
+
+def test_the_stream_has_a_record_for_each_request_and_model_keyed_by_user():
+    models = {"default": opinionated(), "shadow": opinionated(default_position=4)}
+    requests = {"u1": request(), 'a "quoted"\n\u00e9': request(user_id='a "quoted"\n\u00e9')}
+    (scored,) = score_stream(models, Texts.of(list(requests.values())), np.full(2, NOW_MS), Selection(), 2)
+    assert [(key.decode(), orjson.loads(record)) for key, record in zip(scored.keys, scored.records, strict=True)] == [
+        (user, {"request_id": "r1", "user_id": user, **score_one(loaded, record), "model": name})
+        for name, loaded in models.items()
+        for user, record in requests.items()
+    ]

@@ -97,8 +97,8 @@ def events() -> Target:
         for number, record in enumerate(records):
             if (code := codes.get(number)) != "too_nested":
                 assert (code not in ("not_json", "empty")) == is_json(record.removeprefix(codecs.BOM_UTF8))
-        for scored in score_stream(loaded, texts, np.full(len(records), NOW_MS), Selection()):
-            orjson.dumps(scored)
+        for scored in score_stream({"default": loaded}, texts, np.full(len(records), NOW_MS), Selection(), 2):
+            list(map(orjson.loads, scored.records))
         with suppress(PctrError):
             _score(loaded, records[-1])
 
