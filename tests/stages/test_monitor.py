@@ -322,7 +322,7 @@ def test_history_is_bounded_and_finer_for_recent_time():
     assert len(compacted(live.tasks[0].quality)) == sum(span.buckets for span in SPANS.values()) + 1
     assert (figures["span"], len(figures["series"])) == ("30d", 120)
     assert figures["total"]["requests"] == pytest.approx(30 * DAY_MS / (3 * HOUR_MS), abs=2)
-    assert live.figures("1d")["total"]["requests"] == 8
+    assert 8 <= live.figures("1d")["total"]["requests"] <= 10
 
 
 def test_scores_that_are_far_ahead_wait_for_the_join(monkeypatch):

@@ -31,7 +31,9 @@ def pctr_of(loaded, record):
 
 
 def streamed(loaded, records, **selection):
-    parts = score_stream({"default": loaded}, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection), 2)
+    parts = score_stream(
+        {"default": loaded}, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection), 2
+    )
     return [orjson.loads(record) for part in parts for record in part.records]
 
 
