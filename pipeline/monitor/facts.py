@@ -75,7 +75,7 @@ class Facts(NamedTuple):
         return _FORMAT.pack(names, self.rows, self.pctr.reshape(-1), self.clicked.reshape(-1).view(_BYTE))
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Facts":
+    def unpack(cls, packed: bytes | memoryview) -> "Facts":
         names, rows, pctr, clicked = _FORMAT.unpack(packed)
         try:
             models, arms = _NAMES.decode(names.tobytes())

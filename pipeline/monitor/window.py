@@ -34,6 +34,9 @@ class Change(NamedTuple):
 
 
 class Window:
+    _size: int
+    _index: _Index
+
     def __init__(self, models: list[str], known_arms: Iterable[str]) -> None:
         self._known_arms = [NO_ARM, OTHER_ARMS, *known_arms]
         self._table = Facts.blank(0, models, list(self._known_arms))

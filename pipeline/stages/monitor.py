@@ -6,7 +6,6 @@ import numpy as np
 from pipeline.ads import PRICE, SERVED_PCTR, amounts_of, arms_of
 from pipeline.errors import FormatError
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED, InstanceBatch
-from pipeline.join.joiner import retention_ms
 from pipeline.join.table import Changes
 from pipeline.monitor.facts import REQUESTED, SHOWN, Facts
 from pipeline.monitor.history import CLOCK_KEY, History, pack_clock
@@ -44,7 +43,7 @@ class Monitor:
     """One partition. Its window is saved as the facts that made it, in numbered blocks."""
 
     def __init__(self, settings: Settings, saved: Saved) -> None:
-        self.saved, self._retention_ms = saved, retention_ms(settings.join)
+        self.saved = saved
         models = list(settings.models)
         self._targets = np.array([target_tag(settings, name) for name in models])
         self._judges = {name: models.index(arm.model) for name, arm in settings.arms.items() if arm.model in models}
@@ -87,7 +86,7 @@ class Monitor:
 
     def hear_instances(self, batch: InstanceBatch) -> None:
         self.saved.clock_ms = max(self.saved.clock_ms, batch.through.time_ms)
-        self.saved.horizon_ms = max(self.saved.horizon_ms, batch.through.time_ms - self._retention_ms)
+        self.saved.horizon_ms = max(self.saved.horizon_ms, batch.horizon_ms)
         self._scores_ahead = [each for each in self._scores_ahead if each[0] > self.saved.clock_ms]
         rows, heap = batch.instances
         # The join tells of a request and an impression once for each target.

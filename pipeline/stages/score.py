@@ -18,6 +18,7 @@ from pipeline.kernels import Array
 from pipeline.model.versions import Loaded
 from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
 from pipeline.settings import DEFAULT_MODEL
+from pipeline.stages.by_user import partition_of
 from pipeline.stages.ingest import Selection
 from pipeline.times import FOREVER, NEVER
 
@@ -86,9 +87,12 @@ def score_stream(
         (rows, heap), requests = parsed.events_of(wanted), parsed.requests_table(wanted)
         predictions = [loaded.learner.predict(heap, rows["place"]) for loaded in models.values()]
 
-        user_ids, request_ids, _ = ids_of(heap, parsed.verdicts["place"][wanted])
-        *_, ad_ids = ids_of(heap, rows["place"])
         ends = np.cumsum(requests.ads)
+        # A request's ids are those of its first ad. One with no ads has a place of its own.
+        is_empty = requests.ads == 0
+        firsts = np.where(is_empty, len(rows) + np.cumsum(is_empty) - 1, ends - requests.ads).tolist()
+        *owners, ad_ids = ids_of(heap, np.append(rows["place"], parsed.verdicts["place"][wanted][is_empty]))
+        user_ids, request_ids = (list(map(ids.__getitem__, firsts)) for ids in owners)
         shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist()))
         records: list[bytes] = []
         for (name, loaded), pctr in zip(models.items(), predictions, strict=True):
@@ -120,5 +124,5 @@ def _facts(
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)
     facts.arms.extend([*(requests.arms[arm] for arm in arms[:_MOST_ARMS].tolist()), OTHER_ARMS])
     rows["arm"][count:] = 1 + np.minimum(codes, _MOST_ARMS)
-    homes = (np.append(ads["user"], requests.user[empty]) & 0xFFFFFFFF) % partitions
+    homes = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
     return {home: facts.take(np.flatnonzero(homes == home)) for home in np.unique(homes).tolist()}
