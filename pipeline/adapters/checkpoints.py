@@ -1,6 +1,8 @@
 """Each task's position and counts. It writes them in every transaction, to one small compacted topic."""
 
-from typing import Self
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -10,8 +12,15 @@ from pipeline.adapters.topics import TopicNames
 from pipeline.adapters.transactions import Outgoing
 from pipeline.packing import decode_json
 from pipeline.settings import Settings
+from pipeline.times import FOREVER, MINUTE_MS
+
+RECENT_MS = 10 * MINUTE_MS
+"""How far back a task's earlier checkpoints are remembered."""
 
 _FORMAT = 1
+_TRAIL_STEP_MS = RECENT_MS // 20
+_BATCH_RECORDS = 256
+"""Few, since the dashboard reads them in a thread of the process that scores."""
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -39,14 +48,35 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
         return Outgoing(names.checkpoints, 0, f"{self.role}/{self.task}".encode(), msgspec.json.encode(self))
 
 
+class _Written(NamedTuple):
+    time_ms: int
+    record: bytes
+
+
+class Trail:
+    """Enough of one task's checkpoints to tell what it has done lately: the first, then the last of each step."""
+
+    def __init__(self) -> None:
+        self._kept: deque[_Written] = deque(maxlen=RECENT_MS // _TRAIL_STEP_MS + 2)
+
+    def add(self, time_ms: int, record: bytes) -> None:
+        if len(self._kept) > 1 and self._kept[-1].time_ms // _TRAIL_STEP_MS == time_ms // _TRAIL_STEP_MS:
+            self._kept.pop()
+        self._kept.append(_Written(time_ms, record))
+
+    def at(self, time_ms: int) -> _Written:
+        """The newest at that time or, if compaction has left none so old, the oldest."""
+        return next((kept for kept in reversed(self._kept) if kept.time_ms <= time_ms), self._kept[0])
+
+
 class Checkpoints:
     """The newest checkpoint of every task. Call `refresh` to read on."""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._cluster, self._topic = cluster, TopicNames.of(settings).checkpoints
         starts = cluster.start_offsets([self._topic])
-        self._reader = Reader(settings).seek(starts)
-        self._records: dict[bytes | None, bytes | None] = {}
+        self._reader = Reader(settings, _BATCH_RECORDS).seek(starts)
+        self._trails: dict[bytes, Trail] = {}
 
     def close(self) -> None:
         self._reader.close()
@@ -54,18 +84,32 @@ class Checkpoints:
     def refresh(self, *, past_open_transactions: bool) -> Self:
         """One task's open transaction hides what others commit after it. A task that is starting must wait for that."""
         for records in self._reader.until(self._cluster.end_offsets([self._topic], not past_open_transactions)):
-            self._records.update((record.key(), record.value()) for record in records)
+            for record in records:
+                key, value = record.key() or b"", record.value()
+                if not value:
+                    self._trails.pop(key, None)
+                    continue
+                if key not in self._trails:
+                    self._trails[key] = Trail()
+                self._trails[key].add(record.timestamp()[1], value)
         return self
 
     def roles(self) -> list[str]:
-        return sorted({key.decode(errors="replace").partition("/")[0] for key in self._records if key})
+        return sorted({key.decode(errors="replace").partition("/")[0] for key in self._trails if key})
 
-    def of(self, role: str) -> dict[int, Checkpoint]:
-        start = f"{role}/".encode()
-        records = (value for key, value in self._records.items() if value and key and key.startswith(start))
+    def of(self, role: str, at_ms: int = FOREVER) -> dict[int, Checkpoint]:
+        records = (trail.at(at_ms).record for trail in self._trails_of(role))
         found = (decode_json(record, Checkpoint, "a checkpoint", _FORMAT) for record in records)
         return {checkpoint.task: checkpoint for checkpoint in found}
 
     def read_by(self, role: str) -> Offsets:
         positions = (position for checkpoint in self.of(role).values() for position in checkpoint.positions)
         return {(position.topic, position.partition): position.read for position in positions}
+
+    def committed_ms(self, role: str) -> int | None:
+        """When any of its tasks last committed."""
+        return max((trail.at(FOREVER).time_ms for trail in self._trails_of(role)), default=None)
+
+    def _trails_of(self, role: str) -> Iterator[Trail]:
+        start = f"{role}/".encode()
+        return (trail for key, trail in self._trails.items() if key.startswith(start))

@@ -43,8 +43,9 @@ def configure(settings: Settings, name: str) -> None:
     handler, is_debug = logging.StreamHandler(sys.stderr), settings.log_level == "debug"
     if settings.log_format == "json":
         handler.setFormatter(_Json(name))
-    elif name != SUPERVISOR:
-        handler.setFormatter(logging.Formatter(f"%(asctime)s {name}: %(message)s", "%H:%M:%S"))
+    else:
+        start = "" if name == SUPERVISOR else f"%(asctime)s {name}: "
+        handler.setFormatter(logging.Formatter(f"{start}%(message)s", "%H:%M:%S"))
     # Faust and aiokafka log every retry as an error. What matters reaches the runtime, which says it once.
     logging.basicConfig(handlers=[handler], level=logging.INFO if is_debug else logging.CRITICAL, force=True)
     logging.getLogger("pipeline.agents.faust_hooks").setLevel(logging.CRITICAL)

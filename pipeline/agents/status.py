@@ -6,54 +6,63 @@ from typing import Any
 
 import msgspec
 
-from pipeline.adapters.checkpoints import Checkpoint, Checkpoints
+from pipeline.adapters.checkpoints import RECENT_MS, Checkpoint, Checkpoints
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.topics import TopicNames
+from pipeline.agents.lag import Lag
+from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
-from pipeline.counts import summarise, total, under
+from pipeline.counts import Counts, summarise, total, under
+from pipeline.events import STREAMS
 from pipeline.settings import DEFAULT_MODEL, ROLES, Settings
-from pipeline.times import NEVER
+from pipeline.times import FOREVER, NEVER, now_ms
+
+_Saved = dict[str, list[Checkpoint]]
 
 
 class Status:
     def __init__(self, settings: Settings) -> None:
-        self._names, self._cluster = TopicNames.of(settings), Cluster(settings)
-        self._cluster.partition_counts([*self._names.inputs, self._names.checkpoints])
-        self._checkpoints = Checkpoints(settings, self._cluster)
+        self._names, self.cluster = TopicNames.of(settings), Cluster(settings)
+        self.cluster.partition_counts([*self._names.inputs, self._names.checkpoints])
+        self._checkpoints = Checkpoints(settings, self.cluster)
+        self._processes = process_names(settings, ROLES)
 
     def close(self) -> None:
         self._checkpoints.close()
 
     def now(self) -> dict[str, Any]:
-        """What `pctr status --json` prints."""
         self._checkpoints.refresh(past_open_transactions=False)
-        saved = {role: list(self._checkpoints.of(role).values()) for role in (*ROLES, *self._checkpoints.roles())}
-        counts = total(checkpoint.counts for role in ROLES for checkpoint in saved[role])
-        joins = [state_of(checkpoint, JoinState) for checkpoint in saved["join"]]
-        trainers = (checkpoint for role in saved if role.startswith("train") for checkpoint in saved[role])
-        manifests = [state_of(checkpoint, TrainState).manifest for checkpoint in trainers]
-        learned = sum(sum(each.counts.values()) for each in manifests if each and each.model == DEFAULT_MODEL)
+        read_ms = now_ms()
+        saved, earlier = self._saved(FOREVER), self._saved(read_ms - RECENT_MS)
+        counts, lag = _counts(saved), Lag(self._names, self.cluster, self._checkpoints, read_ms)
+        recent = counts - _counts(earlier)
+        trainers = [state_of(each, TrainState) for role in saved if role.startswith("train") for each in saved[role]]
+        manifests = {trainer.manifest.model: trainer.manifest for trainer in trainers if trainer.manifest}
+        learned = sum(manifests[DEFAULT_MODEL].counts.values()) if DEFAULT_MODEL in manifests else 0
+        unlearned = max(0, sum(under(counts, "instances").values()) - learned)
         return {
-            "lag": {
-                "ingest": self._unread("ingest", self._names.inputs),
-                "join": _unjoined(saved["ingest"], joins),
-                "train": max(0, sum(under(counts, "instances").values()) - learned),
-                "score": self._unread("score", (self._names.requests,)),
+            "read_ms": read_ms,
+            "lag": {role: unlearned if role == "train" else lag.records(role) for role in ROLES},
+            "processes": {
+                name: {"wait_ms": lag.wait_ms(name), "committed_ms": self._checkpoints.committed_ms(name)}
+                for name in self._processes
             },
-            "clock": {
-                "release_ms": _earliest([join.mark.time_ms for join in joins]),
-                "expiry_ms": _earliest([join.horizon_ms for join in joins]),
-            },
+            "clock": _clocks(saved),
             **summarise(counts, live=True),
+            "rejected_reasons": _rejected_reasons(counts),
             "predictions": counts["predictions"],
-            "lost": _lost(saved),
-            "models": {manifest.model: msgspec.to_builtins(manifest) for manifest in manifests if manifest},
+            "lost": dict(_lost(saved)),
+            "recent": {
+                "events": summarise(recent, live=True)["events"],
+                "rejected_reasons": _rejected_reasons(recent),
+                "lost": (_lost(saved) - _lost(earlier)).total(),
+            },
+            "models": msgspec.to_builtins(manifests),
         }
 
-    def _unread(self, role: str, topics: tuple[str, ...]) -> int:
-        starts, read = self._cluster.start_offsets(topics), self._checkpoints.read_by(role)
-        ends = self._cluster.end_offsets(topics)
-        return sum(max(0, end - max(starts[place], read.get(place, 0))) for place, end in ends.items())
+    def _saved(self, at_ms: int) -> _Saved:
+        roles = dict.fromkeys([*ROLES, *self._checkpoints.roles()])
+        return {role: list(self._checkpoints.of(role, at_ms).values()) for role in roles}
 
 
 def read_status(settings: Settings) -> dict[str, Any]:
@@ -61,22 +70,28 @@ def read_status(settings: Settings) -> dict[str, Any]:
         return status.now()
 
 
-def _unjoined(ingests: list[Checkpoint], joins: list[JoinState]) -> int:
-    """How many input records ingest has passed on since the last that the slowest partition of the join has seen."""
-    states = [state_of(checkpoint, IngestState) for checkpoint in ingests]
-    passed_on = sum(source.offset for state in states for source in state.sources)
-    seen = min(join.mark.turn // 2 for join in joins) if states and len(joins) == states[0].user_partitions else 0
-    read = sum(count for checkpoint in ingests for name, count in checkpoint.counts.items() if name.endswith(".read"))
-    return max(0, min(passed_on - seen, read))
+def _counts(saved: _Saved) -> Counts:
+    return total(checkpoint.counts for role in ROLES for checkpoint in saved[role])
 
 
-def _earliest(times: list[int]) -> int | None:
-    return min(times) if times and min(times) > NEVER // 2 else None
+def _rejected_reasons(counts: Counts) -> dict[str, dict[str, int]]:
+    return {stream: reasons for stream in STREAMS if (reasons := under(counts, f"rejected_reasons.{stream}"))}
 
 
-def _lost(saved: dict[str, list[Checkpoint]]) -> dict[str, int]:
+def _clocks(saved: _Saved) -> dict[str, int | None]:
+    joins = [state_of(checkpoint, JoinState) for checkpoint in saved["join"]]
+    sources = [source for checkpoint in saved["ingest"] for source in state_of(checkpoint, IngestState).sources]
+    times = {
+        "release_ms": min((join.mark.time_ms for join in joins), default=NEVER),
+        "expiry_ms": min((join.horizon_ms for join in joins), default=NEVER),
+        "last_event_ms": max((source.read_ms for source in sources), default=NEVER),
+    }
+    return {name: time_ms if time_ms > NEVER // 2 else None for name, time_ms in times.items()}
+
+
+def _lost(saved: _Saved) -> Counter[str]:
     lost: Counter[str] = Counter()
     for role, checkpoints in saved.items():
         for position in (position for checkpoint in checkpoints for position in checkpoint.positions if position.lost):
             lost[f"{position.topic} ({role})"] += position.lost
-    return dict(lost)
+    return lost

@@ -60,7 +60,7 @@ def test_unkeyed_events_sent_engagements_first_give_what_a_replay_gives(settings
     assert differences_from_replay(settings, tmp_path) == []
     status = read_status(settings)
     assert min(status["instances"].values()) > 0
-    assert status["lag"] == {"ingest": 0, "join": 0, "train": 0, "score": 0}
+    assert status["lag"] == {"ingest": 0, "join": 0, "train": 0, "score": 0, "monitor": 0}
     # Kafka's own tools see the same lag.
     admin, group = AdminClient(client_config(settings)), f"{settings.prefix}ingest"
     shown = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result().topic_partitions

@@ -1,0 +1,63 @@
+"""All that Kafka can say of the pipeline: its status, its pins, and the monitor's figures."""
+
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from typing import Any
+
+from pipeline.adapters.kafka import Offsets
+from pipeline.adapters.quality import QualityReader
+from pipeline.adapters.releases import read_pins
+from pipeline.adapters.topics import TopicNames
+from pipeline.agents.status import Status
+from pipeline.health import assess
+from pipeline.settings import Settings
+from pipeline.times import MINUTE_MS
+
+_SPAN = "2h"
+"""Long enough to measure, and short enough to show a fault."""
+_SETTLING_MS = 10 * MINUTE_MS
+"""Ads newer than this still wait for many of their clicks."""
+
+
+class FullStatus:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pins: dict[str, int] = {}
+        self._pins_end: Offsets = {}
+        with ExitStack() as stack:
+            self._status = stack.enter_context(closing(Status(settings)))
+            self._quality = stack.enter_context(closing(QualityReader(settings)))
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def now(self) -> dict[str, Any]:
+        cluster = self._status.cluster
+        if (end := cluster.end_offsets([TopicNames.of(self._settings).releases])) != self._pins_end:
+            self._pins, self._pins_end = read_pins(self._settings, cluster), end
+        return self._status.now() | {"pins": self._pins, "monitor": recent_figures(self._quality.now(_SPAN))}
+
+    def history(self, span: str | None) -> dict[str, Any]:
+        return self._quality.now(span)
+
+
+def read_full_status(settings: Settings) -> dict[str, Any]:
+    """What `pctr status --json` prints."""
+    with closing(FullStatus(settings)) as reader:
+        status = reader.now()
+    status |= {"now_ms": status["read_ms"], "kafka_error": None}
+    return {"health": assess(status), **status}
+
+
+def recent_figures(history: dict[str, Any]) -> dict[str, Any]:
+    """Its totals, and for each model the clicks that were predicted and seen, on ads that have had time for them."""
+    settled: dict[str, dict[str, float]] = defaultdict(lambda: {"predicted": 0.0, "clicks": 0})
+    for bucket in history["series"]:
+        if bucket["time_ms"] + history["bucket_ms"] <= history["clock_ms"] - _SETTLING_MS:
+            for model, quality in bucket["models"].items():
+                settled[model]["predicted"] += quality["predicted"]
+                settled[model]["clicks"] += quality["clicks"]
+    return {name: history[name] for name in ("span", "clock_ms", "total", "models", "arms")} | {
+        "settled": dict(settled)
+    }

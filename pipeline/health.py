@@ -1,0 +1,251 @@
+"""Whether the pipeline is healthy, and if not, why and what to do.
+
+These are the only health rules. `pctr status` and the dashboard show their findings, and /metrics has a gauge for each
+check, which the alert rules read. A check takes what `pctr status --json` prints, and looks at nothing else.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, get_args
+
+from pipeline.settings import DEFAULT_MODEL
+from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Duration, format_instant
+
+Severity = Literal["critical", "warning", "notice"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The worst first. A notice is worth knowing, and leaves the pipeline healthy."""
+Status = Mapping[str, Any]
+
+_STOPPED_AFTER_MS = _STALE_AFTER_MS = MINUTE_MS
+_VERSIONS_IN_FLIGHT = 10
+_FEWEST_FAULTS = 10
+_MOST_REJECTED, _MOST_LATE = 0.01, 0.05
+_CALIBRATION_FACTOR, _CALIBRATION_SIGMAS = 1.5, 4
+_FEWEST_UNSHOWN_REQUESTS = 1000
+_LEARNING_ROLES = ("ingest", "join", "train")
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    summary: str
+    next_step: str
+    """Commands and settings are in backticks."""
+    subject: str | None = None
+    """The process, model or stream that it is about."""
+
+
+def assess(status: Status) -> dict[str, Any]:
+    """The verdict is "healthy", "warning", "critical", or "unknown" if Kafka has neither answered nor failed yet."""
+    is_read = "events" in status
+    checks = CHECKS if is_read else _CHECKS_WITHOUT_KAFKA
+    findings = [{"check": name, **found._asdict()} for name, check in checks.items() for found in check(status)]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
+    worst = findings[0]["severity"] if findings else "notice"
+    return {"verdict": worst if worst != "notice" else "healthy" if is_read else "unknown", "findings": findings}
+
+
+def stale_ms(served: Mapping[str, Any], status: Status) -> int:
+    """The age of a served version, if a newer one exists or might. The newest is not stale, however old it is."""
+    is_newest = served["version"] >= served["newest"] and not status["kafka_error"]
+    published_ms = served["published_ms"] or served["newest_published_ms"]
+    return 0 if is_newest or not published_ms else max(0, int(status["now_ms"] - published_ms))
+
+
+def _kafka(status: Status) -> Iterator[Finding]:
+    if not status["kafka_error"]:
+        return
+    summary = "Kafka cannot be read, so the model may have stopped learning."
+    if (served := status.get("serving", {}).get(DEFAULT_MODEL)) and served["version"]:
+        age = _about(stale_ms(served, status))
+        summary = f"Kafka cannot be read. This scorer still serves version {served['version']}, which is {age} old."
+    yield Finding("critical", summary, status["kafka_error"])
+
+
+def _stale_model(status: Status) -> Iterator[Finding]:
+    for model, served in status.get("serving", {}).items():
+        behind = served["newest"] - served["version"]
+        if behind <= 0 or served["held"] or served["pinned"] is not None or status["kafka_error"]:
+            continue
+        # After a lull the served version is old, in the moment that it takes to load the next.
+        has_had_time = status["now_ms"] - (served["newest_published_ms"] or 0) > _STALE_AFTER_MS
+        if has_had_time or (behind > _VERSIONS_IN_FLIGHT and served["stale_ms"] > _STALE_AFTER_MS):
+            yield Finding(
+                "critical" if model == DEFAULT_MODEL else "warning",
+                f"This scorer serves version {served['version']} of {model}, which is {_about(served['stale_ms'])} "
+                f"old. The newest is {served['newest']}.",
+                "Its log says why it cannot load that. If the weights are damaged, restart the trainer: "
+                "it then publishes them whole.",
+                model,
+            )
+
+
+def _is_stopped(process: Mapping[str, Any], status: Status) -> bool:
+    is_silent = process["committed_ms"] is None or status["read_ms"] - process["committed_ms"] > _STOPPED_AFTER_MS
+    return bool(process["wait_ms"]) and is_silent
+
+
+def _stopped(status: Status) -> Iterator[Finding]:
+    for name, process in status["processes"].items():
+        if _is_stopped(process, status):
+            what = "has never run" if process["committed_ms"] is None else "has stopped"
+            harm = " The model is going stale." if name.partition(".")[0] in _LEARNING_ROLES else ""
+            yield Finding(
+                "critical" if name in _LEARNING_ROLES else "warning",
+                f"The {name} role {what}, and its input has waited over {_about(process['wait_ms'])}.{harm}",
+                f"Look at its worker's log, or start one: `pctr run {name.partition('.')[0]}`.",
+                name,
+            )
+
+
+def _lag(status: Status) -> Iterator[Finding]:
+    for name, process in status["processes"].items():
+        if process["wait_ms"] and not _is_stopped(process, status):
+            cure = "give it a core of its own" if name.startswith("train") else f"add a worker: `pctr run {name}`"
+            yield Finding(
+                "warning",
+                f"The {name} role is over {_about(process['wait_ms'])} behind.",
+                f"After a backfill or a restart, wait. If its lag does not fall, {cure}.",
+                name,
+            )
+
+
+def _data_lost(status: Status) -> Iterator[Finding]:
+    if lost := status["lost"]:
+        is_new = status["recent"]["lost"] > 0
+        yield Finding(
+            "critical" if is_new else "notice",
+            f"{'Data has been lost' if is_new else 'Data was lost earlier'}: retention deleted "
+            f"{sum(lost.values()):,} records before they were read, from {', '.join(lost)}.",
+            "They cannot be recovered. Raise `retention.ms` on those topics.",
+        )
+
+
+def _clicks_stopped(status: Status) -> Iterator[Finding]:
+    outages = {model: since_ms for model, manifest in status["models"].items() if (since_ms := _outage_ms(manifest))}
+    if outages:
+        # The other models may have targets of their own.
+        which = "Engagements" if DEFAULT_MODEL in outages else f"The engagements that train {', '.join(outages)}"
+        yield Finding(
+            "critical" if DEFAULT_MODEL in outages else "warning",
+            f"{which} stopped at {format_instant(min(outages.values()))}, while impressions go on.",
+            "Check the click logger. Once clicks are back, learning goes on by itself.",
+        )
+
+
+def _outage_ms(manifest: Mapping[str, Any]) -> int:
+    return int(manifest["standing"].get("outage_since_ms", 0))
+
+
+def _impressions_stopped(status: Status) -> Iterator[Finding]:
+    recent, ever = status["recent"]["events"], status["events"]
+    # Only once some have come, and ingest is keeping up: it may take one topic of a backlog before another.
+    is_expected = ever["impressions"]["read"] and not status["processes"]["ingest"]["wait_ms"]
+    requests = recent["requests"]["read"]
+    if is_expected and requests >= _FEWEST_UNSHOWN_REQUESTS and not recent["impressions"]["read"]:
+        yield Finding(
+            "warning",
+            f"There have been {requests:,} requests lately, and no impressions. Nothing is learned without them.",
+            "Check whatever logs impressions, and that ads are winning.",
+        )
+
+
+def _held(status: Status) -> Iterator[Finding]:
+    for model, manifest in status["models"].items():
+        if manifest["held"] and not _outage_ms(manifest):
+            yield Finding(
+                "warning",
+                f"Version {manifest['version']} of {model} is held back. {manifest['held']}",
+                "Scorers keep the last good version. If bad events caused this, retrain without them: "
+                f"`pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`.",
+                model,
+            )
+
+
+def _pinned(status: Status) -> Iterator[Finding]:
+    for model, version in status["pins"].items():
+        yield Finding(
+            "warning",
+            f"Version {version} of {model} is pinned, so nothing learned since is served.",
+            f"When the newest is good again: `pctr model unpin{_model_flag(model)}`.",
+            model,
+        )
+
+
+def _calibration(status: Status) -> Iterator[Finding]:
+    for model, settled in status["monitor"]["settled"].items():
+        predicted, clicks = settled["predicted"], settled["clicks"]
+        is_far = max(predicted, clicks) > _CALIBRATION_FACTOR * min(predicted, clicks)
+        if is_far and abs(predicted - clicks) > _CALIBRATION_SIGMAS * math.sqrt(max(predicted, clicks)):
+            yield Finding(
+                "warning",
+                f"Calibration is off: {model} predicted {predicted:,.0f} clicks lately, and there were {clicks:,}.",
+                "Check that engagements are all logged, and for bots. To go back, see `pctr model list`, then "
+                f"`pctr model pin VERSION{_model_flag(model)}`.",
+                model,
+            )
+
+
+def _rejected(status: Status) -> Iterator[Finding]:
+    for stream, share in _streams_with_many(status, "rejected", _MOST_REJECTED):
+        reasons = status["recent"]["rejected_reasons"].get(stream)
+        mostly = f", mostly for {max(reasons, key=reasons.get)}" if reasons else ""
+        yield Finding(
+            "warning",
+            f"{share:.1%} of recent {stream} were rejected{mostly}.",
+            "`pctr dead-letters` shows them. Mend their sender, and resend them.",
+            stream,
+        )
+
+
+def _late(status: Status) -> Iterator[Finding]:
+    for stream, share in _streams_with_many(status, "late", _MOST_LATE):
+        yield Finding(
+            "warning",
+            f"{share:.1%} of recent {stream} came late. They are learned out of order, and may miss their pairs.",
+            "Check their sender's clock and batching, or raise `join.max_disorder`.",
+            stream,
+        )
+
+
+def _no_events(status: Status) -> Iterator[Finding]:
+    if status["lag"]["ingest"]:
+        return
+    if not any(counts["read"] for counts in status["events"].values()):
+        step = "Send some to the topics. To try it: `pctr simulate events`, then `pctr produce events`."
+        yield Finding("notice", "No events have arrived yet.", step)
+    elif (quiet_ms := status["read_ms"] - (status["clock"]["last_event_ms"] or status["read_ms"])) > 10 * MINUTE_MS:
+        yield Finding(
+            "notice", f"No events have arrived for {_about(quiet_ms)}.", "If some should, check their senders."
+        )
+
+
+def _streams_with_many(status: Status, outcome: str, most: float) -> Iterator[tuple[str, float]]:
+    for stream, counts in status["recent"]["events"].items():
+        if counts[outcome] >= _FEWEST_FAULTS and counts[outcome] > most * counts["read"]:
+            yield stream, counts[outcome] / max(counts["read"], counts[outcome])
+
+
+def _model_flag(model: str) -> str:
+    return "" if model == DEFAULT_MODEL else f" --model {model}"
+
+
+def _about(time_ms: int) -> Duration:
+    unit_ms = next((unit_ms for unit_ms in (DAY_MS, HOUR_MS, MINUTE_MS) if time_ms >= unit_ms), SECOND_MS)
+    return Duration(time_ms // unit_ms * unit_ms)
+
+
+_Check = Callable[[Status], Iterator[Finding]]
+_CHECKS_WITHOUT_KAFKA: dict[str, _Check] = {"kafka": _kafka, "stale_model": _stale_model}
+CHECKS: dict[str, _Check] = _CHECKS_WITHOUT_KAFKA | {
+    "stopped": _stopped,
+    "data_lost": _data_lost,
+    "clicks_stopped": _clicks_stopped,
+    "impressions_stopped": _impressions_stopped,
+    "held": _held,
+    "pinned": _pinned,
+    "calibration": _calibration,
+    "lag": _lag,
+    "rejected": _rejected,
+    "late": _late,
+    "no_events": _no_events,
+}
