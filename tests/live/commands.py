@@ -1,6 +1,7 @@
 """What the live tests share, beside `tools.harness`."""
 
 import json
+import math
 import re
 import urllib.error
 import urllib.request
@@ -15,6 +16,7 @@ from tools.harness import PCTR, environment_for, pctr, wait_for
 __all__ = ["PCTR", "environment_for", "pctr"]
 
 T0 = 1_790_000_000_000
+PRIOR = 1 / (1 + math.exp(4))
 
 
 def refusal(result):

@@ -1,7 +1,6 @@
 """The scorer, over HTTP."""
 
 import json
-import math
 import socket
 import threading
 
@@ -11,11 +10,10 @@ from msgspec.structs import replace
 from pipeline.adapters.kafka import producer
 from pipeline.adapters.topics import create_topics
 from pipeline.settings import Http, Settings
-from tests.live.commands import call, callback, ready, refusal, request, send, status_when
+from tests.live.commands import PRIOR, call, callback, ready, refusal, request, send, status_when
 from tools.harness import RunningWorker, pctr, tailed, wait_for
 
 ASK = {"user_id": "u1", "ads": [{"ad_id": "liked"}, {"ad_id": "dull"}]}
-PRIOR = 1 / (1 + math.exp(4))
 
 
 @pytest.fixture(scope="module")
