@@ -4,6 +4,7 @@
 #   docker compose up --build --wait
 #
 # From the host, Kafka is then at 127.0.0.1:9092, which is pctr's default, and the scorer at 127.0.0.1:8080.
+# The dashboard is there too: sign in with any name, and the token as the password.
 name: pctr
 
 x-pctr: &pctr
@@ -11,8 +12,12 @@ x-pctr: &pctr
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  environment: &environment
+  environment:
     PCTR_BOOTSTRAP_SERVERS: kafka:19092
+    # Every worker has the probes, /metrics and the dashboard. Beyond loopback, it requires a token.
+    PCTR_HTTP_PORT: 8080
+    PCTR_HTTP_HOST: 0.0.0.0
+    PCTR_HTTP_TOKEN: ${PCTR_HTTP_TOKEN:?set it to the bearer token that callers will send}
 
 x-worker: &worker
   <<: *pctr
@@ -23,12 +28,12 @@ x-worker: &worker
       condition: service_completed_successfully
   # Unnamed, so that each replica gets its own. What is in it can be rebuilt from Kafka.
   volumes: [/var/lib/pctr]
-  # `pctr run` exits if its role keeps dying, so what is left to check is that Kafka and the topics are there.
+  # `pctr run` exits if its role keeps dying. A scorer is ready once it has a version.
   healthcheck:
-    test: [CMD, pctr, topics, check]
-    interval: 30s
-    timeout: 20s
-    start_period: 30s
+    test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/readyz', timeout=3)"]
+    interval: 10s
+    timeout: 5s
+    start_period: 120s
 
 services:
   kafka:
@@ -83,16 +88,10 @@ services:
     <<: *worker
     command: [run, score]
     ports: ["127.0.0.1:8080:8080"]
-    environment:
-      <<: *environment
-      # A published port arrives on the container's own address, and beyond loopback the scorer requires a token.
-      PCTR_HTTP_HOST: 0.0.0.0
-      PCTR_HTTP_TOKEN: ${PCTR_HTTP_TOKEN:?set it to the bearer token that callers of the scorer will send}
-    healthcheck:
-      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/readyz', timeout=3)"]
-      interval: 5s
-      timeout: 5s
-      start_period: 120s
+
+  monitor:
+    <<: *worker
+    command: [run, monitor]
 
 volumes:
   kafka:

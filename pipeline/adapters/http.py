@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
@@ -14,6 +15,8 @@ from prometheus_client import Counter, Histogram
 from pipeline.adapters.listening import is_loopback
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Http
+
+log = logging.getLogger(__name__)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 PROBES = ("/healthz", "/readyz")
@@ -38,22 +41,20 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
             return refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
         except web.HTTPClientError as error:
             return refusal(error.status, f"{error.reason}. This worker's routes are {listed}.")
-        except web.RequestPayloadError:
-            return refusal(400, "the body is not what its Content-Encoding or Transfer-Encoding says.")
+        except (web.RequestPayloadError, ConnectionResetError):
+            return refusal(400, "the body is cut short, or is not encoded as its headers say.")
+        except Exception:
+            log.exception("Failed to answer %s.", _route_of(request))
+            return refusal(500, "pctr failed. The worker's log has the cause.")
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        started, status = time.perf_counter(), 500
-        try:
-            response = await respond(request, handler)
-            status = response.status
-            return response
-        finally:
-            # The route and not the path, which a caller could vary without end.
-            resource = request.match_info.route.resource
-            calls, seconds = _meters(resource.canonical if resource else "other", status)
-            calls.inc()
-            seconds.observe(time.perf_counter() - started)
+        started = time.perf_counter()
+        response = await respond(request, handler)
+        calls, seconds = _meters(_route_of(request), response.status)
+        calls.inc()
+        seconds.observe(time.perf_counter() - started)
+        return response
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_EVENT_BYTES + 1)
     app.add_routes(routes)
@@ -72,6 +73,12 @@ def answer(body: dict[str, Any], status: int = 200) -> web.Response:
 
 def refusal(status: int, reason: str) -> web.Response:
     return answer({"error": reason}, status)
+
+
+def _route_of(request: web.Request) -> str:
+    """Not the path, which a caller could vary without end."""
+    resource = request.match_info.route.resource
+    return resource.canonical if resource else "other"
 
 
 @cache

@@ -23,8 +23,13 @@ def ask(settings, path="/size", data=b"", **headers):
     async def size(request):
         return answer({"size": len(await body_of(request))})
 
+    async def fault(_):
+        raise KeyError("private")
+
     async def run():
-        async with TestClient(TestServer(guarded(settings, [web.post("/size", size)]))) as client:
+        async with TestClient(
+            TestServer(guarded(settings, [web.post("/size", size), web.post("/fault", fault)]))
+        ) as client:
             response = await client.post(path, data=data, headers={n.replace("_", "-"): v for n, v in headers.items()})
             await response.json()
             return response
@@ -65,6 +70,11 @@ def test_paths_that_are_no_route_share_one_label():
 
 def test_a_body_that_is_not_compressed_as_it_says_is_the_callers_fault():
     assert ask(Http(), data=b"plain", Content_Encoding="gzip").status == 400
+
+
+def test_a_fault_is_logged_and_answered_in_json(caplog):
+    assert ask(Http(), "/fault").status == 500
+    assert "KeyError: 'private'" in caplog.text
 
 
 @pytest.fixture
