@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 from confluent_kafka import Message
@@ -15,10 +15,10 @@ from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import TopicNames
 from pipeline.adapters.transactions import Outgoing, Transactor
 from pipeline.errors import FormatError
-from pipeline.model.sieve import Sieve
-from pipeline.model.versions import Bookmark, Loaded
+from pipeline.model.versions import Loaded, Manifest
 from pipeline.packing import decode_json
 from pipeline.settings import Settings
+from pipeline.stages.course import Restart
 
 _FORMAT = 1
 
@@ -26,27 +26,22 @@ _FORMAT = 1
 class _Wish(msgspec.Struct, frozen=True, kw_only=True):
     format: int = _FORMAT
     id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
-    version: int
     copy: Copy | None = None
 
 
 class Pin(_Wish, frozen=True, kw_only=True):
-    pass
+    manifest: Manifest
 
 
 class Command(_Wish, frozen=True, kw_only=True):
     """Go on from the weights in `copy`, or with none from the prior. It replaces any command not yet obeyed."""
 
-    kind: Literal["import", "rewind"]
-    sieve: Sieve
-    bookmark: Bookmark
-    """Where to read `instances` from."""
-    is_exact: bool
-    """Whether the version was learned from this very topic, so that its `through` means something here."""
+    version: int
+    restart: Restart
 
     @property
     def title(self) -> str:
-        return f"rewind to version {self.version}" if self.kind == "rewind" else "import"
+        return f"rewind to version {self.version}" if self.restart.kind == "rewind" else "import"
 
 
 _W = TypeVar("_W", Pin, Command)
@@ -79,10 +74,14 @@ class Releases:
         record = self._records.get(_key(model, shape))
         return decode_json(record, shape, f"a {shape.__name__.lower()} for {model}", _FORMAT) if record else None
 
+    def command_after(self, model: str, obeyed: str | None) -> Command | None:
+        command = self.of(model, Command)
+        return command if command and command.id != obeyed else None
+
 
 def read_pins(settings: Settings, cluster: Cluster) -> dict[str, int]:
     releases = Releases(settings, cluster)
-    return {model: pin.version for model in releases.models() if (pin := releases.of(model, Pin))}
+    return {model: pin.manifest.version for model in releases.models() if (pin := releases.of(model, Pin))}
 
 
 def deletion_of(copy: Copy | None, names: TopicNames) -> list[Outgoing]:

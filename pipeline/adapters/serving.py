@@ -90,9 +90,6 @@ class Serving:
         """They do not change within the block, and must not be used after it."""
         return self._showcase.current()
 
-    def held_by(self, _reader: str) -> AbstractContextManager[Mapping[str, Loaded]]:
-        return self.current()
-
     def report(self) -> dict[str, Served]:
         found = {}
         for name, loaded in self._showcase.models.items():
@@ -190,7 +187,7 @@ class Serving:
             if not track.newest:
                 return
             pin = releases.of(name, Pin)
-            track.pinned, wanted = (pin.version, pin.copy) if pin else (None, track.newest.servable)
+            track.pinned, wanted = (pin.manifest.version, pin.copy) if pin else (None, track.newest.servable)
             if wanted is None:
                 if track.label or (name in self._settings.models and name not in self._showcase.models):
                     self._serve_prior(name, track)

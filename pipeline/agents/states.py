@@ -7,9 +7,10 @@ import msgspec
 from pipeline.adapters.checkpoints import Checkpoint
 from pipeline.adapters.topics import RESCALE
 from pipeline.errors import FormatError, PctrError
-from pipeline.instances import START, Mark
+from pipeline.instances import Mark
 from pipeline.join.sources import Source
-from pipeline.model.versions import Manifest
+from pipeline.model.shelf import Shelf
+from pipeline.stages.course import Saved
 
 _T = TypeVar("_T")
 
@@ -26,16 +27,13 @@ class JoinState(msgspec.Struct):
     horizon_ms: int
 
 
-class TrainState(msgspec.Struct):
+class TrainState(Saved, kw_only=True):
     user_partitions: int
-    manifest: Manifest | None = None
-    done: Mark = START
-    """What the model that a restart would load has learned."""
-    first_piece: int = 0
-    next_piece: int = 0
-    """The keys in the weights topic count up. Those from `first_piece` on are not deleted."""
-    retired: list[tuple[int, int]] = []
-    """For each chain that is no longer the newest, the piece after its last and when that was written."""
+    shelf: Shelf = msgspec.field(default_factory=Shelf)
+    obeyed: str | None = None
+    """The id of the last command dealt with."""
+    refusal: str | None = None
+    """Why that command was not carried out."""
 
 
 class ScoreState(msgspec.Struct):

@@ -1,33 +1,37 @@
 """The train role, for one model. Its group only elects: one task reads every partition of `instances`."""
 
+import logging
 import time
 from contextlib import closing
 
 import msgspec
 
-from pipeline.adapters.framing import pieces
 from pipeline.adapters.kafka import Offsets
-from pipeline.adapters.published import WeightsReader, piece_key
+from pipeline.adapters.published import WeightsReader, piece_records, tombstones
+from pipeline.adapters.reading import Reader
+from pipeline.adapters.releases import Command, Releases, deletion_of
 from pipeline.adapters.transactions import Outgoing
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.agents.feeds import Fetched
 from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.agents.states import TrainState, require_same_partitions
+from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.instances import InstanceBatch
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
 from pipeline.settings import DEFAULT_MODEL
-from pipeline.stages.merge import Merge
-from pipeline.stages.train import Trainer
-from pipeline.times import HOUR_MS, now_ms
+from pipeline.stages.course import Course, require_fit
+from pipeline.times import now_ms
+
+log = logging.getLogger(__name__)
 
 _PUBLISH_EVERY_S = 0.5
 _PUBLISHING_SHARE = 0.05
 """In a backlog a delta is most of the model, so versions are spaced to take only this share of the time."""
 _UNSAVED_FOR_S = 3600.0
 """Requests with no impressions teach nothing, but after this long they are saved, to stay ahead of retention."""
-_KEEP_OLD_CHAINS_MS = HOUR_MS
+_LISTEN_EVERY_S = 0.5
 
 
 class TrainRole(Role):
@@ -55,58 +59,116 @@ class TrainRole(Role):
         return 0
 
     def open(self, assignment: Assignment) -> Task:
+        """A command is obeyed only here, and the task's first commit says so: it happens once, whatever crashes."""
         partitions = len(assignment.feeds)
-        state = assignment.saved(TrainState) or TrainState(partitions)
+        state = assignment.saved(TrainState) or TrainState(user_partitions=partitions)
         require_same_partitions(self.names.instances, partitions, state.user_partitions)
-        if state.manifest:
-            with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
-                start = weights.load(state.manifest.address)
-        else:
-            start = Loaded(Recipe.for_prior(self.settings, self.model))
-        return _TrainTask(self, assignment, state, Trainer(self.settings, self.model, start))
+        releases, course, spent = Releases(self.settings, assignment.cluster), None, []
+        with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
+            if command := releases.command_after(self.model, state.obeyed):
+                state.obeyed, state.refusal, spent = command.id, None, deletion_of(command.copy, self.names)
+                try:
+                    course = self._obey(command, state, weights, assignment)
+                    log.info("Model %s starts afresh, from the %s.", self.model, command.title)
+                except KafkaTrouble:
+                    raise
+                except PctrError as error:
+                    state.refusal = f"The {command.title} was refused. {error}"
+                    log.error("%s", state.refusal)
+            if not course:
+                start = weights.load(state.manifest.address) if state.manifest else self._prior()
+                course = Course(self.settings, self.model, state, start, partitions)
+        return _TrainTask(self, assignment, state, course, releases, spent)
+
+    def _prior(self) -> Loaded:
+        return Loaded(Recipe.for_prior(self.settings, self.model))
+
+    def _obey(self, command: Command, state: TrainState, weights: WeightsReader, assignment: Assignment) -> Course:
+        restart, topic, cluster = command.restart, self.names.instances, assignment.cluster
+        if restart.bookmark.topic_id != cluster.topic_id(topic):
+            raise PctrError(f"{topic} has been made again since.")
+        start = weights.load_copy(command.copy) if command.copy else self._prior()
+        if start.manifest:
+            require_fit(self.settings, self.model, start.manifest)
+        feeds, firsts = assignment.feeds, cluster.start_offsets([topic])
+        offsets = {(topic, partition): offset for partition, offset in enumerate(restart.bookmark.offsets)}
+        if restart.through is None:
+            # Read on from here if that is earlier, so that every instance is counted.
+            offsets = {place: max(firsts[place], min(offsets[place], feed.position)) for place, feed in feeds.items()}
+        elif any(offsets[place] < first for place, first in firsts.items()):
+            raise PctrError(f"Retention has since deleted instances that it needs from {topic}.")
+        goes_back = any(offsets[place] < feed.position for place, feed in feeds.items())
+        course = Course.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
+        for place, feed in feeds.items():
+            feed.position = offsets[place]
+        return course
 
 
 class _TrainTask(Task):
-    def __init__(self, role: TrainRole, assignment: Assignment, state: TrainState, trainer: Trainer) -> None:
-        self._names, self._cluster, self._state, self._trainer = role.names, assignment.cluster, state, trainer
-        self._model = role.model
+    def __init__(
+        self,
+        role: TrainRole,
+        assignment: Assignment,
+        state: TrainState,
+        course: Course,
+        releases: Releases,
+        spent: list[Outgoing],
+    ) -> None:
+        self._names, self._cluster, self._state, self._course = role.names, assignment.cluster, state, course
+        self._model, self._topic_id = role.model, assignment.cluster.topic_id(role.names.instances)
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
-        self._merge = Merge(len(self._messages), state.done)
         self._resume = self._read()
+        self._releases, self._spent = releases, spent
+        self._commands = Reader(role.settings).seek(releases.end)
+        self._put_off: list[Fetched] = []
         self._has_news = True
         self._unsaved_since: float | None = None
         self._committed_at = self._commit_took_s = 0.0
 
+    def close(self) -> None:
+        self._commands.close()
+
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
+        if self._course.is_restarting:
+            # The version to go on from is published as it is.
+            self._put_off = fetched
+            return self._commit()
+        if not finishing:
+            self._listen()
+        fetched, self._put_off, merge = self._put_off + fetched, [], self._course.merge
         for batch in fetched:
             for offset, message in self._messages[batch.feed].add(batch):
-                self._merge.add(batch.feed.place[1], offset, InstanceBatch.unpack(message))
-        instances = self._merge.take()
-        for feed in self._messages:
-            feed.held = self._merge.waiting_bytes(feed.place[1]) > feed.allowance
-        if len(instances.rows):
-            self._trainer.step(instances)
+                merge.add(batch.feed.place[1], offset, InstanceBatch.unpack(message))
+        if self._course.learn():
             self._unsaved_since = self._unsaved_since or time.monotonic()
+        for feed in self._messages:
+            feed.held = merge.waiting_bytes(feed.place[1]) > feed.allowance
         self._has_news |= bool(fetched)
-        due_in_s = self.due_in_s()
-        return self._commit() if due_in_s is not None and (due_in_s <= 0 or finishing) else None
+        return self._commit() if self._has_news and (self._commit_in_s() <= 0 or finishing) else None
 
-    def due_in_s(self) -> float | None:
-        if not self._has_news:
-            return None
+    def due_in_s(self) -> float:
+        return min(self._commit_in_s(), _LISTEN_EVERY_S) if self._has_news else _LISTEN_EVERY_S
+
+    def _commit_in_s(self) -> float:
         in_backlog = any(feed.is_backlogged and not feed.held for feed in self._messages)
         pause_s = max(_PUBLISH_EVERY_S, self._commit_took_s / _PUBLISHING_SHARE if in_backlog else 0)
-        return min(self._committed_at + pause_s - time.monotonic(), _PUBLISH_EVERY_S)
+        return self._committed_at + pause_s - time.monotonic()
+
+    def _listen(self) -> None:
+        if records := self._commands.poll(0):
+            self._releases.hear(records)
+            if command := self._releases.command_after(self._model, self._state.obeyed):
+                # Only a new tenure can read `instances` from another place.
+                raise KafkaTrouble(f"Model {self._model} has stopped learning, for the {command.title}.")
 
     def _commit(self) -> Commit:
-        started, records = time.monotonic(), []
-        if self._trainer.has_learned or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
-            records, self._unsaved_since = self._publish(), None
-        if self._unsaved_since is None:
-            self._state.done, self._resume = self._merge.done, self._read()
-            for place in self._resume:
-                if (offset := self._merge.resume_offset(place[1])) is not None:
-                    self._resume[place] = offset
+        started, records, self._spent = time.monotonic(), self._spent, []
+        if self._course.has_news or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
+            self._resume, self._unsaved_since = self._unfinished(), None
+            records += self._publish()
+        elif self._unsaved_since is None:
+            self._resume = self._unfinished()
+            self._course.save()
 
         def note_time(_: int) -> None:
             self._committed_at, self._commit_took_s = time.monotonic(), time.monotonic() - started
@@ -115,27 +177,26 @@ class _TrainTask(Task):
         return Commit(records, self._read(), self._state, resume=self._resume, then=note_time)
 
     def _publish(self) -> list[Outgoing]:
-        state, topic, offset = self._state, self._names.weights, None
-        if self._trainer.snapshot_is_due:
-            offset = self._cluster.end_offsets([topic], committed=False)[topic, 0]
-            state.retired.append((state.next_piece, now_ms()))
-        version = self._trainer.publish(offset, self._merge.done)
-        last_good = state.manifest.servable if state.manifest and version.manifest.held else None
-        state.manifest = msgspec.structs.replace(version.manifest, published_ms=now_ms(), last_good=last_good)
-        packed = version._replace(manifest=state.manifest).pack()
+        names, state, shelf, now = self._names, self._state, self._state.shelf, now_ms()
+        ends: Offsets = {}
+        if self._course.snapshot_is_due or shelf.is_new_hour(now):
+            ends = self._cluster.end_offsets([names.weights, names.models], committed=False)
+        replaced = state.manifest.servable if state.manifest else None
+        offsets = [offset for _, offset in sorted(self._resume.items())]
+        version = self._course.publish(ends.get((names.weights, 0)), self._topic_id, offsets, now)
+        manifest, packed = version.manifest, version.pack()
         # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
         del version
 
-        records = []
-        for piece, headers in pieces(packed):
-            records.append(Outgoing(topic, 0, piece_key(self._model, state.next_piece), piece, headers))
-            state.next_piece += 1
-        while state.retired and state.retired[0][1] < now_ms() - _KEEP_OLD_CHAINS_MS:
-            first, (state.first_piece, _) = state.first_piece, state.retired.pop(0)
-            records += [
-                Outgoing(topic, 0, piece_key(self._model, number), None) for number in range(first, state.first_piece)
-            ]
-        return [*records, Outgoing(self._names.models, 0, self._model.encode(), msgspec.json.encode(state.manifest))]
+        records = piece_records(names.weights, self._model, shelf.next_piece, packed)
+        for numbers in shelf.add(manifest, len(records), replaced, ends.get((names.models, 0), 0)):
+            records += tombstones(names.weights, self._model, numbers)
+        return [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
+
+    def _unfinished(self) -> Offsets:
+        """Where to read from to get every batch that is not done."""
+        waiting = {place: self._course.merge.resume_offset(place[1]) for place in self._resume}
+        return self._read() | {place: offset for place, offset in waiting.items() if offset is not None}
 
     def _read(self) -> Offsets:
         return {feed.place: messages.position for feed, messages in self._messages.items()}

@@ -14,7 +14,7 @@ from pipeline.cli.progress import progress
 from pipeline.cli.rejections import RejectionReport
 from pipeline.errors import PctrError
 from pipeline.settings import Settings
-from pipeline.times import FOREVER, NEVER, now_ms
+from pipeline.times import FOREVER, NEVER
 
 if TYPE_CHECKING:
     from pipeline.evaluation.history import History
@@ -31,6 +31,7 @@ class Source(NamedTuple):
     until_ms: int = FOREVER
     warmup_ms: int | None = None
     share_of_users: float = 1.0
+    skipped: tuple[tuple[int, int], ...] = ()
 
     def require_apart(self, *outputs: Path | None) -> None:
         """Refuses outputs that would replace an input, or one another."""
@@ -43,12 +44,35 @@ class Source(NamedTuple):
             taken.add(file.resolve())
 
 
+class _Stretch(click.ParamType):
+    name = "from..to"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
+        first, dots, second = str(value).partition("..")
+        if not (first and dots and second):
+            self.fail("give two times with two dots between, as in 3h..2h or 2026-09-21..2026-09-22.", param, ctx)
+        start, end = TIME.convert(first, param, ctx), TIME.convert(second, param, ctx)
+        if start >= end:
+            self.fail(f"{first} is not before {second}. Give the earlier time first.", param, ctx)
+        return start, end
+
+
+skip_option = click.option(
+    "--skip",
+    "skipped",
+    type=_Stretch(),
+    multiple=True,
+    help="Leaves out the ads requested and the clicks made from one time up to another. May be repeated.",
+)
+
+
 def with_history_options(command: Command) -> Command:
     """Adds FOLDER, the options that narrow it and `with_kafka_settings`. Passes the command `source` and `settings`."""
 
     @click.argument("folder", type=Path, required=False)
     @click.option("--since", type=TIME, default=NEVER, help="Leaves out events before this time.")
     @click.option("--until", type=TIME, default=FOREVER, help="Leaves out events from this time on.")
+    @skip_option
     @click.option(
         "--warmup",
         type=DURATION,
@@ -72,7 +96,8 @@ def with_history_options(command: Command) -> Command:
         if math.isnan(sample_users):  # which no range excludes
             raise click.BadParameter("nan is not a fraction.", param_hint="--sample-users")
         arguments["settings"] = ready_to_learn(arguments["settings"])
-        command(source=Source(folder, since, until, warmup, sample_users), **arguments)
+        source = Source(folder, since, until, warmup, sample_users, arguments.pop("skipped"))
+        command(source=source, **arguments)
 
     return choose
 
@@ -88,7 +113,8 @@ def read_history(
     from pipeline.evaluation.replay import Replay
     from pipeline.stages.ingest import Selection
 
-    with closing(Replay(settings, Selection(source.since_ms, source.until_ms, source.share_of_users))) as replay:
+    selection = Selection(source.since_ms, source.until_ms, source.share_of_users)
+    with closing(Replay(settings, selection, source.skipped)) as replay:
         read_into(replay, source.folder, settings, on_requests)
         with progress("Learning" if only else "Joining", replay.rows) as advance:
             history = replay.history(source.warmup_ms, advance, only)
@@ -113,29 +139,19 @@ def tune_models(history: "History", settings: Settings, names: Sequence[str]) ->
 def read_into(
     replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["Texts"], None] | None
 ) -> None:
+    from pipeline.adapters.replaying import PastEvents
     from pipeline.cli.absent_fields import AbsentFields
-    from pipeline.events import REQUESTS
 
-    if folder:
-        from pipeline.adapters.folder import EventFolder
+    events, report, absent = PastEvents(folder, settings), RejectionReport(), AbsentFields(settings)
 
-        events: Any = EventFolder(folder)
-    else:
-        from pipeline.adapters.history import InputTopics
+    def see(texts: "Texts") -> None:
+        absent.see(texts)
+        if on_requests:
+            on_requests(texts)
 
-        events = InputTopics(settings)
-    report, absent = RejectionReport(), AbsentFields(settings)
-    with progress("Reading", events.size) as advance:
-        for part in events.read(advance):
-            written_ms = now_ms() if folder else part.written_ms
-            for number, reason in replay.read(part.texts, part.stream, written_ms, are_lines=bool(folder)):
-                report.add(part.place(number), reason)
-            if part.stream == REQUESTS:
-                absent.see(part.texts)
-            if on_requests and part.stream == REQUESTS:
-                on_requests(part.texts)
-    report.finish()
-    if sum(count for name, count in replay.counts.items() if name.endswith(".read")) == report.counts.total():
-        cause = "all were rejected" if report.counts else "there are none, or none in the stretch or sample asked for"
-        raise PctrError(f"No events to replay in {folder or 'the topics'}: {cause}.")
+    try:
+        with progress("Reading", events.size) as advance:
+            events.feed(replay, report.add, see, advance)
+    finally:
+        report.finish()
     absent.warn()

@@ -20,6 +20,7 @@ from pipeline.settings import Settings
 @with_method_options
 @click.option("--instances", type=Path, metavar="FILE", help="Writes every instance, as JSON lines.")
 @click.option("--predictions", type=Path, metavar="FILE", help="Writes a line for each shown ad and model.")
+@click.option("--save-model", type=Path, metavar="FILE", help="Saves the first model, for `pctr model import`.")
 @with_replay_report_options
 @click.option("--json", "as_json", is_flag=True, help="Prints the summary as JSON.")
 @with_history_options
@@ -29,6 +30,7 @@ def command(
     tune: bool,
     instances: Path | None,
     predictions: Path | None,
+    save_model: Path | None,
     wishes: Wishes,
     as_json: bool,
     settings: Settings,
@@ -38,20 +40,23 @@ def command(
     Each ad is predicted at its request's time, before anything later is learned. Nothing is written to Kafka.
     """
     from pipeline.adapters.files import replacing
+    from pipeline.adapters.model_file import model_parts
     from pipeline.cli.study import studying
     from pipeline.evaluation.comparison import compare
     from pipeline.evaluation.exports import write_instances, write_predictions
+    from pipeline.evaluation.saving import trained_on
     from pipeline.evaluation.tuning import open_settings
     from pipeline.model.learner import Recipe
 
-    source.require_apart(instances, predictions, wishes.report)
+    source.require_apart(instances, predictions, save_model, wishes.report)
     settings, names = line_up(settings, method)
     to_tune = [name for name in names if tune and open_settings(settings, name)]
-    needs_instances = to_tune or instances or predictions or wishes.needs_instances
+    needs_instances = to_tune or instances or predictions or save_model or wishes.needs_instances
     only = None if needs_instances else [Recipe.of(settings, name) for name in names]
     with ExitStack() as stack:
         instances_out = instances and stack.enter_context(replacing(instances))
         predictions_out = predictions and stack.enter_context(replacing(predictions))
+        model_out = save_model and stack.enter_context(replacing(save_model))
         study = stack.enter_context(studying(wishes, source, settings, names, tune))
         history = stack.enter_context(read_history(source, settings, study.see_requests, only))
         settings, tuned, _ = tune_models(history, settings, to_tune)
@@ -63,6 +68,9 @@ def command(
         if predictions_out:
             for row in comparison.rows[: len(names)]:
                 write_predictions(history, row.name, row.pctr, row.target, predictions_out)
+        if model_out:
+            with progress(f"Saving {names[0]}", len(history.shown)) as advance:
+                model_out.writelines(model_parts(trained_on(history, settings, names[0], source.skipped, advance)))
     summary = summarise(history.counts, live=False) | {
         "warmup_ms": history.scored_from_ms - history.start_ms,
         "baseline": comparison.baseline,

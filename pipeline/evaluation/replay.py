@@ -15,6 +15,7 @@ from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
 from pipeline.join.table import MemoryStore, Table
 from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
+from pipeline.model.sieve import Sieve, Stretch
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Ingest, Rejection, Selection
 from pipeline.targets import all_kinds
@@ -24,8 +25,8 @@ from pipeline.times import FOREVER, NEVER
 class Replay:
     """`read` all the events, in any order; then take the `history`, or just `run` the join."""
 
-    def __init__(self, settings: Settings, selection: Selection) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, selection: Selection, skipped: Iterable[Stretch] = ()) -> None:
+        self._settings, self._sieve = settings, Sieve().skipping(skipped)
         self.counts: Counts = Counter()
         self._ingest = Ingest(all_kinds(settings), selection, self.counts)
         self._sorter, self._spool = TimeSorter(), Spool()
@@ -52,7 +53,8 @@ class Replay:
 
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
         """Gives the instances, a stretch of the learning order at a time."""
-        return joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance)
+        for instances in joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance):
+            yield self._sieve.sift(instances)
 
     def history(
         self,

@@ -7,16 +7,22 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from pipeline.errors import PctrError
 from pipeline.instances import NEGATIVE, SESSION_PAIR, Instances
 from pipeline.kernels import Array
+from pipeline.limits import MAX_TIME_MS
 from pipeline.packing import take_rows
-from pipeline.times import FOREVER, NEVER
 
 MAX_STRETCHES = 100
 
-Instant = Annotated[int, msgspec.Meta(ge=NEVER, le=FOREVER)]
+Instant = Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
 Stretch = tuple[Instant, Instant]
 """Of event time: from the first, up to but not including the second."""
+
+
+def within_time(time_ms: int) -> int:
+    """No event is outside these limits, and a manifest with a time outside them is refused."""
+    return min(max(time_ms, 0), MAX_TIME_MS)
 
 
 class Learned(msgspec.Struct, frozen=True):
@@ -24,9 +30,6 @@ class Learned(msgspec.Struct, frozen=True):
 
     time_ms: Instant
     request_ms: Instant
-
-    def and_also(self, other: "Learned | None") -> "Learned":
-        return Learned(max(self.time_ms, other.time_ms), max(self.request_ms, other.request_ms)) if other else self
 
 
 class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,11 +40,15 @@ class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def skipping(self, stretches: Iterable[Stretch]) -> "Sieve":
         merged: list[Stretch] = []
-        for start, end in sorted([*self.skipped, *stretches]):
+        for start, end in sorted(
+            [*self.skipped, *((within_time(start), within_time(end)) for start, end in stretches)]
+        ):
             if merged and start <= merged[-1][1]:
                 merged[-1] = merged[-1][0], max(end, merged[-1][1])
             else:
                 merged.append((start, end))
+        if len(merged) > MAX_STRETCHES:
+            raise PctrError(f"A model can skip {MAX_STRETCHES} stretches. Join some into one.")
         return replace(self, skipped=tuple(merged))
 
     def skips(self, stretch: Stretch) -> bool:

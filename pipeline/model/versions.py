@@ -19,7 +19,7 @@ from pipeline.limits import MAX_TIME_MS
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import Learning
 from pipeline.model.metrics import Quality
-from pipeline.model.sieve import Sieve
+from pipeline.model.sieve import Sieve, within_time
 from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
 from pipeline.packing import Format, decode_json
 
@@ -92,6 +92,21 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def recipe(self) -> Recipe:
         """Without its word vectors, which come with the snapshot."""
         return Recipe(self.features, self.learning)
+
+    @property
+    def kind(self) -> tuple[int, str]:
+        """Its bits and its method. Under any others its weights mean nothing."""
+        return self.features.bits, self.learning.method
+
+    @property
+    def learned_ms(self) -> int:
+        """It has learned nothing from after this event time."""
+        return within_time(max(self.event_time, self.seen_through.time_ms))
+
+    @property
+    def seen_through(self) -> Mark:
+        """Like `through`, but it also covers what an imported model learned elsewhere."""
+        return max(self.through, Mark(self.sieve.learned.time_ms, 0)) if self.sieve.learned else self.through
 
     @property
     def address(self) -> Address:

@@ -1,0 +1,38 @@
+"""The model that a history gives, as a version that the live trainer can go on from."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from pipeline.evaluation.history import History
+from pipeline.instances import NEGATIVE
+from pipeline.model.learner import Recipe
+from pipeline.model.sieve import Learned, Sieve, Stretch
+from pipeline.model.versions import Loaded
+from pipeline.settings import Settings
+from pipeline.stages.train import Trainer
+from pipeline.targets import DEFAULT_TARGET
+from pipeline.times import now_ms
+
+
+def trained_on(
+    history: History,
+    settings: Settings,
+    name: str,
+    skipped: Iterable[Stretch],
+    advance: Callable[[float], None] = lambda _: None,
+) -> Loaded:
+    """`skipped` is what the history left out. `advance` is told of the shown ads learned."""
+    trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
+    time_ms = request_ms = 0
+    for instances in history.batches():
+        if len(rows := instances.rows):
+            trainer.step(instances)
+            time_ms, request_ms = (
+                int(rows["time"].max(initial=time_ms)),
+                int(rows["request_time"].max(initial=request_ms)),
+            )
+            advance(int(((rows["kind"] == NEGATIVE) & (rows["target"] == DEFAULT_TARGET)).sum()))
+    version = trainer.publish(0)
+    sieve = Sieve(learned=Learned(time_ms, request_ms)).skipping(skipped)
+    return Loaded.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))
