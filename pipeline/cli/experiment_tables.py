@@ -19,12 +19,20 @@ _QUALITIES = ("nrig", "auc", "calibration")
 def describe_experiment(results: "Results") -> str:
     parts = [_totals(results)]
     if results.verdicts:
-        parts.append(_changes(results))
+        parts.append(describe_changes(results))
     if len(results.days) > 1:
         parts.append(_days(results))
     if results.quality:
         parts.append(_quality(results))
     return "\n\n".join([*parts, "\n".join(map(printable, _notes(results))), _verdicts(results)])
+
+
+def describe_changes(results: "Results") -> str:
+    rows: list[list[object]] = [["", *_TITLES]]
+    for arm in results.verdicts:
+        each = results.arms[arm]
+        rows.append([arm, *map(_change, (each.ctr, each.rpmq, each.ads_per_request))])
+    return f"Relative to {printable(results.baseline or '')}, with 95% intervals by user:\n{table(rows)}"
 
 
 def _totals(results: "Results") -> str:
@@ -33,14 +41,6 @@ def _totals(results: "Results") -> str:
         rows.append([arm, each.users, each.requests, each.impressions, each.clicks, *_values(each)])
     span = f"{format_instant(results.first_request_ms)} to {format_instant(results.last_request_ms)}"
     return f"Requests from {span}:\n{table(rows)}"
-
-
-def _changes(results: "Results") -> str:
-    rows: list[list[object]] = [["", *_TITLES]]
-    for arm in results.verdicts:
-        each = results.arms[arm]
-        rows.append([arm, *map(_change, (each.ctr, each.rpmq, each.ads_per_request))])
-    return f"Relative to {printable(results.baseline or '')}, with 95% intervals by user:\n{table(rows)}"
 
 
 def _days(results: "Results") -> str:

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from pipeline.cli.comparison_table import describe_values
-from pipeline.cli.experiment_tables import describe_experiment
+from pipeline.cli.experiment_tables import describe_changes, describe_experiment
 from pipeline.cli.options import with_settings
 from pipeline.cli.progress import progress
 from pipeline.errors import PctrError
@@ -16,6 +16,7 @@ from pipeline.settings import Settings
 if TYPE_CHECKING:
     from pipeline.evaluation.tuning import Tuning
 
+_RIVAL = "pointwise"
 _EXAMPLES = """\b
 Examples:
   pctr simulate-experiment
@@ -73,17 +74,23 @@ def command(
         raise click.BadParameter(f"use one of: {', '.join(settings.arms)}.", param_hint="--baseline")
     with progress("Simulating", requests) as advance:
         accounts, tuning = ClosedLoop(settings, requests, seed, advance=advance).run()
-    plan = Plan.of(settings)
-    results = results_of(accounts, plan._replace(baseline=baseline or plan.baseline, warmup_ms=0))
+    plan = Plan.of(settings)._replace(warmup_ms=0)
+    results = results_of(accounts, plan._replace(baseline=baseline or plan.baseline))
+    # The paper also sets its methods against pointwise, head to head.
+    has_duel = _RIVAL in results.verdicts and not configured_arms
+    duel = results_of(accounts, plan._replace(baseline=_RIVAL)) if has_duel else None
     tuned = _tuned(tuning)
     if as_json:
-        click.echo(msgspec.json.encode(msgspec.to_builtins(results) | {"tuned": tuned, "untuned": tuning.untuned}))
+        more = {"tuned": tuned, "untuned": tuning.untuned, "versus_pointwise": duel.arms if duel else None}
+        click.echo(msgspec.json.encode(msgspec.to_builtins(results) | more))
         return
     for name, values in tuned.items():
         click.echo(f"{name}, tuned on the first day: {describe_values(values)}")
     if tuning.untuned:
         click.echo(f"Not tuned, for want of clicks on the first day: {', '.join(tuning.untuned)}. Raise --requests.")
     click.echo(f"\n{describe_experiment(results)}")
+    if duel:
+        click.echo(f"\n{describe_changes(duel)}")
 
 
 def _tuned(tuning: "Tuning") -> dict[str, dict[str, float | str]]:

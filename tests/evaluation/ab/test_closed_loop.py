@@ -78,3 +78,10 @@ def test_the_command_runs_configured_arms_and_the_same_seed_gives_the_same_table
     assert first == second
     assert "Relative to a" in first
     assert next(line for line in first.splitlines() if line.startswith("b ")).split()[-3:] == ["n/a", "0.00", "0.000"]
+
+
+def test_the_command_runs_the_papers_arms_and_says_when_the_first_day_is_too_thin_to_tune_on():
+    options = ["--requests", "1000", "--set", "models.default.bits=14", "--json"]
+    results = json.loads(CliRunner().invoke(main, ["simulate-experiment", *options]).stdout)
+    assert (results["baseline"], results["untuned"]) == ("random-pointwise", ["pointwise", "combined"])
+    assert set(results["versus_pointwise"]) == set(results["arms"]) == set(SETTINGS.arms)
