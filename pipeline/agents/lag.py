@@ -17,7 +17,7 @@ class Lag:
     """At one moment."""
 
     def __init__(self, names: TopicNames, cluster: Cluster, checkpoints: Checkpoints, now_ms: int) -> None:
-        self._cluster, self._checkpoints, self._now_ms, self._inputs = cluster, checkpoints, now_ms, names.inputs
+        self._checkpoints, self._now_ms, self._inputs = checkpoints, now_ms, names.inputs
         self._reads = {
             "ingest": names.inputs,
             "train": (names.instances,),
@@ -25,6 +25,7 @@ class Lag:
             "monitor": (names.instances, names.scores),
         }
         self._starts, self._ends = cache(cluster.start_offsets), cache(cluster.end_offsets)
+        self._offsets_at = cache(cluster.offsets_at)
 
     def records(self, process: str, waited_ms: int = 0) -> int:
         """How many it has yet to deal with, of those that have waited at least that long."""
@@ -41,7 +42,7 @@ class Lag:
     def _written(self, topics: tuple[str, ...], ago_ms: int) -> Offsets:
         """Where the topics ended that long ago."""
         ends = self._ends(topics)
-        later = self._cluster.offsets_at(topics, self._now_ms - ago_ms) if ago_ms else {}
+        later = self._offsets_at(topics, self._now_ms - ago_ms) if ago_ms else {}
         return ends | {place: offset for place, offset in later.items() if offset >= 0}
 
     def _unjoined(self, waited_ms: int) -> int:

@@ -57,10 +57,10 @@ def test_a_healthy_pipeline_says_so_and_shows_everything(dashboard):
         ["trial", "3.30%", "16.50"],
     ]
     assert cells(page, "#letter-table")[0] == ["missing:user_id", "requests", "0", "7"]
-    expect(page.locator(".plot path")).to_have_count(3 + 3 * 2)
+    expect(page.locator(".plot path")).to_have_count(3 * 2 + 3 * 2)
 
     page.locator("#model-charts .plot").last.hover()
-    expect(page.locator(".readout b")).to_have_text("1.00")
+    expect(page.locator(".readout b")).to_have_text(["1.00", "1.00"])
     page.get_by_role("button", name="7d").click()
     expect(page.get_by_role("button", pressed=True)).to_have_text("7d")
 

@@ -43,9 +43,9 @@ export function sparkline(values, slots) {
 }
 
 export class Chart {
-  /** `format(digits)` gives a function that writes a value. `reference` is a value to rule a line at. */
-  constructor(parent, { title, hint, format, digits, unit = 1, reference }) {
-    Object.assign(this, { title, format, digits, unit, reference, times: [], lines: [], pointerX: null });
+  /** `format(digits)` gives a function that writes a value. `reference` is a value to rule a line at, and `around` values to keep in view. */
+  constructor(parent, { title, hint, format, digits, unit = 1, reference, around = [] }) {
+    Object.assign(this, { title, format, digits, unit, reference, around, times: [], lines: [], pointerX: null });
     this.plot = el("div.plot");
     parent.append(el("figure", el("figcaption", title, el("span.faint", hint)), this.plot));
     const point = (pointerX) => Object.assign(this, { pointerX }).draw();
@@ -66,7 +66,7 @@ export class Chart {
 
     const width = this.plot.clientWidth;
     const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, HEIGHT - MARGIN.bottom];
-    const { step, ticks } = valueTicks(reference == null ? values : [...values, reference]);
+    const { step, ticks } = valueTicks([...values, reference, ...this.around]);
     const [x, y] = [scale(times[0], times.at(-1), left, right), scale(ticks[0], ticks.at(-1), bottom, MARGIN.top)];
     const writeTick = this.format(Math.max(0, -Math.floor(Math.log10(step * this.unit) + 1e-9)));
     const rule = (value, kind) => svg("line", { class: kind, x1: left, x2: right, y1: y(value), y2: y(value) });
@@ -81,7 +81,7 @@ export class Chart {
       timeTicks(times[0], times.at(-1), right - left)
         .filter(([timeMs]) => x(timeMs) < width - TIME_LABEL_WIDTH / 3)
         .map(([timeMs, label]) => svg("text", { class: "x", x: x(timeMs), y: HEIGHT - 4 }, label)),
-      reference != null && rule(reference, "reference"),
+      rule(reference, "reference"),
       lines.toReversed().map(({ pen, values }) => svg("path", { class: pen, d: path(xs, values.map((value) => (value == null ? null : y(value)))) })),
       pointed != null && svg("line", { class: "reference", x1: xs[pointed], x2: xs[pointed], y1: MARGIN.top, y2: bottom }),
     );

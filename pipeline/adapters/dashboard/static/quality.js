@@ -14,7 +14,7 @@ const weighted = (name, weight) => (of) => (of[name] == null ? [0, 0] : [of[name
 const MODEL_MEASURES = [
   { title: "NRIG", hint: "higher is better", format: fixed, digits: 3, reference: 0, parts: weighted("nrig", "shown") },
   { title: "AUC", hint: "0.5 is a guess", format: fixed, digits: 3, reference: 0.5, parts: weighted("auc", "clicks") },
-  { title: "Calibration", hint: "predicted ÷ seen", format: fixed, digits: 2, reference: 1, parts: (of) => [of.predicted, of.clicks] },
+  { title: "Calibration", hint: "predicted ÷ seen", format: fixed, digits: 2, reference: 1, around: [0.8, 1.2], parts: (of) => [of.predicted, of.clicks] },
 ];
 const ARM_MEASURES = [
   { title: "CTR", hint: "clicks per impression", format: percent, digits: 2, unit: 100, reference: 0, parts: (of) => [of.clicks, of.impressions] },
@@ -25,34 +25,39 @@ const chartsIn = (id, measures) => measures.map((measure) => [new Chart(byId(id)
 const [modelCharts, armCharts] = [chartsIn("model-charts", MODEL_MEASURES), chartsIn("arm-charts", ARM_MEASURES)];
 
 /** The busiest get a colour each, in the order of their names, so that colours stay put. The rest are not drawn. */
-function withPens(entries, size) {
+function withPens(history, group, size) {
+  const entries = Object.entries(history[group]).filter(([, figures]) => size(figures));
   const drawn = new Set(entries.toSorted(([, a], [, b]) => size(b) - size(a)).slice(0, PENS).map(([name]) => name));
   const rank = (name) => (drawn.has(name) ? 2 : 0) + (name === "default");
   const ordered = entries.toSorted(([a], [b]) => rank(b) - rank(a) || a.localeCompare(b));
-  return ordered.map(([name, figures], index) => ({ name, figures, pen: index < PENS ? `pen${index}` : "undrawn" }));
+  return ordered.map(([name, figures], index) => ({
+    name,
+    figures,
+    pen: index < PENS ? `pen${index}` : "undrawn",
+    within: (bucket) => Object.hasOwn(bucket[group], name) && bucket[group][name],
+  }));
 }
 
 /** Draws each chart, and says over how long its points are averaged. */
-function plot(charts, history, group, subjects) {
+function plot(charts, history, drawn) {
   const { series, bucket_ms: bucketMs } = history;
   const [firstMs, lastMs] = [series[0]?.time_ms ?? 0, series.at(-1)?.time_ms ?? -bucketMs];
   const times = Array.from({ length: (lastMs - firstMs) / bucketMs + 1 }, (_, index) => firstMs + index * bucketMs);
-  const buckets = new Map(series.map((bucket) => [bucket.time_ms, new Map(Object.entries(bucket[group]))]));
-  const drawn = subjects.slice(0, PENS);
+  const buckets = new Map(series.map((bucket) => [bucket.time_ms, bucket]));
   const clicksPerBucket = sum(drawn.map(({ figures }) => figures.clicks)) / drawn.length / series.length;
   const width = Math.max(1, Math.min(MOST_SMOOTHED, Math.ceil(series.length / 4), Math.ceil(CLICKS_PER_POINT / clicksPerBucket) || 1));
 
   for (const [chart, partsOf] of charts) {
-    const lineOf = ({ name, pen }) => {
-      const parts = times.map((timeMs) => buckets.get(timeMs)?.get(name)).map((of) => of && partsOf(of));
+    const lineOf = ({ name, pen, within }) => {
+      const parts = times.map((timeMs) => buckets.has(timeMs) && within(buckets.get(timeMs))).map((of) => of && partsOf(of));
       const averaged = (_, index) => {
         const window = parts.slice(Math.max(0, index + 1 - width), index + 1).filter(Boolean);
         const [above, below] = [0, 1].map((side) => sum(window.map((each) => each[side])));
-        return below && index + 1 >= width ? above / below : null;
+        return below ? above / below : null;
       };
-      return { name, pen, values: parts.map(averaged) };
+      return { name, pen, values: parts.map(averaged).slice(width - 1) };
     };
-    chart.show(times, drawn.map(lineOf));
+    chart.show(times.slice(width - 1), drawn.map(lineOf));
   }
   return `Each point covers ${length(width * bucketMs)}.`;
 }
@@ -61,8 +66,9 @@ const qualityCells = (of) => [fixed(4)(of.nrig), fixed(3)(of.auc), fixed(2)(of.c
 
 function showModels(history) {
   const { served, left_out: leftOut } = history.total;
-  const models = withPens(Object.entries(history.models).filter(([, of]) => of.shown), (of) => of.shown);
-  const rows = [...models, ...(served.shown ? [{ name: "as served", pen: "undrawn", figures: served }] : [])];
+  const models = withPens(history, "models", (of) => of.shown);
+  const asServed = served.shown ? [{ name: "as served", pen: "served", figures: served, within: (bucket) => bucket.total.served }] : [];
+  const rows = [...models, ...asServed];
   const backfill = leftOut
     ? `${counted(leftOut, "shown ad")} ${leftOut === 1 ? "is" : "are"} left out: in a backfill, a version may already have seen the label.`
     : "";
@@ -70,17 +76,22 @@ function showModels(history) {
   byId("model-quality").hidden = !rows.length;
   byId("no-quality").hidden = rows.length > 0;
   fill(byId("no-quality"), prose(`No figures yet. ${backfill || "They appear once the `monitor` role has seen ads that were scored and then shown."}`));
-  const points = plot(modelCharts, history, "models", models);
+  const points = plot(modelCharts, history, [...models.slice(0, PENS), ...asServed]);
   const row = ({ name, pen, figures: of }) => [keyed(pen, name), ...qualityCells(of), fixed(4)(of.log_loss), count(of.shown), count(of.clicks)];
   fill(byId("model-table"), table(["Model", "NRIG", "AUC", "Calibration", "Log loss", "Shown", "Clicks"], rows.map(row)));
-  fill(byId("quality-note"), `By the request's time, in UTC. ${points} The newest ads still wait for clicks, so their calibration is high. ${backfill}`);
+  fill(
+    byId("quality-note"),
+    `By the request's time, in UTC. ${points} The newest ads wait for clicks, so their calibration is high. `,
+    asServed.length && "“As served” is the pctr in the request event. ",
+    backfill,
+  );
 }
 
 function showArms(history) {
-  const arms = withPens(Object.entries(history.arms), (of) => of.requests);
+  const arms = withPens(history, "arms", (of) => of.requests + of.impressions);
   byId("arm-quality").hidden = !arms.length;
   byId("no-arms").hidden = arms.length > 0;
-  const points = plot(armCharts, history, "arms", arms);
+  const points = plot(armCharts, history, arms.slice(0, PENS));
   const row = ({ name, pen, figures: of }) => [
     keyed(pen, name),
     percent(2)(of.ctr),

@@ -2,7 +2,7 @@
 
 import { sparkline } from "./chart.js";
 import { bar, byId, el, fact, fill, keyed, prose, table, tag } from "./dom.js";
-import { UNDEFINED, ago, count, counted, instant, length, sum } from "./wording.js";
+import { UNDEFINED, ago, count, counted, fixed, instant, length, sum } from "./wording.js";
 
 const LAG_UNITS = { ingest: "record", join: "record", train: "instance", score: "request", monitor: "record" };
 const OUTCOMES = ["used", "pending", "duplicate", "ignored", "unmatched", "rejected"];
@@ -61,18 +61,19 @@ function showVersions(status) {
       held && [tag("warning", "newest held"), el("span.reason", held)],
     ].filter(Boolean);
     const newest = Math.max(manifest?.version ?? 0, served?.newest ?? 0);
-    const version = (number, publishedMs) => [el("b", String(number)), publishedMs && el("span.faint", ` ${ago(publishedMs, status.now_ms)}`)];
+    const version = (number, publishedMs) => [el("b", String(number)), publishedMs && el("span.age", ` ${ago(publishedMs, status.now_ms)}`)];
     return [
       model,
       el("td.text", states.length ? states : newest ? tag("healthy", "up to date") : tag("unknown", "nothing learned yet")),
       !served ? UNDEFINED : served.version ? version(served.version, served.published_ms) : "the prior",
       newest ? version(newest, Math.max(manifest?.published_ms ?? 0, served?.newest_published_ms ?? 0)) : UNDEFINED,
       instant(manifest?.event_time),
-      count(manifest && sum(Object.values(manifest.counts))),
+      fixed(4)(manifest?.metrics.nrig),
+      fixed(3)(manifest?.metrics.auc),
     ];
   };
   const models = [...new Set([...serving.keys(), ...manifests.keys()])];
-  const titles = ["Model", el("th.text", "State"), "Served here", "Newest", "Learned up to", "Instances"];
+  const titles = ["Model", el("th.text", "State"), "Served", "Newest", "Learned up to", "NRIG in training", "AUC in training"];
   fill(byId("version-table"), models.length ? table(titles, models.map(row)) : el("p.empty", "No version yet. The first comes once an ad has been shown."));
 }
 
@@ -86,7 +87,7 @@ function showEvents(status) {
     [el("th.faint", "also late"), ...streams.map((of) => amount(of.late))],
   ];
   fill(byId("event-table"), table(["", "Requests", "Impressions", "Engagements"], rows));
-  fill(byId("instances"), Object.entries(INSTANCES).map(([kind, title]) => fact(title, count(status.instances[kind]))));
+  fill(byId("instance-counts"), Object.entries(INSTANCES).map(([kind, title]) => fact(title, count(status.instances[kind]))));
   const kinds = Object.entries(status.ignored_kinds).toSorted(([, a], [, b]) => b - a);
   fill(byId("ignored"), kinds.length && "Ignored kinds: ", kinds.map(([kind, total], index) => [index && ", ", el("bdi", kind), ` (${count(total)})`]));
 }
@@ -108,7 +109,7 @@ function showDeadLetters(status) {
 
 export function showStatus(status) {
   const isRead = "events" in status;
-  for (const id of ["pipeline", "events", "dead-letters"]) byId(id).hidden = !isRead;
+  for (const id of ["pipeline", "events", "instances", "dead-letters"]) byId(id).hidden = !isRead;
   byId("versions").hidden = !isRead && !Object.keys(status.serving).length;
   showVersions(status);
   if (isRead) [showLag, showEvents, showDeadLetters].forEach((show) => show(status));
