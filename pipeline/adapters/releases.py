@@ -20,6 +20,8 @@ from pipeline.packing import decode_json
 from pipeline.settings import Settings
 from pipeline.stages.course import Restart
 
+IDLE_FETCH_MS = 500
+"""For those who follow the topic. A broker answers as soon as it has a record, so this only saves CPU."""
 _FORMAT = 1
 
 

@@ -17,7 +17,7 @@ from pipeline.adapters.disk_copy import DiskCopy, Label
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.published import Copy, WeightsReader, newest_manifests, newest_of
 from pipeline.adapters.reading import Reader
-from pipeline.adapters.releases import Pin, Releases
+from pipeline.adapters.releases import IDLE_FETCH_MS, Pin, Releases
 from pipeline.adapters.swapping import Showcase
 from pipeline.adapters.topics import TopicNames
 from pipeline.errors import FormatError, KafkaTrouble, PctrError
@@ -150,7 +150,8 @@ class Serving:
         for name in self._settings.models.keys() - self._showcase.models.keys() - newest.keys():
             self._serve_prior(name, self._track(name))
         with ExitStack() as stack:
-            reader = stack.enter_context(Reader(self._settings)).seek({(self._names.models, 0): offset} | releases.end)
+            reader = stack.enter_context(Reader(self._settings, wait_ms=IDLE_FETCH_MS))
+            reader.seek({(self._names.models, 0): offset} | releases.end)
             weights: dict[str, WeightsReader] = {}
             asked_at = time.monotonic()
             self._answered_ms, self._said = now_ms(), None

@@ -9,7 +9,7 @@ import msgspec
 from pipeline.adapters.kafka import Offsets
 from pipeline.adapters.published import WeightsReader, piece_records, tombstones
 from pipeline.adapters.reading import Reader
-from pipeline.adapters.releases import Command, Releases, deletion_of
+from pipeline.adapters.releases import IDLE_FETCH_MS, Command, Releases, deletion_of
 from pipeline.adapters.transactions import Outgoing
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.agents.feeds import Fetched
@@ -119,7 +119,7 @@ class _TrainTask(Task):
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
         self._resume = self._read()
         self._releases, self._spent = releases, spent
-        self._commands = Reader(role.settings).seek(releases.end)
+        self._commands = Reader(role.settings, wait_ms=IDLE_FETCH_MS).seek(releases.end)
         self._put_off: list[Fetched] = []
         self._has_news = True
         self._unsaved_since: float | None = None

@@ -162,7 +162,7 @@ class Version(NamedTuple):
 
     @classmethod
     def unpack(cls, record: bytes) -> "Version":
-        packed, crc = record[: -_CRC.size], record[-_CRC.size :]
+        packed, crc = memoryview(record)[: -_CRC.size], record[-_CRC.size :]
         manifest, numbers, cells, seen, families, totals, hashes, rows = _WEIGHTS.unpack(packed)
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
         dimensions = len(rows) // max(1, len(hashes))
