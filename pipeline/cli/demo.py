@@ -4,6 +4,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -89,16 +90,19 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
 
     status = stack.enter_context(closing(Status(settings)))
     show = stack.enter_context(screen(url, settings))
+    # Reading the status takes many trips to Kafka, and the traffic does not wait for them.
+    reader = stack.enter_context(ThreadPoolExecutor(1))
+    reading = reader.submit(status.now)
     started = shown_at = time.monotonic()
     for _ in stack.enter_context(closing(_play(url, settings))):
         worker.tend()
         now = time.monotonic()
-        is_over = seconds is not None and now >= started + seconds
-        if now >= shown_at + _SHOW_EVERY_S or is_over:
-            show(now - started, status.now())
-            shown_at = now
-        if is_over:
-            return
+        if seconds is not None and now >= started + seconds:
+            break
+        if now >= shown_at + _SHOW_EVERY_S and reading.done():
+            show(now - started, reading.result())
+            reading, shown_at = reader.submit(status.now), now
+    show(time.monotonic() - started, reader.submit(status.now).result())
 
 
 def _wait_until_ready(worker: "Worker") -> str:
