@@ -155,7 +155,8 @@ def differences_from_replay(settings, scratch, folder=None):
         problems.append(f"the checksum is {checksum}, not {replayed['models']['default']['checksum']}")
 
     requests, rejected = status["events"]["requests"], sum(counts["rejected"] for counts in status["events"].values())
-    for topic, count in ("predictions", requests["read"] - requests["rejected"]), ("dead-letters", rejected):
+    predictions = (requests["read"] - requests["rejected"]) * len(settings.models)
+    for topic, count in ("predictions", predictions), ("dead-letters", rejected):
         if (found := len(tailed(topic, settings))) != count:
             problems.append(f"{topic} holds {found} records, not {count}")
     return problems
