@@ -1,7 +1,6 @@
 """`pctr explain`: what drove one score."""
 
 import json
-from contextlib import closing
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from pipeline.cli.progress import progress
 from pipeline.errors import PctrError
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.printable import printable
-from pipeline.settings import Model, Settings
+from pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from pipeline.evaluation.explanation import Explanation
@@ -44,8 +43,8 @@ def command(
 ) -> None:
     """Shows what drove one score: what each feature added to its log odds, largest first.
 
-    REQUEST is a file that holds what you would send to /v1/score. By default it is standard input. The model is its
-    newest version in Kafka.
+    REQUEST is a file that holds what you would send to /v1/score. By default it is standard input. The model is the
+    version that is served.
     """
     from pipeline.evaluation.explanation import Subject
 
@@ -53,7 +52,7 @@ def command(
         raise click.UsageError("Give a request, as a file or on standard input.")
     subject = Subject(request.read(MAX_EVENT_BYTES + 1), ad)
     name = model or subject.model
-    learner, version = (_trained_on(folder, settings, name), None) if folder else _newest(settings, name)
+    learner, version = (_trained_on(folder, settings, name), None) if folder else _served(settings, name)
     explanation = subject.explain(learner)
     if as_json:
         click.echo(json.dumps({"model": name, "version": version} | msgspec.to_builtins(explanation)))
@@ -63,18 +62,13 @@ def command(
         click.echo(f"This is the first of {len(subject.ad_ids):,} ads. Choose another with --ad.", err=True)
 
 
-def _newest(settings: Settings, name: str) -> tuple["Learner", int]:
-    from pipeline.adapters.kafka import Cluster
-    from pipeline.adapters.published import WeightsReader, newest_manifests
-    from pipeline.model.versions import Manifest
+def _served(settings: Settings, name: str) -> tuple["Learner", int]:
+    from pipeline.agents.releasing import Releasing
 
-    cluster = Cluster(settings)
-    manifests, _ = newest_manifests(msgspec.structs.replace(settings, models={name: Model()}), cluster)
-    if name not in manifests:
-        others = f"There are versions of: {printable(', '.join(manifests))}." if manifests else "Try --replay FOLDER."
-        raise PctrError(f"No version of the model {name[:60]!r} has been published. {others}")
-    with closing(WeightsReader(settings, cluster, name)) as weights:
-        loaded = weights.load(Manifest.decode(manifests[name]).address)
+    releasing = Releasing(settings, name)
+    if not releasing.served:
+        raise PctrError(f"No version of the model {name!r} has been released. Try --replay FOLDER.")
+    loaded = releasing.load(releasing.served)
     return loaded.learner, loaded.version
 
 

@@ -15,6 +15,11 @@ from pipeline.times import format_instant
 _SHOWN_CHARACTERS = 120
 
 
+def _version(manifest: dict[str, Any]) -> str:
+    notes = manifest["origin"], manifest["held"] and f"held: {manifest['held']}"
+    return "  ".join([describe_version(manifest), *filter(None, notes)])
+
+
 def _instance(instance: dict[str, Any]) -> str:
     start = f"{format_instant(instance['timestamp'])}  {instance['kind']:<12}  user {instance['user_id']}"
     if instance["kind"] == "single":
@@ -37,7 +42,7 @@ def _dead_letter(letter: dict[str, Any]) -> str:
 
 
 _DESCRIBERS: dict[str, Callable[[dict[str, Any]], str]] = {
-    "models": describe_version,
+    "models": _version,
     "instances": _instance,
     "predictions": _prediction,
     "dead-letters": _dead_letter,
