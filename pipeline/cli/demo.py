@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pipeline.agents.worker import Worker
 
 # An hour of traffic at about 600 auctions a second, with each second standing for ten minutes.
-_REQUESTS, _USERS, _SIMULATED_MS = 2_160_000, 1000, 25 * DAY_MS
+_REQUESTS, _USERS, _SIMULATED_MS = 2_160_000, 400, 25 * DAY_MS
 _TICK_MS, _TICK_S = 2 * MINUTE_MS, 0.2
 _CLICK_RATE = 0.05
 """Higher than the simulator's usual, so that there is something to learn from within seconds."""
