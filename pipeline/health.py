@@ -17,6 +17,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Status = Mapping[str, Any]
 
 _STOPPED_AFTER_MS = _STALE_AFTER_MS = MINUTE_MS
+_LONGEST_LULL_MS = 10 * MINUTE_MS
 _VERSIONS_IN_FLIGHT = 10
 _FEWEST_FAULTS = 10
 _MOST_REJECTED, _MOST_LATE = 0.01, 0.05
@@ -155,8 +156,8 @@ def _held(status: Status) -> Iterator[Finding]:
             yield Finding(
                 "warning",
                 f"Version {manifest['version']} of {model} is held back. {manifest['held']}",
-                "Scorers keep the last good version. If bad events caused this, retrain without them: "
-                f"`pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`.",
+                "Scorers keep the last good version until a newer one is fit. If bad events caused this, retrain "
+                f"without them: `pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`.",
                 model,
             )
 
@@ -172,6 +173,9 @@ def _pinned(status: Status) -> Iterator[Finding]:
 
 
 def _calibration(status: Status) -> Iterator[Finding]:
+    # The monitor's figures go by event time, so without events they would stay as they are for ever.
+    if _quiet_ms(status) > _LONGEST_LULL_MS:
+        return
     for model, settled in status["monitor"]["settled"].items():
         predicted, clicks = settled["predicted"], settled["clicks"]
         is_far = max(predicted, clicks) > _CALIBRATION_FACTOR * min(predicted, clicks)
@@ -213,10 +217,14 @@ def _no_events(status: Status) -> Iterator[Finding]:
     if not any(counts["read"] for counts in status["events"].values()):
         step = "Send some to the topics. To try it: `pctr simulate events`, then `pctr produce events`."
         yield Finding("notice", "No events have arrived yet.", step)
-    elif (quiet_ms := status["read_ms"] - (status["clock"]["last_event_ms"] or status["read_ms"])) > 10 * MINUTE_MS:
+    elif (quiet_ms := _quiet_ms(status)) > _LONGEST_LULL_MS:
         yield Finding(
             "notice", f"No events have arrived for {_about(quiet_ms)}.", "If some should, check their senders."
         )
+
+
+def _quiet_ms(status: Status) -> int:
+    return int(status["read_ms"] - (status["clock"]["last_event_ms"] or status["read_ms"]))
 
 
 def _streams_with_many(status: Status, outcome: str, most: float) -> Iterator[tuple[str, float]]:

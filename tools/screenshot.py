@@ -46,8 +46,10 @@ def main():
         page.goto(url)
         page.wait_for_timeout(1000 * options.seconds)
         picture = Image.open(io.BytesIO(page.screenshot(full_page=True))).convert("RGB")
-    # A palette makes it a third of the size.
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(options.output, optimize=True)
+    # A palette makes the file much smaller.
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3, dither=Image.Dither.NONE).save(
+        options.output, optimize=True
+    )
     print(f"{options.output}: {options.output.stat().st_size // 1000} KB")
 
 

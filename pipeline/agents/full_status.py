@@ -17,6 +17,8 @@ _SPAN = "2h"
 """Long enough to measure, and short enough to show a fault."""
 _SETTLING_MS = 10 * MINUTE_MS
 """Ads newer than this still wait for many of their clicks."""
+_CONSTANT_NRIG = 1e-4
+"""The prior predicts a constant, for the whole of a backfill. Only what comes after that says how the model does."""
 
 
 class FullStatus:
@@ -58,6 +60,8 @@ def recent_figures(history: dict[str, Any]) -> dict[str, Any]:
             for model, quality in bucket["models"].items():
                 settled[model]["predicted"] += quality["predicted"]
                 settled[model]["clicks"] += quality["clicks"]
+                if quality["nrig"] is not None and abs(quality["nrig"]) < _CONSTANT_NRIG:
+                    del settled[model]
     return {name: history[name] for name in ("span", "clock_ms", "total", "models", "arms")} | {
         "settled": dict(settled)
     }

@@ -14,7 +14,7 @@ from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
 from pipeline.counts import Counts, summarise, total, under
 from pipeline.events import STREAMS
-from pipeline.settings import DEFAULT_MODEL, ROLES, Settings
+from pipeline.settings import ROLES, Settings
 from pipeline.times import FOREVER, NEVER, now_ms
 
 _Saved = dict[str, list[Checkpoint]]
@@ -38,8 +38,8 @@ class Status:
         recent = counts - _counts(earlier)
         trainers = [state_of(each, TrainState) for role in saved if role.startswith("train") for each in saved[role]]
         manifests = {trainer.manifest.model: trainer.manifest for trainer in trainers if trainer.manifest}
-        learned = sum(manifests[DEFAULT_MODEL].counts.values()) if DEFAULT_MODEL in manifests else 0
-        unlearned = max(0, sum(under(counts, "instances").values()) - learned)
+        passed = sum(state_of(checkpoint, TrainState).passed for checkpoint in saved["train"])
+        unlearned = max(0, sum(under(counts, "instances").values()) - passed)
         return {
             "read_ms": read_ms,
             "lag": {role: unlearned if role == "train" else lag.records(role) for role in ROLES},

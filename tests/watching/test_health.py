@@ -8,7 +8,7 @@ from pipeline.cli.status import describe
 from pipeline.health import CHECKS
 from pipeline.monitor import history as monitor
 from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
-from tests.statuses import UNREACHABLE, Pipeline, history
+from tests.statuses import UNREACHABLE, Pipeline, history, quality
 
 
 def ago(time_ms):
@@ -81,6 +81,7 @@ def impressions_come_late(pipeline):
 
 
 def events_stop(pipeline):
+    predictions_double(pipeline)
     pipeline.status["clock"]["last_event_ms"] = ago(90 * MINUTE_MS)
 
 
@@ -139,6 +140,11 @@ def the_newest_ads_still_wait_for_clicks(pipeline):
     pipeline.figures = history(buckets=9, calibration=3.0)
 
 
+def the_prior_scored_a_backfill(pipeline):
+    for bucket in pipeline.figures["series"][:100]:
+        bucket["models"]["default"] = quality(1000, 30, calibration=3.0, nrig=0.0)
+
+
 def there_are_too_few_clicks_to_judge(pipeline):
     pipeline.figures = history(buckets=11, calibration=1.6)
 
@@ -151,6 +157,7 @@ def there_are_too_few_clicks_to_judge(pipeline):
         many_were_rejected_last_week,
         one_of_three_events_is_rejected,
         the_newest_ads_still_wait_for_clicks,
+        the_prior_scored_a_backfill,
         there_are_too_few_clicks_to_judge,
     ],
 )

@@ -16,10 +16,10 @@ function multiples(step, low, high) {
 }
 
 function valueTicks(values) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const [low, high] = values.some(Boolean) ? [Math.min(...values), Math.max(...values)] : [0, 1];
   const rough = Math.max(high - low, Math.abs(high) / 10, 1e-3) / 4;
   const step = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((step) => step >= rough);
-  const bottom = Math.floor(low / step) * step;
+  const bottom = Math.floor(low / step + 1e-3) * step;
   return { step, ticks: multiples(step, bottom, Math.max(Math.ceil(high / step) * step, bottom + step)) };
 }
 

@@ -12,8 +12,8 @@ const NO_ARM = "(none)";
 // A measure is a ratio of two sums, so that buckets can be put together.
 const weighted = (name, weight) => (of) => (of[name] == null ? [0, 0] : [of[name] * of[weight], of[weight]]);
 const MODEL_MEASURES = [
-  { title: "NRIG", hint: "higher is better", format: fixed, digits: 3, reference: 0, parts: weighted("nrig", "shown") },
-  { title: "AUC", hint: "0.5 is a guess", format: fixed, digits: 3, reference: 0.5, parts: weighted("auc", "clicks") },
+  { title: "NRIG", hint: "higher is better", format: fixed, digits: 3, reference: 0, around: [0.01], parts: weighted("nrig", "shown") },
+  { title: "AUC", hint: "0.5 is a guess", format: fixed, digits: 3, reference: 0.5, around: [0.6], parts: weighted("auc", "clicks") },
   { title: "Calibration", hint: "predicted ÷ seen", format: fixed, digits: 2, reference: 1, around: [0.8, 1.2], parts: (of) => [of.predicted, of.clicks] },
 ];
 const ARM_MEASURES = [
@@ -83,6 +83,7 @@ function showModels(history) {
     byId("quality-note"),
     `By the request's time, in UTC. ${points} The newest ads wait for clicks, so their calibration is high. `,
     asServed.length && "“As served” is the pctr in the request event. ",
+    models.some(({ figures }) => figures.auc === 0.5) && "An AUC of just 0.5 is the prior's, which scores until there is a first version. ",
     backfill,
   );
 }

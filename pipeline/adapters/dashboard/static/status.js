@@ -62,10 +62,12 @@ function showVersions(status) {
     ].filter(Boolean);
     const newest = Math.max(manifest?.version ?? 0, served?.newest ?? 0);
     const version = (number, publishedMs) => [el("b", String(number)), publishedMs && el("span.age", ` ${ago(publishedMs, status.now_ms)}`)];
+    // A worker that does not score shows what scorers ought to have.
+    const serves = served?.version ?? pinned ?? (held ? manifest.last_good?.version : newest);
     return [
       model,
       el("td.text", states.length ? states : newest ? tag("healthy", "up to date") : tag("unknown", "nothing learned yet")),
-      !served ? UNDEFINED : served.version ? version(served.version, served.published_ms) : "the prior",
+      serves ? version(serves, served?.published_ms) : "the prior",
       newest ? version(newest, Math.max(manifest?.published_ms ?? 0, served?.newest_published_ms ?? 0)) : UNDEFINED,
       instant(manifest?.event_time),
       fixed(4)(manifest?.metrics.nrig),
