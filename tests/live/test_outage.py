@@ -1,9 +1,14 @@
 """A worker while Kafka is down. It has a broker of its own, to stop."""
 
+import re
+
+import msgspec
+
+from pipeline import Scorer
 from pipeline.adapters.processes import free_port
 from pipeline.adapters.topics import create_topics
 from pipeline.settings import Settings
-from tests.live.commands import PRIOR, call, callback, ready, refusal, request, send
+from tests.live.commands import PRIOR, call, callback, fetch, ready, refusal, request, send
 from tools.brokers import Brokers
 from tools.harness import RunningWorker, pctr, wait_for
 
@@ -24,6 +29,7 @@ def test_a_scorer_answers_through_an_outage_and_a_restart_and_then_the_worker_le
                 return call(f"{url}/v1/score", ASK)[1]
 
             learned = wait_for(lambda: (found := score())["ads"][0]["pctr"] < 0.99 * PRIOR and found, "a version", 120)
+            Scorer.follow(settings, folder=tmp_path / "copy").close()
             kafka.kill(1)
             for path, body in ("auction", ASK), ("engagements", callback(1, 2)):
                 status, answer = call(f"{url}/v1/{path}", body)
@@ -37,6 +43,10 @@ def test_a_scorer_answers_through_an_outage_and_a_restart_and_then_the_worker_le
             wait_for(lambda: "The roles will start once it answers" in worker.log, "the worker to start")
             ready(worker)
             assert score() == last
+            (stale_s,) = re.findall(rb"^pctr_model_staleness_seconds\S* (.+)", fetch(f"{url}/metrics")[1], re.MULTILINE)
+            assert float(stale_s) > 1
+            with Scorer.follow(settings, folder=tmp_path / "copy") as scorer:
+                assert msgspec.to_builtins(scorer.score(ASK))["ads"] == last["ads"]
 
             kafka.nodes[1].start()
             wait_for(lambda: call(f"{url}/v1/engagements", callback(1, 2))[0] == 200, "Kafka to take the click")
