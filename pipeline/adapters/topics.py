@@ -86,7 +86,9 @@ def check_topics(settings: Settings) -> list[Problem]:
     problems = list(_missing(settings, {name: spec for name, spec in specs.items() if name not in existing}))
     counts = _by_user_counts(specs, existing)
     if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        usual = next(iter(counts))
+        odd = (name for name, count in counts.items() if count != counts[usual])
+        listed = ", ".join(f"{name} has {counts[name]}" for name in (usual, *odd))
         problems.append(Problem(f"These topics must have the same number of partitions, but {listed}. {RESCALE}"))
     for name, metadata in existing.items():
         problems += topic_problems(specs[name], metadata, cluster.topic_config(name), cluster.broker_count)

@@ -10,6 +10,7 @@ from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.monitor import MonitorState
 from pipeline.agents.orders import process_names
+from pipeline.agents.releasing import AwaitedCommands
 from pipeline.agents.states import IngestState, JoinState, state_of
 from pipeline.errors import KafkaTrouble
 from pipeline.instances import Mark
@@ -24,6 +25,7 @@ class CatchingUp:
         self._starts = self._cluster.start_offsets(self._names.inputs)
         self._checkpoints = Checkpoints(settings, self._cluster)
         self._lost_before = self._lost()
+        self._commands = AwaitedCommands(settings, self._cluster, self._checkpoints, self._roles)
         self._stages = self._wait_for_each_role()
         self.size = sum(self.ends.values()) - sum(self._starts.values())
 
@@ -55,6 +57,7 @@ class CatchingUp:
         if "join" in self._roles:
             yield from self._wait_for_join()
         if "train" in self._roles:
+            yield from self._commands.wait()
             instances = yield from self._ends_of(self._names.instances, "train")
             for trainer in (role for role in self._roles if role.startswith("train")):
                 yield from self._wait_until_read(trainer, instances)

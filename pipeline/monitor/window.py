@@ -94,27 +94,18 @@ class Window:
 
 
 @inline
-def _slot_of_key(index: _Index, rows: Array, key: int) -> int:
-    mask = len(index.by_key) - 1
-    slot = key & mask
-    while index.by_key[slot] != _NONE and rows[index.by_key[slot]].key != key:
-        slot = slot + 1 & mask
-    return slot
-
-
-@inline
-def _slot_of_request(index: _Index, rows: Array, request: int) -> int:
-    mask = len(index.by_request) - 1
-    slot = request & mask
-    while index.by_request[slot] != _NONE and rows[index.by_request[slot]].request != request:
-        slot = slot + 1 & mask
+def _slot(table: Array, column: Array, value: int) -> int:
+    """Where the table has a row with that value in the column, or would put one."""
+    slot = value & len(table) - 1
+    while table[slot] != _NONE and column[table[slot]] != value:
+        slot = slot + 1 & len(table) - 1
     return slot
 
 
 @inline
 def _link(index: _Index, rows: Array, number: int) -> None:
-    index.by_key[_slot_of_key(index, rows, rows[number].key)] = number
-    slot = _slot_of_request(index, rows, rows[number].request)
+    index.by_key[_slot(index.by_key, rows["key"], rows[number].key)] = number
+    slot = _slot(index.by_request, rows["request"], rows[number].request)
     index.siblings[number], index.by_request[slot] = index.by_request[slot], number
 
 
@@ -128,7 +119,7 @@ def _link_all(index: _Index, rows: Array) -> None:
 def _find_or_add(index: _Index, rows: Array, size: int, facts: Array, numbers: Array) -> int:
     for at in range(len(facts)):
         fact = facts[at]
-        numbers[at] = index.by_key[_slot_of_key(index, rows, fact.key)]
+        numbers[at] = index.by_key[_slot(index.by_key, rows["key"], fact.key)]
         if numbers[at] == _NONE:
             row = rows[size]
             row.key, row.request, row.request_time = fact.key, fact.request, fact.request_time
@@ -141,7 +132,7 @@ def _find_or_add(index: _Index, rows: Array, size: int, facts: Array, numbers: A
 def _list_requests(index: _Index, rows: Array, requests: Array, listed: Array) -> int:
     count = 0
     for request in requests:
-        number = index.by_request[_slot_of_request(index, rows, request)]
+        number = index.by_request[_slot(index.by_request, rows["request"], request)]
         while number != _NONE:
             listed[count], count, number = number, count + 1, index.siblings[number]
     return count

@@ -35,13 +35,13 @@ def test_create_makes_every_topic_once_and_check_is_content(settings):
     assert pctr("topics", "check", settings=settings).returncode == 1
 
     first = pctr("topics", "create", "--partitions", 2, settings=settings)
-    assert (first.returncode, first.stdout.count("Created"), first.stderr) == (0, 11, "")
+    assert (first.returncode, first.stdout.count("Created"), first.stderr) == (0, len(catalogue().topics), "")
     second = pctr("topics", "create", "--partitions", 3, settings=settings)
     assert (second.returncode, second.stdout) == (0, "The topics are ready.\n")
     assert "stays at 2" in second.stderr
 
     names = TopicNames.of(settings)
-    single = {names.models, names.weights, names.checkpoints, names.dead_letters}
+    single = {names.models, names.weights, names.releases, names.checkpoints, names.dead_letters}
     expected = {name: 1 if name in single else 2 for name in astuple(names)}
     assert Cluster(settings).partition_counts(astuple(names)) == expected
     checked = pctr("topics", "check", "--bootstrap-servers", settings.bootstrap_servers, "--prefix", settings.prefix)
