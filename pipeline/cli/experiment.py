@@ -68,7 +68,8 @@ def command(
         model,
         source.warmup_ms,
     )
-    with closing(Audit(settings, Selection(source.since_ms, source.until_ms, source.share_of_users))) as audit:
+    selection = Selection(source.since_ms, source.until_ms, source.share_of_users)
+    with closing(Audit(settings, selection, source.skipped)) as audit:
         read_into(audit, source.folder, settings, None)
         with progress("Joining", audit.rows) as advance:
             accounts = audit.accounts(recipe, advance)

@@ -1,5 +1,6 @@
 """What became of each request: its arm, and how many ads it sent, showed, had clicked and was paid for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pipeline.features.parse import Texts, parse
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, kernel
 from pipeline.model.scoreboard import find
+from pipeline.model.sieve import Stretch
 from pipeline.packing import join_rows, record_type, take_rows
 from pipeline.stages.ingest import Selection
 
@@ -38,8 +40,8 @@ class Accounts(NamedTuple):
 class Ledger:
     """Memory holds 26 bytes for each record of a request, and some 56 for each ad."""
 
-    def __init__(self, selection: Selection, label_window_ms: int) -> None:
-        self._selection, self._label_window_ms = selection, label_window_ms
+    def __init__(self, selection: Selection, label_window_ms: int, skipped: Sequence[Stretch] = ()) -> None:
+        self._selection, self._label_window_ms, self._skipped = selection, label_window_ms, skipped
         self._arms: dict[str, int] = {}
         self._requests: list[Array] = []
         self._ads: list[Array] = []
@@ -48,7 +50,10 @@ class Ledger:
     def add_requests(self, texts: Texts, written_ms: Array | int) -> None:
         """From the records themselves, since a request with no ads never reaches the join."""
         for parsed in parse(texts, REQUESTS, written_ms):
-            table = parsed.requests_table(self._selection.holds(parsed.verdicts))
+            wanted, times = self._selection.holds(parsed.verdicts), parsed.verdicts["time"]
+            for start_ms, end_ms in self._skipped:
+                wanted &= (times < start_ms) | (times >= end_ms)
+            table = parsed.requests_table(wanted)
             codes = np.array([self._arms.setdefault(arm, len(self._arms)) for arm in table.arms], np.int64)
             if len(self._arms) - (NO_ARM in self._arms) > BINS:
                 raise PctrError(

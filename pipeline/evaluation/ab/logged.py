@@ -1,6 +1,6 @@
 """Fills a ledger from a log, through the same ingest and join as a replay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.replay import Replay
@@ -8,6 +8,7 @@ from pipeline.events import REQUESTS
 from pipeline.features.parse import Texts
 from pipeline.kernels import Array
 from pipeline.model.learner import Learner, Recipe
+from pipeline.model.sieve import Stretch
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Rejection, Selection
 
@@ -15,11 +16,11 @@ from pipeline.stages.ingest import Rejection, Selection
 class Audit(Replay):
     """The selection is of requests. Their callbacks count from outside it too, or the last would lose their clicks."""
 
-    def __init__(self, settings: Settings, selection: Selection) -> None:
+    def __init__(self, settings: Settings, selection: Selection, skipped: Sequence[Stretch] = ()) -> None:
         window_ms = settings.join.label_window
         wider = selection._replace(since_ms=selection.since_ms - window_ms, until_ms=selection.until_ms + window_ms)
-        super().__init__(settings, wider)
-        self._ledger = Ledger(selection, window_ms)
+        super().__init__(settings, wider, skipped)
+        self._ledger = Ledger(selection, window_ms, skipped)
 
     def read(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool) -> list[Rejection]:
         if stream == REQUESTS:
