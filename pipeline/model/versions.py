@@ -101,12 +101,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def learned_ms(self) -> int:
         """It has learned nothing from after this event time."""
-        return within_time(max(self.event_time, self.seen_through.time_ms))
-
-    @property
-    def seen_through(self) -> Mark:
-        """Like `through`, but it also covers what an imported model learned elsewhere."""
-        return max(self.through, Mark(self.sieve.learned.time_ms, 0)) if self.sieve.learned else self.through
+        imported_ms = self.sieve.learned.time_ms if self.sieve.learned else 0
+        return within_time(max(self.event_time, self.through.time_ms, imported_ms))
 
     @property
     def address(self) -> Address:

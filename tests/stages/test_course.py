@@ -200,7 +200,7 @@ def test_a_replay_of_the_first_part_warm_starts_to_the_weights_of_the_whole(trai
     last = live.run(Random(trainer_at_s))[-1]
 
     assert (imported.checksum, imported.held, imported.origin) == (checksum, None, "import")
-    assert imported.seen_through.time_ms >= at(274)
+    assert imported.learned_ms >= at(274)
     assert (last.checksum, last.counts) == (whole.checksum, whole.counts)
     assert live.course.saved.passed == sum(whole.counts.values())
 
