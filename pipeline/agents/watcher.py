@@ -18,7 +18,7 @@ from pipeline.times import SECOND_MS, now_ms
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.5, 10.0
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.5, 5.0
 _SHARE_OF_TIME = 0.005
 """Well under 1%, so that the calls that a reading delays are beyond the 99th percentile."""
 _PATIENCE_S, _FIRST_PATIENCE_S = 0.5, 3.0

@@ -12,7 +12,7 @@ from tests.browser import chromium
 from tests.cli.test_report import cells
 from tests.live.commands import callback, pctr, ready, request, send
 from tests.watching.test_metrics import scrape
-from tools.harness import RunningWorker, wait_for
+from tools.harness import RunningWorker, output, wait_for
 
 
 def test_a_neglected_pipeline_is_unhealthy_until_a_worker_has_dealt_with_its_events(settings, tmp_path):
@@ -47,6 +47,10 @@ def test_a_neglected_pipeline_is_unhealthy_until_a_worker_has_dealt_with_its_eve
             expect(page.locator("#arm-table tbody th")).to_have_text("<b>trial</b>", timeout=60_000)
             assert "23.1% of recent impressions were rejected, mostly for not_json." in page.inner_text("#findings")
             assert ["used", "40", "40", "10"] in cells(page, "#event-table")
+
+            version = int(metrics["pctr_model_served_version", "default"])
+            output("model", "pin", version, settings=settings)
+            expect(page.locator("#findings")).to_contain_text(f"Version {version} of default is pinned", timeout=60_000)
 
     entries = [json.loads(line) for line in worker.log.splitlines()]
     assert (entries[-1]["process"], entries[-1]["message"]) == ("run", "Stopped.")
