@@ -10,6 +10,7 @@ import click
 from rich.live import Live
 from rich.text import Text
 
+from pipeline.auction.arms import Split
 from pipeline.cli.tables import cell, describe_counts
 from pipeline.settings import Settings
 
@@ -28,13 +29,14 @@ def screen(url: str, settings: Settings) -> Iterator[Callable[[float, dict[str, 
     """Gives a function to call with the seconds since the start and the pipeline's status."""
     body, kafka = json.dumps(_EXAMPLE, separators=(",", ":")), f"--bootstrap-servers {settings.bootstrap_servers}"
     baseline = f" --baseline {settings.experiment.baseline}" if settings.experiment.baseline else ""
+    split = ",".join(f"{arm}={Split(settings).share_of(arm):g}" for arm in settings.arms)
     click.echo(
         f"Ready. The dashboard is at {url}/\n"
         f"Simulated users are calling the auction, in the arms {' and '.join(settings.arms)}. "
         "Each second is up to ten minutes of their time.\nIn another terminal, try:\n\n"
         f"curl -s {url}/v1/score -d '{body}'\n"
         f"curl -s {url}/v1/auction -d '{body}'\n"
-        f"pctr experiment{baseline} {kafka}\n"
+        f"pctr experiment{baseline} --split {split} {kafka}\n"
         f"pctr tail instances {kafka}\n"
     )
     if not sys.stdout.isatty():
