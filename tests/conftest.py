@@ -3,6 +3,11 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.driver", "tests.timeline")
+pytest_plugins = ["tests.parallel"]
+
+# The idle threads of OpenBLAS and OpenMP spin, on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture

@@ -5,12 +5,13 @@ import math
 import re
 import urllib.error
 import urllib.request
+from contextlib import closing
 
 import orjson
 from confluent_kafka import Producer
 
 from pipeline.adapters.kafka import client_config
-from pipeline.agents.status import read_status
+from pipeline.agents.status import Status
 from tools.harness import PCTR, environment_for, pctr, wait_for
 
 __all__ = ["PCTR", "environment_for", "pctr"]
@@ -46,7 +47,8 @@ def send(settings, stream, events, partition=-1):
 
 
 def status_when(settings, condition, what):
-    return wait_for(lambda: condition(status := read_status(settings)) and status, what)
+    with closing(Status(settings)) as reader:
+        return wait_for(lambda: condition(status := reader.now()) and status, what, timeout_s=120, every_s=0.2)
 
 
 def url_of(worker):

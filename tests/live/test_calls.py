@@ -1,7 +1,6 @@
 """An ad server's calls: the auction, the callbacks, and their description."""
 
 import json
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,8 +10,9 @@ from openapi_spec_validator import validate
 from pipeline.adapters.history import InputTopics
 from pipeline.adapters.topics import create_topics
 from pipeline.events import STREAMS
-from pipeline.settings import Arm, Settings
+from pipeline.settings import Arm
 from pipeline.times import now_ms
+from tests.brokers import scratch_settings
 from tests.live.commands import call, fetch, ready
 from tools.harness import RunningWorker
 
@@ -21,11 +21,9 @@ CANDIDATES = [{"ad_id": "low", "bid": 0.2}, {"ad_id": "high", "bid": 0.9}, {"ad_
 
 @pytest.fixture(scope="module")
 def cluster(kafka_address):
-    settings = Settings(
-        bootstrap_servers=kafka_address, prefix=f"test-{uuid.uuid4().hex[:12]}.", arms={"all": Arm(bins="0-199")}
-    )
-    create_topics(settings, partitions=2)
-    return settings
+    with scratch_settings(kafka_address, arms={"all": Arm(bins="0-199")}) as settings:
+        create_topics(settings, partitions=2)
+        yield settings
 
 
 @pytest.fixture(scope="module")

@@ -18,10 +18,11 @@ from tests.live.commands import PCTR, call, callback, environment_for, ready, re
 from tools.harness import RunningWorker, is_alive, output, pctr, tailed, wait_for
 
 
-@pytest.fixture
-def folder(tmp_path):
-    output("simulate", tmp_path / "events", "--requests", 50)
-    return tmp_path / "events"
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("events")
+    output("simulate", folder, "--requests", 50)
+    return folder
 
 
 def refusals(settings, folder):

@@ -51,7 +51,7 @@ def test_features_and_models_change_on_a_running_pipeline_with_no_wipe(settings)
 
     create_topics(settings, partitions=1)
     send_some(range(20))
-    catch_up(settings)
+    catch_up(settings, "ingest", "join", "train")
     send_some(range(20, 40))
     changed = replace(settings, models={"default": Model(drop=("context.device",)), "newcomer": Model()})
     catch_up(changed)

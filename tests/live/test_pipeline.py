@@ -137,7 +137,7 @@ def test_bad_records_go_whole_to_dead_letters_and_stop_nothing(settings):
     send(settings, "requests", [*bad, request(1, 0)])
     send(settings, "impressions", [callback(1, 2), callback(1, 10**9)])
 
-    catch_up(settings)
+    catch_up(settings, "ingest", "join", "score")
 
     letters = {(letter["topic"], letter["offset"]): letter for letter in tailed("dead-letters", settings)}
     for offset, record in enumerate(bad):

@@ -9,20 +9,21 @@ from msgspec.structs import replace
 
 from pipeline.adapters.kafka import producer
 from pipeline.adapters.topics import create_topics
-from pipeline.settings import Http, Settings
+from pipeline.settings import Http
+from tests.brokers import scratch_settings
 from tests.live.commands import PRIOR, call, callback, ready, refusal, request, send, status_when
 from tools.harness import RunningWorker, pctr, tailed, wait_for
 
 ASK = {"user_id": "u1", "ads": [{"ad_id": "liked"}, {"ad_id": "dull"}]}
+UP_TO_SCORE = "ingest", "join", "train", "score"
 
 
 @pytest.fixture(scope="module")
 def scorer(kafka_address, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scorer")
-    settings = Settings(bootstrap_servers=kafka_address, prefix=f"test-{folder.stat().st_mtime_ns}.")
-    create_topics(settings, partitions=1)
-    with RunningWorker(settings, folder / "state", "score", "--port", 0) as worker:
-        yield ready(worker)
+    with scratch_settings(kafka_address) as settings:
+        create_topics(settings, partitions=1)
+        with RunningWorker(settings, tmp_path_factory.mktemp("scorer") / "state", "score", "--port", 0) as worker:
+            yield ready(worker)
 
 
 def teach(settings, first, count):
@@ -95,7 +96,7 @@ def test_beyond_loopback_it_needs_a_token_for_all_but_the_probes(settings):
 def test_it_follows_versions_and_every_scorer_gives_one_answer_for_each(settings, tmp_path):
     create_topics(settings, partitions=2)
     answers, done = [], threading.Event()
-    with RunningWorker(settings, tmp_path / "first", "--port", 0) as first:
+    with RunningWorker(settings, tmp_path / "first", *UP_TO_SCORE, "--port", 0) as first:
         url = ready(first)
 
         def keep_asking():
@@ -128,7 +129,7 @@ def test_it_follows_versions_and_every_scorer_gives_one_answer_for_each(settings
 
 def test_it_keeps_the_last_good_version_when_the_next_is_damaged(settings):
     create_topics(settings, partitions=1)
-    with RunningWorker(settings, settings.state_dir, "--port", 0) as worker:
+    with RunningWorker(settings, settings.state_dir, *UP_TO_SCORE, "--port", 0) as worker:
         url, newest = ready(worker), teach(settings, 0, 30)
         good = wait_for(
             lambda: (answer := call(f"{url}/v1/score", ASK)[1])["version"] == newest and answer, "a version"
