@@ -37,6 +37,12 @@ def mix(value: int) -> int:
 
 
 @inline
+def spread(value: int) -> np.uint64:
+    """Much cheaper than `mix`, but only the high bits depend on all of the value."""
+    return np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
 def combine(first: int, second: int) -> int:
     """A hash of two values, in order."""
     return mix(mix(first) ^ second)

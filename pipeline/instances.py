@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.ads import NO_AD, WORD, gather, holds_ads_at, ids_of
 from pipeline.counts import INSTANCE_KINDS
-from pipeline.kernels import Array, inline, kernel
+from pipeline.kernels import Array, Record, inline, kernel
 from pipeline.limits import MAX_TIME_MS
 from pipeline.ordering import sort_order
 from pipeline.packing import Format, join_rows, record_type, take_rows
@@ -144,20 +144,12 @@ def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
     return math.log(window_ms / gap_ms) if gap_ms * math.e > window_ms else 1.0
 
 
-def pseudo_pair_weights(pairs: Array, window_ms: int) -> Array:
-    """What they would weigh had the join's window been this one, which is no longer. 0 if they would not be pairs."""
-    weights = np.empty(len(pairs))
-    _weigh(pairs, window_ms, weights)
-    return weights
-
-
-@kernel
-def _weigh(pairs: Array, window_ms: int, weights: Array) -> None:
-    for index in range(len(pairs)):
-        pair = pairs[index]
-        gap_ms = abs(pair.request_time - pair.skipped_request_time)
-        is_pair = 0 <= gap_ms <= pair.time - min(pair.request_time, pair.skipped_request_time) < window_ms
-        weights[index] = pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0
+@inline
+def weight_within(pair: Record, window_ms: int) -> float:
+    """What it would weigh had the join's window been this one, which is no longer. 0 if it would not be a pair."""
+    gap_ms = abs(pair.request_time - pair.skipped_request_time)
+    is_pair = 0 <= gap_ms <= pair.time - min(pair.request_time, pair.skipped_request_time) < window_ms
+    return pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0.0
 
 
 _FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD), squeezed=True)

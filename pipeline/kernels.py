@@ -2,7 +2,7 @@
 
 Kernels never allocate: their callers pass every buffer. That lets numba leave out reference counting, which otherwise
 costs more than the work in a short function that takes a tuple of arrays. Nor do they check bounds, so whatever reads
-stored bytes checks them first.
+stored bytes checks them first, and a negative index does not count from the end.
 """
 
 import functools
@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numba.core.caching
 import numba.extending
+import numba.np.arrayobj
 import platformdirs
 from llvmlite import ir
 from numpy.typing import NDArray
@@ -49,7 +50,7 @@ def inner(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """`inner`, for a function so small and hot that a call would cost more than its body."""
+    """`inner`, for a hot function whose call would cost much: each array in its arguments is seven words to copy."""
     return cast(_Function, _compiled_once(numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)))
 
 
@@ -79,6 +80,52 @@ def _prefetch(_context: Any, array: Any, index: Any) -> Any:
 
 prefetch = cast(Callable[[Array, int], None], numba.extending.intrinsic(_prefetch))
 """In a kernel, starts to load `array[index]` into the processor's cache."""
+
+
+def _copy_row(_context: Any, source: Any, _row: Any, target: Any, _new_row: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(32), source.dtype.size // 4).as_pointer()
+        old, new = (
+            builder.bitcast(builder.gep(context.make_array(kind)(context, builder, array).data, [index]), whole)
+            for kind, array, index in ((source, *arguments[:2]), (target, *arguments[2:]))
+        )
+        builder.store(builder.load(old, align=4), new, align=4)
+        return context.get_dummy_value()
+
+    return numba.void(source, numba.int64, target, numba.int64), generate
+
+
+copy_row = cast(Callable[[Array, int, Array, int], None], numba.extending.intrinsic(_copy_row))
+"""In a kernel, `target[new_row] = source[row]` in one move, where numba would take a record byte by byte."""
+
+LANES = 8
+
+
+def _count_below(_context: Any, words: Any, start: Any, bound: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        data = context.make_array(words)(context, builder, arguments[0]).data
+        word, mask = ir.IntType(64), ir.IntType(LANES)
+        vector = ir.VectorType(word, LANES)
+        lanes = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=8)
+        bounds = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
+        bounds = builder.shuffle_vector(bounds, bounds, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.zext(builder.ctpop(builder.bitcast(builder.icmp_signed("<", lanes, bounds), mask)), word)
+
+    return numba.int64(words, numba.int64, numba.int64), generate
+
+
+count_below = cast(Callable[[Array, int, int], int], numba.extending.intrinsic(_count_below))
+"""In a kernel, how many of `words[start : start + LANES]` are less than a bound, all compared at once."""
+
+
+def _plain_index(context: Any, builder: Any, kind: Any, index: Any, size: Any) -> Any:
+    """Testing each index for a sign takes a quarter of the parser's time. Others' numba code is left as it is."""
+    if context.enable_nrt:
+        return _wrapping_index(context, builder, kind, index, size)
+    return context.cast(builder, index, kind, numba.intp)
+
+
+_wrapping_index, numba.np.arrayobj.fix_integer_index = numba.np.arrayobj.fix_integer_index, _plain_index
 
 
 def _compiled_once(dispatcher: Any) -> Any:
@@ -133,8 +180,13 @@ def _cache_folder(module: str) -> str:
 
 @functools.cache
 def _source(module: str) -> str:
-    return (_ROOT / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
+    """Empty if that names no module, as when it is a package or a function."""
+    file = _ROOT / f"{module.replace('.', '/')}.py"
+    return file.read_text(encoding="utf-8") if file.is_file() else ""
 
 
 def _imports(source: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"^from (pipeline\.[\w.]+) import", source, re.MULTILINE)))
+    """Each name that is imported is tried as a module too."""
+    lines = re.findall(r"^from (pipeline[\w.]*) import (.*)", source, re.MULTILINE)
+    found = [(module, *(f"{module}.{name}" for name in re.findall(r"\b[a-z]\w*", names))) for module, names in lines]
+    return list(dict.fromkeys(name for names in found for name in names))

@@ -8,6 +8,7 @@ if the table did not have it. That takes a fifth of the time of LZ4, which looks
 
 import numpy as np
 
+from pipeline.hashing import spread
 from pipeline.kernels import Array, inline, kernel
 
 _NEW = 1 << 15
@@ -42,7 +43,7 @@ def _table_for(count: int) -> Array:
 
 @inline
 def _slot_of(word: int, mask: np.uint64) -> np.uint64:
-    return np.uint64(word) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _MOST_BITS) & mask
+    return spread(word) >> np.uint64(64 - _MOST_BITS) & mask
 
 
 @kernel

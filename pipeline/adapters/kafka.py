@@ -39,6 +39,8 @@ _REQUEST_TIMEOUT_S = 10.0
 _RETRY_EVERY_S = 0.05
 # What a cluster answers while a topic is being made or a leader is being elected.
 _PASSING_ERRORS = {
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,

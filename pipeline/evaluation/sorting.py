@@ -9,18 +9,19 @@ import numpy as np
 from pipeline.ads import WORD
 from pipeline.events import EVENT, Events
 from pipeline.join.runs import runs_of
+from pipeline.packing import Format
 
+_FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), squeezed=True)
 _RUN_BYTES = 32 << 20
 _BATCH_BYTES = 16 << 20
 _PAGE_BYTES = 256 << 10
-_IN_MEMORY_BYTES = 128 << 20
+_IN_MEMORY_BYTES = 16 << 20
 
 
 class _Page(NamedTuple):
     first_ms: int
     start: int
-    rows: int
-    words: int
+    size: int
 
 
 class TimeSorter:
@@ -54,7 +55,7 @@ class TimeSorter:
         fresh = words = 0
         for page, following in zip(pages, [*pages[1:], None], strict=False):
             loaded.append(self._read(page))
-            fresh, words = fresh + page.rows, words + page.words
+            fresh, words = fresh + len(loaded[-1].rows), words + len(loaded[-1].heap)
             if following and fresh < batch_rows and words * WORD.itemsize < _BATCH_BYTES:
                 continue
             through_ms = following.first_ms - 1 if following else max(int(part.rows["time"][-1]) for part in loaded)
@@ -71,12 +72,10 @@ class TimeSorter:
         page_rows = 1 + _PAGE_BYTES * len(run.rows) // (1 + run.rows.nbytes + run.heap.nbytes)
         for start, end in runs_of(run.rows, page_rows):
             page = run.between(start, end)
-            self._pages.append(_Page(int(page.rows["time"][0]), self._file.tell(), len(page.rows), len(page.heap)))
-            self._file.writelines([page.rows.view(np.uint8).data, page.heap.data])
+            at = self._file.tell()
+            self._file.writelines(_FORMAT.parts(*page))
+            self._pages.append(_Page(int(page.rows["time"][0]), at, self._file.tell() - at))
 
     def _read(self, page: _Page) -> Events:
-        events = Events(np.empty(page.rows, EVENT), np.empty(page.words, WORD))
         self._file.seek(page.start)
-        for array in events:
-            self._file.readinto(array.view(np.uint8).data)
-        return events
+        return Events(*_FORMAT.unpack(self._file.read(page.size)))

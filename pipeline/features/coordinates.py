@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.features.families import Family
-from pipeline.hashing import mix
+from pipeline.hashing import spread
 from pipeline.kernels import Array, inline, shared
 from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.packing import record_type
 from pipeline.times import HOUR_MS
 
 FAMILY_SLOTS = 1 << 16
-COORDINATE = record_type(cell="u4", family="u2", fading="u1", kind="u1", x="f4")
+COORDINATE = record_type(cell="u4", family="u2", kind="u2", fading="i4", x="f4")
 ORIGIN = record_type(kind="i8", first="i8", second="i8")
 
 LASTING, USER_FADING, AD_FADING, TOPIC_FADING = range(4)
@@ -56,11 +56,11 @@ def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: in
     """
     if not wants(sink, family.kind):
         return count
-    coordinate, key = sink.coordinates[np.uint64(count)], mix(family.hash ^ value)
+    coordinate, key = sink.coordinates[count], spread(family.hash ^ value) >> np.uint64(64 - sink.bits)
     if fading == LASTING:
-        coordinate.cell = key & lasting_cells(sink.bits) - 1
+        coordinate.cell = key
     else:
-        coordinate.cell = lasting_cells(sink.bits) + (key & fading_cells(sink.bits) - 1)
+        coordinate.cell = lasting_cells(sink.bits) + (np.int64(key) & fading_cells(sink.bits) - 1)
     coordinate.family, coordinate.fading, coordinate.kind, coordinate.x = family.hash >> 48, fading, family.kind, x
     if len(sink.origins):
         origin = sink.origins[count]

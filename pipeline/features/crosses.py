@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.features.coordinates import LASTING, Sink, put
+from pipeline.features.coordinates import LASTING, Sink, put, wants
 from pipeline.features.families import AD_CROSS, CONTEXT_CROSS, CROSS, SIZE_CROSS, family_of
 from pipeline.features.fields import Fields
 from pipeline.features.sides import (
@@ -17,7 +17,7 @@ from pipeline.features.sides import (
     USER_SIZE,
 )
 from pipeline.hashing import mix
-from pipeline.kernels import inner
+from pipeline.kernels import inline, inner
 
 _MOST, _FEW = 128, 40
 _BLOCKS = np.array(
@@ -56,13 +56,12 @@ def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
     return count
 
 
-@inner
+@inline
 def _put_block(fields: Fields, left: int, right: int, kind: int, sink: Sink, count: int) -> int:
-    for index in range(fields.side_sizes[left]):
-        ours = fields.sides[left, index]
-        spread = mix(ours.value)
-        for other in range(index + 1 if left == right else 0, fields.side_sizes[right]):
-            theirs = fields.sides[right, other]
-            family = family_of(kind, ours.field, theirs.field)
-            count = put(sink, count, family, spread ^ theirs.value, ours.x * theirs.x, LASTING)
+    lefts, rights, size = fields.sides[left], fields.sides[right], fields.side_sizes[right]
+    for index in range(fields.side_sizes[left] if wants(sink, kind) else 0):
+        field, value, x = lefts[index].field, mix(lefts[index].value), lefts[index].x
+        for other in range(index + 1 if left == right else 0, size):
+            theirs = rights[other]
+            count = put(sink, count, family_of(kind, field, theirs.field), value ^ theirs.value, x * theirs.x, LASTING)
     return count

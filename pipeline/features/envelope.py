@@ -39,6 +39,7 @@ from pipeline.features.tape import (
     OBJECT,
     STRING,
     ZERO,
+    is_digit,
     skip_space,
     tokenise,
 )
@@ -63,8 +64,15 @@ MEMBERS = (*EVENT_MEMBERS, *AD_MEMBERS[1:])
 _USER_ID, _REQUEST_ID, _TIMESTAMP, _ADS, _USER, _CONTEXT, _ARM, _KIND, _MODEL, _AD_ID = range(10)
 _ADVERTISER_ID, _POSITION, _FEATURES, _BID, _PRICE, _PCTR, _TEXT, _TOPICS, _KEYWORDS = range(10, len(MEMBERS))
 _MEMBER_HASHES = np.array([hash_name(name) for name in MEMBERS])
+_MEMBER_AT = np.zeros(512, np.int8)
+"""By the low bits of a name's hash, which no two members share."""
+_MEMBER_AT[_MEMBER_HASHES & len(_MEMBER_AT) - 1] = range(len(MEMBERS))
+assert np.count_nonzero(_MEMBER_AT) == len(MEMBERS) - 1
 _CLICK = hash_name("click")
 _ABSENT = 0
+_QUOTE = ord('"')
+_EPOCH_DIGITS = (10, 13, 16, 19)
+"""Seconds to nanoseconds. An hour such as 2026010509 is then far in the future, and so is refused."""
 
 _RESPELLED_BYTES = 16
 SPARE_BYTES = _RESPELLED_BYTES * len(MEMBERS)
@@ -122,6 +130,7 @@ class Workspace(NamedTuple):
     """For each of MEMBERS, the token of its value."""
     ad_members: Array
     features: Array
+    spare: Array
     rows: Array
     heap: Array
     cursor: Array
@@ -146,7 +155,7 @@ def read_events(work: Workspace, starts: Array, ends: Array, stream: int, to_sco
         cursor.record += 1
 
 
-@inner
+@inline
 def _read_json(work: Workspace, start: int, end: int) -> int:
     text = work.text
     if end - start > MAX_EVENT_BYTES:
@@ -210,7 +219,7 @@ def _read_request(work: Workspace, verdict: Record) -> int:
         shared = _add_object(work, members[member], scope, shared)
         if shared < 0:
             return -shared
-    shared = put_in_order(work.features[:shared])
+    shared = put_in_order(work.features, shared, work.spare)
 
     first_row, first_word, values = cursor.rows, cursor.words, 0
     ad = members[_ADS] + 1
@@ -237,13 +246,21 @@ def _read_request(work: Workspace, verdict: Record) -> int:
         cursor.rows = first_row
     verdict.place = first_word
 
-    digest = FNV_START
-    for word in work.heap[first_word : cursor.words]:
-        digest = absorb(digest ^ digest >> 29, word)
+    digest = _digest_of(work.heap[first_word : cursor.words])
     for index in range(first_row, cursor.rows):
         work.rows[index].digest = mix(digest)
     verdict.ad = verdict.member = WHOLE
     return VALID
+
+
+@inline
+def _digest_of(words: Array) -> int:
+    """A sum, so that the processor need not wait for one word's hash to start on the next."""
+    total = 0
+    for index in range(len(words)):
+        spread = absorb(words[index] ^ words[index] >> 32, index)
+        total += absorb(spread, spread >> 29)
+    return total
 
 
 @inner
@@ -271,10 +288,10 @@ def _read_ad(work: Workspace, ad: int, shared: int, verdict: Record) -> int:
                 return -HUGE_NUMBER
     verdict.member = _FEATURES
     count = _add_object(work, members[_FEATURES], AD_FEATURES, count)
-    return count if count < 0 else shared + put_in_order(work.features[shared:count])
+    return count if count < 0 else shared + put_in_order(work.features[shared:], count - shared, work.spare)
 
 
-@inner
+@inline
 def _add_object(work: Workspace, index: int, scope: int, count: int) -> int:
     """The new count of features, or minus a fault."""
     if index != _ABSENT:
@@ -289,7 +306,7 @@ def _add_object(work: Workspace, index: int, scope: int, count: int) -> int:
     return count if count <= MAX_VALUES_PER_AD else -TOO_MANY_VALUES
 
 
-@inner
+@inline
 def _write_ad(work: Workspace, count: int, first_row: Record, verdict: Record) -> int:
     tape, members, cursor = work.tape, work.ad_members, work.cursor[0]
     out = work.heap[cursor.words :]
@@ -332,23 +349,23 @@ def _write_ad(work: Workspace, count: int, first_row: Record, verdict: Record) -
     return VALID
 
 
-@inner
+@inline
 def _find_members(tape: Array, index: int, members: Array, first: int, last: int) -> None:
     """Null is absent, and of two members with one name the last counts."""
     for member in range(first, last + 1):
         members[member] = _ABSENT
     value = index + 2
     while value < tape[index].after:
-        for member in range(first, last + 1):
-            if tape[value - 1].hash == _MEMBER_HASHES[member]:
-                members[member] = _ABSENT if tape[value].kind == NULL else value
-                break
+        name = tape[value - 1].hash
+        member = _MEMBER_AT[name & len(_MEMBER_AT) - 1]
+        if name == _MEMBER_HASHES[member]:
+            members[member] = _ABSENT if tape[value].kind == NULL else value
         value = tape[value].after + 1
 
 
 @inline
 def _read_time(text: Array, token: Record, verdict: Record) -> bool:
-    if token.kind == NUMBER:
+    if token.kind == NUMBER or (token.kind == STRING and _is_epoch_time(text, token)):
         verdict.time = as_time_ms(read_decimal(text, token))
     elif token.kind == STRING:
         verdict.time_start, verdict.time_end = token.start, token.end
@@ -356,16 +373,33 @@ def _read_time(text: Array, token: Record, verdict: Record) -> bool:
 
 
 @inner
+def _is_epoch_time(text: Array, token: Record) -> bool:
+    """Many encoders put a 64-bit integer in quotes. Digits such as 20260105 or 20260105093000 may be a date instead."""
+    if token.end - token.start not in _EPOCH_DIGITS:
+        return False
+    for at in range(token.start, token.end):
+        if not is_digit(text[at]):
+            return False
+    # An escape leaves stale bytes after the text, which would be read as more of the number.
+    text[token.end] = _QUOTE
+    return True
+
+
+@inline
 def _make_id(text: Array, token: Record, member: int) -> bool:
     """Whether the token is an id. An integer is turned into the string of its digits."""
     if token.kind == NUMBER:
-        is_plain = not (text[token.start] == MINUS and text[token.start + 1] == ZERO)
-        for byte in text[token.start : token.end]:
-            is_plain &= byte != DOT and byte | LOWER_CASE != LOWER_E
-        if not is_plain and not _respell_as_integer(text, token, member):
-            return False
-        token.kind, token.hash = STRING, extend(FNV_START, text, token.start, token.end)
+        _spell_out(text, token, member)
     return bool(token.kind == STRING and 1 <= token.end - token.start <= MAX_ID_BYTES)
+
+
+@inner
+def _spell_out(text: Array, token: Record, member: int) -> None:
+    is_plain = not (text[token.start] == MINUS and text[token.start + 1] == ZERO)
+    for byte in text[token.start : token.end]:
+        is_plain &= byte != DOT and byte | LOWER_CASE != LOWER_E
+    if is_plain or _respell_as_integer(text, token, member):
+        token.kind, token.hash = STRING, extend(FNV_START, text, token.start, token.end)
 
 
 @inner

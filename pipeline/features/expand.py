@@ -19,7 +19,7 @@ from pipeline.kernels import Array, inner, kernel, view
 from pipeline.limits import MAX_VALUES_PER_AD
 
 _RECENT_SLOTS = 4096
-_ROOM_PER_AD = MAX_COORDINATES_PER_AD + MAX_NAMED_COORDINATES
+ROOM_PER_AD = MAX_COORDINATES_PER_AD + MAX_NAMED_COORDINATES
 
 
 class Examples(NamedTuple):
@@ -37,7 +37,7 @@ class Examples(NamedTuple):
 
     @classmethod
     def empty(cls, *, with_origins: bool = False) -> "Examples":
-        room = 2 * _ROOM_PER_AD + 32_768
+        room = 2 * ROOM_PER_AD + 49_152
         return cls(
             coordinates=np.empty(room, COORDINATE),
             origins=np.empty(room * with_origins, ORIGIN),
@@ -61,7 +61,7 @@ def expand(heap: Array, places: Array, plan: Plan, fields: Fields, out: Examples
     for slot in range(_RECENT_SLOTS):
         out.recent[slot, 0] = NO_AD
     count = rows = 0
-    while rows < min(len(places), len(out.spans)) and count + 2 * _ROOM_PER_AD <= len(out.coordinates):
+    while rows < min(len(places), len(out.spans)) and count + 2 * ROOM_PER_AD <= len(out.coordinates):
         for side in range(2):
             place, start, end = places[rows, side], 0, 0
             if place != NO_AD:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.hashing import hash_name
+from pipeline.hashing import hash_name, spread
 from pipeline.kernels import inline
 
 
@@ -85,5 +85,4 @@ class Family(NamedTuple):
 
 @inline
 def family_of(kind: int, first: int, second: int) -> Family:
-    spread = np.uint64(_TITLE_HASHES[kind] ^ first ^ second << 29) * np.uint64(0x9E3779B97F4A7C15)
-    return Family(kind, first, second, int(np.int64(spread)))
+    return Family(kind, first, second, int(np.int64(spread(_TITLE_HASHES[kind] ^ first ^ second << 29))))

@@ -40,7 +40,8 @@ from pipeline.limits import MAX_VALUES_PER_AD
 from pipeline.packing import record_type
 
 _NAMED = (USER_ID, INTERESTS, POSTS, AD_ID, ADVERTISER, TEXT, TOPICS, KEYWORDS)
-_TERM = record_type(field="i8", value="i8", x="f8")
+_NAMED_SIEVE = np.bitwise_or.reduce(1 << (np.array(_NAMED) & 63))
+_TERM = record_type(field="i8", value="i8", x="f4", unused="f4")
 _ROOM_PER_SIDE = 256
 """More than any block of crosses may hold."""
 _SMALL_INTEGER = 16
@@ -82,12 +83,13 @@ def find_fields(features: Array, fields: Fields) -> None:
         while end < len(features) and field_of(features[end]) == field:
             reals += type_of(features[end]) == REAL
             end += 1
-        for which, named in enumerate(_NAMED):
-            if field == named:
-                fields.named[which, 0], fields.named[which, 1] = start, end
+        if _NAMED_SIEVE >> (field & 63) & 1:
+            for which, named in enumerate(_NAMED):
+                if field == named:
+                    fields.named[which, 0], fields.named[which, 1] = start, end
         # A long integer comes twice, as a category and as a real, and is still one value.
         values = max(reals, end - start - reals)
-        x, side = 1 / math.sqrt(values), side_of_field(features[start], values)
+        x, side = 1.0 if values == 1 else 1 / math.sqrt(values), side_of_field(features[start], values)
         for index in range(start, end):
             term, word = fields.terms[index], features[index]
             term.field, term.value, term.x = field, _bucket(word) if is_number(word) else word, x

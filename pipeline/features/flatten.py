@@ -21,10 +21,12 @@ from pipeline.features.numbers import as_float, as_integer, is_integer, read_dec
 from pipeline.features.tape import ARRAY, DOT, NULL, NUMBER, OBJECT, STRING
 from pipeline.features.words import add, add_words, hash_ignoring_case
 from pipeline.hashing import absorb, extend
-from pipeline.kernels import Array, Record, inline, inner
+from pipeline.kernels import LANES, Array, Record, count_below, inline, inner
 
 TOO_LARGE = -1
 _LARGEST_REAL = float(np.finfo(np.float32).max)
+_NO_FEATURE, _ABOVE_ALL = -1, np.iinfo(np.int64).max
+_MOST_RANKED = 400
 _SHELL_GAPS = (3785, 1695, 749, 326, 138, 57, 23, 10, 4, 1)
 
 
@@ -86,20 +88,46 @@ def _add_value(text: Array, token: Record, field: int, out: Array, count: int) -
 
 
 @inner
-def put_in_order(features: Array) -> int:
-    """Sorts, so that the order of JSON's keys leaves no trace, and keeps each word of a text once. Gives the count."""
+def put_in_order(features: Array, count: int, spare: Array) -> int:
+    """Sorts, so that the order of JSON's keys leaves no trace, and keeps each word of a text once. Gives the count.
+
+    `features` must have room for LANES more.
+    """
+    if count <= _MOST_RANKED:
+        _sort_by_rank(features, count, spare)
+    else:
+        _shell_sort(features[:count])
+    kept, previous = 0, _NO_FEATURE
+    for index in range(count):
+        features[kept] = word = features[index]
+        kept, previous = kept + ((word != previous) | (type_of(word) != WORD)), word
+    return kept
+
+
+@inline
+def _sort_by_rank(features: Array, count: int, spare: Array) -> None:
+    """Compares every pair. For a few dozen hashes that is far quicker than guessing wrong at each branch."""
+    for index in range(count):
+        spare[index] = _NO_FEATURE
+    for lane in range(LANES):
+        features[count + lane] = _ABOVE_ALL
+    for index in range(count):
+        rank = 0
+        for start in range(0, count, LANES):
+            rank += count_below(features, start, features[index])
+        spare[rank] = features[index]
+    # Equal features have one rank, and leave gaps after it.
+    word = _NO_FEATURE
+    for index in range(count):
+        features[index] = word = max(word, spare[index])
+
+
+@inner
+def _shell_sort(features: Array) -> None:
     for gap in _SHELL_GAPS:
-        if gap > 1 and 4 * gap > len(features):
-            continue
         for index in range(gap, len(features)):
             word, hole = features[index], index
             while hole >= gap and features[hole - gap] > word:
                 features[hole] = features[hole - gap]
                 hole -= gap
             features[hole] = word
-    count = 0
-    for word in features:
-        if not count or word != features[count - 1] or type_of(word) != WORD:
-            features[count] = word
-            count += 1
-    return count

@@ -24,7 +24,7 @@ from pipeline.features.envelope import (
 )
 from pipeline.features.tape import TOKEN
 from pipeline.features.texts import Texts as Texts
-from pipeline.kernels import Array, Record
+from pipeline.kernels import LANES, Array, Record
 from pipeline.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD
 from pipeline.packing import join_rows, take_rows
 from pipeline.times import FOREVER, parse_instant
@@ -94,7 +94,8 @@ def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool 
             tape=np.empty(longest + 2, TOKEN),
             event_members=np.empty(len(MEMBERS), np.int64),
             ad_members=np.empty(len(MEMBERS), np.int64),
-            features=np.empty(MAX_VALUES_PER_AD, WORD),
+            features=np.empty(MAX_VALUES_PER_AD + LANES, WORD),
+            spare=np.empty(MAX_VALUES_PER_AD, WORD),
             rows=np.empty(MAX_ADS + count + len(text) // 128, EVENT),
             heap=np.empty(MAX_WORDS_PER_REQUEST + len(text) // 4, WORD),
             cursor=cursor,

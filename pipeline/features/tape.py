@@ -15,7 +15,7 @@ MALFORMED, TOO_DEEP = -1, -2
 TOKEN = record_type(hash="i8", kind="i4", start="i4", end="i4", after="i4")
 """`after` is the next token that is not inside this one. An object holds a STRING and a value for each member."""
 
-_QUOTE, _BACKSLASH, _SLASH, _COMMA, _COLON, _SPACE, _TAB, _CR, _LF = b'"\\/,: \t\r\n'
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _CR, _LF = b'"\\,: \t\r\n'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
 MINUS, PLUS, DOT, ZERO, NINE, LOWER_E = b"-+.09e"
 LOWER_CASE = 0x20
@@ -182,7 +182,7 @@ def _read_hex_escape(text: Array, at: int) -> int:
     return point
 
 
-@inner
+@inline
 def _read_bare(text: Array, at: int, token: Record) -> int:
     """A number, true, false or null."""
     token.start = at

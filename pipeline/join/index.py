@@ -2,6 +2,7 @@
 
 Entries are found through hash tables with chains, and through two forests of treaps that keep each user's
 skipped ads and clicked ads in order of request time. So no step scans a user's history, however long a bot makes it.
+Most users click nothing, so a skipped ad is only *sown*, in a list, and is planted when a click first needs its tree.
 The links are derived: only the entries are stored, and `link_all` rebuilds the rest.
 """
 
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
 from pipeline.packing import record_type
 
 UNSHOWN, SKIPPED, CLICKED, EARLY_IMPRESSION, EARLY_ENGAGEMENT, MATCHED = range(6)
@@ -36,6 +37,7 @@ BY_AD, BY_REQUEST, CLICKED_BY_REQUEST, EARLY = range(4)
 """Hash tables. An entry that is in EARLY is in no other, so three links serve all four."""
 _LINKS = 3
 _LEFT, _RIGHT = 0, 1
+_PER_BUCKET, _SOWN = 3, 2
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
@@ -46,7 +48,7 @@ class Index(NamedTuple):
     links: Array
     """[entry, table % _LINKS]: the next older one."""
     tree: Array
-    """Each entry's two children, and after them two roots for each bucket of users. A `slot` is a place in here."""
+    """Each entry's two children, then two roots and a list for each bucket of users. A `slot` is a place in here."""
 
     @classmethod
     def with_room(cls, capacity: int) -> "Index":
@@ -55,7 +57,7 @@ class Index(NamedTuple):
             entries=np.zeros(capacity, ENTRY),
             heads=np.full((4, buckets), NONE, np.int32),
             links=np.empty((capacity, _LINKS), np.int32),
-            tree=np.full(2 * capacity + 2 * buckets, NONE, np.int32),
+            tree=np.full(2 * capacity + _PER_BUCKET * buckets, NONE, np.int32),
         )
 
 
@@ -63,7 +65,9 @@ class Index(NamedTuple):
 def link_all(index: Index, count: int) -> None:
     for number in range(count):
         link(index, number)
-        if index.entries[number].state in (SKIPPED, CLICKED):
+        if index.entries[number].state == SKIPPED:
+            sow(index, number)
+        elif index.entries[number].state == CLICKED:
             plant(index, number)
 
 
@@ -73,7 +77,7 @@ def bucket_of(index: Index, fingerprint: int) -> int:
     return int(fingerprint >> 32 & index.heads.shape[1] - 1)
 
 
-@inner
+@inline
 def link(index: Index, number: int) -> None:
     entry = index.entries[number]
     if entry.state >= EARLY_IMPRESSION:
@@ -89,7 +93,7 @@ def _push(index: Index, table: int, fingerprint: int, number: int) -> None:
     index.links[number, table % _LINKS], index.heads[table, bucket] = index.heads[table, bucket], number
 
 
-@inner
+@inline
 def _insert_by_time(index: Index, table: int, number: int) -> None:
     entry = index.entries[number]
     newer, older = NONE, first_in(index, table, entry.request)
@@ -122,7 +126,34 @@ def unlink(index: Index, table: int, newer: int, number: int) -> None:
 
 @inline
 def root_slot(index: Index, user: int, state: int) -> int:
-    return 2 * len(index.entries) + 2 * bucket_of(index, user) + (state == CLICKED)
+    return 2 * len(index.entries) + _PER_BUCKET * bucket_of(index, user) + (state == CLICKED)
+
+
+@inline
+def sow(index: Index, number: int) -> None:
+    slot = root_slot(index, index.entries[number].user, SKIPPED) + _SOWN
+    index.tree[2 * number], index.tree[slot] = index.tree[slot], number
+
+
+@inner
+def plant_sown(index: Index, user: int) -> None:
+    slot = root_slot(index, user, SKIPPED) + _SOWN
+    while index.tree[slot] != NONE:
+        number = index.tree[slot]
+        index.tree[slot] = index.tree[2 * number]
+        plant(index, number)
+
+
+@inline
+def expect(index: Index, later: Record, sooner: Record) -> None:
+    """Starts to load what two coming events will need: the slots of one, and the entries in the slots of the other."""
+    prefetch(index.heads[BY_AD], bucket_of(index, later.ad))
+    prefetch(index.heads[EARLY], bucket_of(index, later.ad))
+    prefetch(index.heads[BY_REQUEST], bucket_of(index, later.request))
+    prefetch(index.tree, root_slot(index, later.user, SKIPPED))
+    prefetch(index.entries, first_in(index, BY_AD, sooner.ad))
+    prefetch(index.links, _LINKS * first_in(index, BY_AD, sooner.ad))
+    prefetch(index.entries, first_in(index, BY_REQUEST, sooner.request))
 
 
 @inline

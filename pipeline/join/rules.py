@@ -31,12 +31,15 @@ from pipeline.join.index import (
     SKIPPED,
     UNSHOWN,
     Index,
+    expect,
     first_in,
     link,
     next_in,
     plant,
+    plant_sown,
     root_slot,
     seek_before,
+    sow,
     step_back,
     unlink,
     uproot,
@@ -66,6 +69,7 @@ CURSOR = record_type(
     turn="i8",
     **dict.fromkeys(("now", "event", "news", "told", "emitted", "changed", "listed"), "i8"),
 )
+_AHEAD = 6
 OUTCOMES = ("used", "duplicate", "unmatched")
 USED, DUPLICATE, UNMATCHED = range(3)
 
@@ -113,27 +117,36 @@ def apply_rules(index: Index, run: Run, events: Array, enough: int) -> bool:
             if events[cursor.event].stream == REQUESTS:
                 cursor.event = _on_request(index, run, events, cursor.event)
             else:
+                _look_ahead(index, events, cursor.event)
                 _on_callback(index, run, events[cursor.event])
                 cursor.event += 1
 
 
-@inner
+@inline
+def _look_ahead(index: Index, events: Array, row: int) -> None:
+    if row + 2 * _AHEAD < len(events):
+        expect(index, events[row + 2 * _AHEAD], events[row + _AHEAD])
+
+
+@inline
 def _on_request(index: Index, run: Run, events: Array, row: int) -> int:
     """Takes all the rows of one request, and gives the row after them."""
     outcome = DUPLICATE if events[row].time >= run.rules[0].horizon_ms else UNMATCHED
     while True:
+        _look_ahead(index, events, row)
         if outcome != UNMATCHED and _find_ad(index, run.rules[0], events[row]) == NONE:
             outcome = USED
             number = _add(index, run, events[row], UNSHOWN, events[row].place)
             _note(run, SERVED, number, events[row].time)
-            _take_early_callbacks(index, run, number)
+            if first_in(index, EARLY, events[row].ad) != NONE:
+                _take_early_callbacks(index, run, number)
         row += 1
         if row == len(events) or events[row].first:
             run.outcomes[REQUESTS, outcome] += 1
             return row
 
 
-@inner
+@inline
 def _on_callback(index: Index, run: Run, event: Record) -> None:
     rules = run.rules[0]
     number = _find_ad(index, rules, event)
@@ -158,7 +171,7 @@ def _matches(rules: Record, entry: Record, other: Record) -> bool:
     )
 
 
-@inner
+@inline
 def _find_ad(index: Index, rules: Record, event: Record) -> int:
     """The earliest ad that the event matches."""
     found, number = NONE, first_in(index, BY_AD, event.ad)
@@ -193,7 +206,7 @@ def _take_early_callbacks(index: Index, run: Run, ad: int) -> None:
         _on_impressions(index, run, ad, impression_ms, impressions)
 
 
-@inner
+@inline
 def _on_impressions(index: Index, run: Run, number: int, earliest_ms: int, count: int) -> None:
     entry = index.entries[number]
     run.outcomes[IMPRESSIONS, DUPLICATE] += count - (entry.state == UNSHOWN)
@@ -203,7 +216,7 @@ def _on_impressions(index: Index, run: Run, number: int, earliest_ms: int, count
     engagement_ms, engagements = entry.stamp, entry.waiting
     entry.waiting = 0
     _change(index, run, number, SKIPPED, max(earliest_ms, entry.time))
-    plant(index, number)
+    sow(index, number)
     _note(run, NEGATIVE, number, entry.stamp)
     if engagements:
         _on_engagements(index, run, number, engagement_ms, engagements)
@@ -219,6 +232,7 @@ def _on_engagements(index: Index, run: Run, number: int, earliest_ms: int, count
     run.outcomes[ENGAGEMENTS, DUPLICATE] += count - (entry.state == SKIPPED)
     if entry.state == SKIPPED:
         run.outcomes[ENGAGEMENTS, USED] += 1
+        plant_sown(index, entry.user)
         uproot(index, number)
         _change(index, run, number, CLICKED, max(earliest_ms, entry.stamp))
         if entry.stamp != run.cursor[0].now:
@@ -235,7 +249,7 @@ def _plant_clicks_of_the_instant(index: Index, run: Run) -> None:
             plant(index, news.entry)
 
 
-@inner
+@inline
 def _add(index: Index, run: Run, event: Record, state: int, place: int) -> int:
     number: int = run.rules[0].entries
     run.rules[0].entries += 1
@@ -263,22 +277,23 @@ def _note(run: Run, kind: int, number: int, time: int) -> None:
     run.cursor[0].news += 1
 
 
-@inner
+@inline
 def _tell(index: Index, run: Run, news: Record) -> None:
-    """Changes nothing but the output, so it can be tried again."""
+    """It can be tried again: beside the output, it changes only what is planted."""
+    entry = index.entries[news.entry]
     _emit(index, run, news.kind, news.entry, NONE, news.time)
     if news.kind == POSITIVE:
+        plant_sown(index, entry.user)
         _pair(index, run, news.entry, SKIPPED)
-    elif news.kind == NEGATIVE and index.entries[news.entry].state == SKIPPED and run.rules[0].impressions_pair:
-        _pair(index, run, news.entry, CLICKED)
+    elif news.kind == NEGATIVE and entry.state == SKIPPED and run.rules[0].impressions_pair:  # noqa: SIM102
+        if index.tree[root_slot(index, entry.user, CLICKED)] != NONE:
+            _pair(index, run, news.entry, CLICKED)
 
 
 @inner
 def _pair(index: Index, run: Run, own: int, partners: int) -> None:
     """The pairs formed by the callback that has just made an ad skipped or clicked."""
     entry = index.entries[own]
-    if index.tree[root_slot(index, entry.user, partners)] == NONE:
-        return
     rules, now = run.rules[0], entry.stamp
     # An ad shown at the very instant of a click is paired by the click.
     settled_ms, table = (now, BY_REQUEST) if partners == SKIPPED else (now - 1, CLICKED_BY_REQUEST)

@@ -5,43 +5,54 @@ import numpy as np
 from pipeline.instances import SERVED
 from pipeline.kernels import Array, inline, kernel
 from pipeline.model.bayes import memo_of
-from pipeline.model.state import Model, digest_of, digest_term
+from pipeline.model.state import Model, digest_term
+
+_GROUP = 8
+"""Cells whose share of the digest is kept as one sum. To note a cell is then to set a bit, with no look at the cell."""
 
 
 class Journal:
-    def __init__(self, model: Model, digest: int) -> None:
+    def __init__(self, model: Model) -> None:
         self._touched = np.zeros(-(-len(model.cells) // 64), np.uint64)
-        # The digest, less the terms of the cells touched.
-        self._rest = np.array([digest % 2**64], np.uint64)
+        self._sums = np.zeros(len(self._touched) * 64 // _GROUP, np.uint64)
+        self._digest = _add_up_again(model, np.ones(len(self._sums), np.uint8), self._sums)
 
     def note(self, model: Model, coordinates: Array, instances: Array) -> None:
-        """Call before learning these."""
-        _note(model, coordinates, instances, self._touched, self._rest)
+        _note(model, coordinates, instances, self._touched)
 
     def take(self, model: Model) -> tuple[Array, int]:
         """The cells that may have changed, in order, and the model's digest now."""
+        self._digest += _add_up_again(model, self._touched.view(np.uint8), self._sums)
         numbers = np.empty(int(np.bitwise_count(self._touched).sum()), np.uint32)
         _list_and_clear(self._touched, numbers)
-        digest = (int(self._rest[0]) + digest_of(numbers, model.cells.take(numbers), model.bits)) % 2**64
-        self._rest[0] = digest
-        return numbers, digest
+        return numbers, self._digest % 2**64
 
 
 @kernel
-def _note(model: Model, coordinates: Array, instances: Array, touched: Array, rest: Array) -> None:
+def _note(model: Model, coordinates: Array, instances: Array, touched: Array) -> None:
     for coordinate in coordinates:
-        _touch(model, coordinate.cell, touched, rest)
+        _touch(coordinate.cell, touched)
     for instance in instances:
         if instance.kind == SERVED:
-            _touch(model, memo_of(model, instance.key), touched, rest)
+            _touch(memo_of(model, instance.key), touched)
 
 
 @inline
-def _touch(model: Model, number: int, touched: Array, rest: Array) -> None:
-    word, bit = np.uint64(number >> 6), np.uint64(1) << np.uint64(number & 63)
-    if not touched[word] & bit:
-        touched[word] |= bit
-        rest[0] -= digest_term(number, model.cells[number], model.bits)
+def _touch(number: int, touched: Array) -> None:
+    touched[number >> 6] |= np.uint64(1) << np.uint64(number & 63)
+
+
+@kernel
+def _add_up_again(model: Model, touched_groups: Array, sums: Array) -> int:
+    """Gives the change in their total."""
+    change = np.uint64(0)
+    for group in range(len(sums)):
+        if touched_groups[group]:
+            total = np.uint64(0)
+            for number in range(_GROUP * group, min(_GROUP * (group + 1), len(model.cells))):
+                total += digest_term(number, model.cells[number], model.bits)
+            change, sums[group] = change + total - sums[group], total
+    return int(np.int64(change))
 
 
 @kernel

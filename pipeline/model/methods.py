@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 
 from pipeline.features.expand import Examples
-from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weights
-from pipeline.kernels import Array
+from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
+from pipeline.kernels import Array, copy_row, kernel
 from pipeline.model import bayes, sgd
 from pipeline.model.state import Model
-from pipeline.packing import take_rows
 from pipeline.settings import MethodName, Settings, Weight
 from pipeline.targets import target_tag
+
+_UNUSED = -1.0
 
 
 class Learning(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,19 +59,40 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
 
         Singles that it does not learn from stay, with weight 0: its metrics need their labels.
         """
-        kinds, method = np.ascontiguousarray(instances["kind"]), METHODS[self.method]
-        wanted = (instances["target"] == self.target) & np.isin(
-            kinds, (SERVED, NEGATIVE, POSITIVE, *method.learns_from)
-        )
-        wanted &= (kinds < SESSION_PAIR) | (instances["formed_by_click"] >= self.on_click)
-        wanted &= (kinds != PSEUDO_PAIR) | (instances["rank"] < method.pseudo_pairs_per_callback)
-        rows = take_rows(instances, wanted)
-        weights = np.where(rows["kind"] == SESSION_PAIR, self.pair_weight, float(NEGATIVE in method.learns_from))
-        pseudo = np.flatnonzero(rows["kind"] == PSEUDO_PAIR)
-        weights[pseudo] = self.pseudo_weight * pseudo_pair_weights(take_rows(rows, pseudo), self.pseudo_window_ms)
-        rows["weight"] = weights
-        kept = (weights > 0) | (rows["kind"] < SESSION_PAIR)
-        return rows if kept.all() else take_rows(rows, kept)
+        method = METHODS[self.method]
+        weights = np.full(PSEUDO_PAIR + 1, _UNUSED)
+        weights[[SERVED, NEGATIVE, POSITIVE]] = NEGATIVE in method.learns_from
+        for kind, weight in (SESSION_PAIR, self.pair_weight), (PSEUDO_PAIR, self.pseudo_weight):
+            weights[kind] = weight if weight and kind in method.learns_from else _UNUSED
+        wants = _Wants(weights, self.target, self.on_click, method.pseudo_pairs_per_callback, self.pseudo_window_ms)
+        rows = np.empty(len(instances), INSTANCE)
+        return rows[: _narrow(np.ascontiguousarray(instances), wants, rows)]
+
+
+class _Wants(NamedTuple):
+    weights: Array
+    """By kind."""
+    target: int
+    on_click: bool
+    pseudo_pairs_per_callback: int
+    pseudo_window_ms: int
+
+
+@kernel
+def _narrow(instances: Array, wants: _Wants, out: Array) -> int:
+    count = 0
+    for index in range(len(instances)):
+        row = instances[index]
+        weight = wants.weights[row.kind] if row.target == wants.target else _UNUSED
+        if row.kind >= SESSION_PAIR and row.formed_by_click < wants.on_click:
+            weight = _UNUSED
+        elif row.kind == PSEUDO_PAIR:
+            is_wanted = weight > 0 and row.rank < wants.pseudo_pairs_per_callback
+            weight = (weight * weight_within(row, wants.pseudo_window_ms) if is_wanted else 0) or _UNUSED
+        copy_row(instances, index, out, count)
+        out[count].weight = weight
+        count += weight != _UNUSED
+    return count
 
 
 class Method(NamedTuple):

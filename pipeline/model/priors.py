@@ -22,17 +22,19 @@ _ENERGY_DECAY = 0.996
 
 
 @inline
-def prior_precision_of(model: Model, coordinate: Record) -> float:
-    return float(model.families[coordinate.family].prior_precision or 1 / _FIRST_VARIANCES[coordinate.kind])
+def first_precision_of(coordinate: Record) -> float:
+    return float(1 / _FIRST_VARIANCES[coordinate.kind])
 
 
-@inner
-def start_family(model: Model, coordinate: Record) -> None:
+@inline
+def start_family(model: Model, coordinate: Record) -> float:
+    """Gives its prior precision."""
     family, totals, variance = model.families[coordinate.family], model.totals[0], _FIRST_VARIANCES[coordinate.kind]
     family.log_variance, family.prior_precision = math.log(variance), 1 / variance
     family.energy = 0 if coordinate.kind == BIAS else _FIRST_ENERGY
     model.seen[totals.families] = coordinate.family
     totals.families += 1
+    return float(family.prior_precision)
 
 
 @inner

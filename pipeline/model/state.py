@@ -120,6 +120,5 @@ def digest_of(numbers: Array, cells: Array, bits: int) -> int:
 
 @inline
 def digest_term(number: int, cell: Record, bits: int) -> np.uint64:
-    if cell.weight == 0 or number >= weight_cells(bits):
-        return np.uint64(0)
-    return np.uint64(combine(number << 32 | cell.stamp, int(np.float32(cell.weight).view(np.int32))))
+    term = combine(number << 32 | cell.stamp, int(np.float32(cell.weight).view(np.int32)))
+    return np.uint64(term * ((cell.weight != 0) & (number < weight_cells(bits))))

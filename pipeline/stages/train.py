@@ -36,7 +36,7 @@ class Trainer:
                 )
         self._name, self._model, self.manifest = name, start.model, start.manifest
         self._learner = Learner(recipe, start.model)
-        self._journal, self._board = Journal(self._model, start.digest), RecentScoreboard()
+        self._journal, self._board = Journal(self._model), RecentScoreboard()
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
         self._gates = Gates(
             self._model,
@@ -86,7 +86,7 @@ class Trainer:
             self._model.reset_non_finite()
             self._gates.note_repair(self._counts["positive"])
             digest = self._model.digest()
-            self._journal = Journal(self._model, digest)
+            self._journal = Journal(self._model)
             version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors)
         self.manifest = version.manifest
         return version

@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.ads import BID, HEADER_WORDS, NO_POSITION
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.features.parse import Texts, parse
 from pipeline.limits import MAX_TIME_MS
 from pipeline.times import FOREVER, HOUR_MS
 from tests.features.parsing import NOW_MS, OMIT, Raw, callback, content, events_of, features, ids, reason_for, request
@@ -116,7 +117,9 @@ def test_a_timestamp_may_be_rfc_3339_and_is_utc_without_a_zone(text, after_ms):
     [
         "",
         "2026-09-21",
-        "1790000000000",
+        "20260921",
+        "2026092114x",
+        "20260921141320",
         "2026-02-30T00:00:00Z",
         "2026-09-20T24:00:00Z",
         "2026-W39-1T14:13:20Z",
@@ -128,6 +131,13 @@ def test_a_timestamp_may_be_rfc_3339_and_is_utc_without_a_zone(text, after_ms):
 )
 def test_other_text_is_not_a_time(text):
     assert reason_for(request(timestamp=text)).code == "not_a_time:timestamp"
+
+
+@pytest.mark.parametrize("digits", ["1790000000", "1790000000000", "1790000000000000", r"\u0031790000000000000000"])
+def test_an_epoch_time_may_be_in_quotes(digits):
+    record = request(timestamp="TIME").replace(b"TIME", digits.encode())
+    (parsed,) = parse(Texts.of([record]), REQUESTS, 1_790_000_000_000)
+    assert parsed.events.rows["time"].tolist() == [1_790_000_000_000]
 
 
 @pytest.mark.parametrize(("event", "stream"), [(request, REQUESTS), (callback, IMPRESSIONS), (callback, ENGAGEMENTS)])

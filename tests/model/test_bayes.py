@@ -22,11 +22,11 @@ from tools.quality.news import news
 from tools.quality.tables import table
 from tools.quality.worlds import noise, timeline
 
-BIAS = (0, 0, LASTING, families.BIAS, 1.0)
-A = (1, 1, LASTING, families.AD_HISTORY, 0.5)
-B = (2, 1, LASTING, families.AD_HISTORY, 1.0)
-PASSING = (3, 2, USER_FADING, families.USER_RECENT, 1.0)
-"""Each is a cell, a family, a fading, a kind and a value. The families' first variances are 2, 0.06 and 0.02."""
+BIAS = (0, 0, families.BIAS, LASTING, 1.0)
+A = (1, 1, families.AD_HISTORY, LASTING, 0.5)
+B = (2, 1, families.AD_HISTORY, LASTING, 1.0)
+PASSING = (3, 2, families.USER_RECENT, USER_FADING, 1.0)
+"""Each is a cell, a family, a kind, a fading and a value. The families' first variances are 2, 0.06 and 0.02."""
 
 
 def sigmoid(log_odds):
