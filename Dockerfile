@@ -5,15 +5,16 @@ RUN python -m venv /opt/pctr && /opt/pctr/bin/pip install --no-cache-dir /source
 
 # There is no Java here: this image is for workers and commands, against a Kafka that runs elsewhere.
 FROM python:3.11-slim-bookworm
-RUN useradd --uid 10001 --create-home --home-dir /var/lib/pctr pctr
+RUN useradd --uid 10001 --create-home --home-dir /var/lib/pctr pctr && install -d -o pctr /var/cache/pctr
 COPY --from=build /opt/pctr /opt/pctr
-# Compiled kernels are kept beside the state, so that a restart does not compile them again.
 ENV PATH=/opt/pctr/bin:$PATH \
     PYTHONUNBUFFERED=1 \
-    NUMBA_CACHE_DIR=/var/lib/pctr/kernels \
+    NUMBA_CACHE_DIR=/var/cache/pctr \
     PCTR_STATE_DIR=/var/lib/pctr/state
 USER 10001
 WORKDIR /var/lib/pctr
+# Outside the state's volume, which would hide them. They are for this kind of processor: another compiles its own.
+RUN pctr compile
 EXPOSE 8080
 ENTRYPOINT ["pctr"]
 CMD ["run"]

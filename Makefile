@@ -5,26 +5,37 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 
-.PHONY: help demo test lint install
+# Tests start hundreds of processes, and without .pyc files each would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test lint docs install kernels
 
 help:
 	@echo "make demo      run the whole pipeline on a local Kafka, with simulated traffic"
 	@echo "make test      run the tests"
 	@echo "make lint      check style, types and the direction of imports"
+	@echo "make docs      write the reference in docs/settings.md from the code"
 	@echo "make install   only install, as $(BIN)/pctr"
 	@echo 'demo and test take options, as in: make demo ARGS="--seconds 60"'
 
 demo: .venv/.installed
 	@$(BIN)/pctr demo $(ARGS)
 
-test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+test: kernels
+	$(BIN)/pytest --numprocesses=auto $(ARGS)
+
+# Once, rather than in each process that a test starts.
+kernels: .venv/.installed-dev
+	$(BIN)/pctr compile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python -m tools.settings_page
 
 install: .venv/.installed
 

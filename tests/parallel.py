@@ -11,7 +11,9 @@ _MOST_WORKERS = 8
 _LONGEST = (
     "live/test_faults.py",
     "live/test_pipeline.py",
+    "live/test_wheel.py",
     "live/test_commands.py",
+    "live/test_manual.py",
     "live/test_secured_pipeline.py",
     "live/test_broker.py",
 )

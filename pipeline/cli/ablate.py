@@ -6,8 +6,15 @@ from pipeline.cli.history_options import Source, with_history_options
 from pipeline.cli.report_options import Wishes, with_method_options, with_report_options
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr ablate events                                   each group of features
+  pctr ablate events --field user.country --field position
+  pctr ablate --since 7d --report ablations.html       from the topics
+"""
 
-@click.command("ablate")
+
+@click.command("ablate", epilog=_EXAMPLES)
 @click.option(
     "--field",
     "fields",

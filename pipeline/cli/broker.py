@@ -8,8 +8,14 @@ import click
 from pipeline.cli.options import with_settings
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr broker
+  pctr broker --data-dir scratch --port 0      on a free port
+"""
 
-@click.command("broker")
+
+@click.command("broker", epilog=_EXAMPLES)
 @click.option(
     "--data-dir", type=Path, default="pctr-kafka", show_default=True, metavar="FOLDER", help="Where topics are kept."
 )

@@ -14,21 +14,22 @@ from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
 
+_EXAMPLES = """\b
+Examples:
+  pctr dead-letters
+  pctr dead-letters --reason not_a_time --export fix.jsonl      then correct each "value" in it
+  pctr dead-letters --resend fix.jsonl
+"""
 
-@click.command("dead-letters")
+
+@click.command("dead-letters", epilog=_EXAMPLES)
 @click.option("--export", type=Path, metavar="FILE", help="Also writes the dead letters, as JSON lines, to correct.")
 @click.option("--reason", metavar="CODE", help='Only those with this code, such as "missing:user_id" or "missing".')
 @click.option("--resend", type=Path, metavar="FILE", help="Sends each line's `value` to its `topic`: all, or none.")
 @click.option("--json", "as_json", is_flag=True, help="Prints the summary as JSON.")
 @with_kafka_settings
 def command(export: Path | None, reason: str | None, resend: Path | None, as_json: bool, settings: Settings) -> None:
-    """Summarises the rejected records by reason, or sends corrected ones back.
-
-    \b
-    pctr dead-letters --reason not_a_time --export fix.jsonl
-    (correct each "value" in fix.jsonl)
-    pctr dead-letters --resend fix.jsonl
-    """
+    """Summarises the rejected records by reason, or sends corrected ones back."""
     from pipeline.adapters import dead_letter_topic
     from pipeline.adapters.files import replacing
     from pipeline.adapters.tailing import tail

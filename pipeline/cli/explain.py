@@ -21,8 +21,15 @@ if TYPE_CHECKING:
 
 _WIDEST_FEATURE, _WIDEST_VALUE = 60, 80
 
+_EXAMPLES = """\b
+Examples:
+  pctr explain request.json
+  pctr explain request.json --ad a2 --top 5
+  pctr explain request.json --replay events      with no Kafka
+"""
 
-@click.command("explain")
+
+@click.command("explain", epilog=_EXAMPLES)
 @click.argument("request", type=click.File("rb"), default="-")
 @click.option("--ad", metavar="AD_ID", help="Which of its ads. [default: the first]")
 @click.option("--model", metavar="NAME", help="[default: the one that the request names, or else default]")

@@ -5,6 +5,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
@@ -32,8 +33,16 @@ _MODULES = {
     "import": "import_table",
     "simulate": "simulate",
     "simulate-experiment": "simulate_experiment",
+    "compile": "compile",
 }
 _INTERRUPTED = 130
+_EXAMPLES = """\b
+Examples:
+  pctr demo                                        everything, on simulated traffic
+  pctr simulate events && pctr replay events       how well it predicts, with no Kafka
+  pctr run --help
+  eval "$(_PCTR_COMPLETE=bash_source pctr)"        tab completion; also zsh_source, fish_source
+"""
 
 
 class _Commands(click.Group):
@@ -44,7 +53,14 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         command: click.Command = import_module(f"pipeline.cli.{_MODULES[cmd_name]}").command
+        _complete_paths(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each first sentence, where click would cut it short."""
+        commands = ((name, self.get_command(ctx, name)) for name in self.list_commands(ctx))
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, command.get_short_help_str(200)) for name, command in commands if command])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -61,7 +77,18 @@ class _Commands(click.Group):
             raise click.exceptions.Exit(_INTERRUPTED) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def _complete_paths(command: click.Command) -> None:
+    """A shell offers file names for click's own Path, and commands declare the standard library's."""
+    for parameter in command.params:
+        if getattr(parameter.type, "func", None) is Path:
+            parameter.type = click.Path(readable=False, path_type=Path)
+    for subcommand in getattr(command, "commands", {}).values():
+        _complete_paths(subcommand)
+
+
+@click.group(
+    cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="pctr")
 def main() -> None:
     """Predicts clicks on ads in a feed, and keeps learning while it serves. Start with `pctr demo`."""

@@ -15,8 +15,14 @@ if TYPE_CHECKING:
 
 _MOST_REQUESTS = 100_000_000
 
+_EXAMPLES = """\b
+Examples:
+  pctr simulate events
+  pctr simulate large --requests 1000000 --seed 7
+"""
 
-@click.command("simulate")
+
+@click.command("simulate", epilog=_EXAMPLES)
 @click.argument("folder", type=Path)
 @click.option(
     "--requests",

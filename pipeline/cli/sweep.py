@@ -6,8 +6,14 @@ from pipeline.cli.history_options import Source, with_history_options
 from pipeline.cli.report_options import Wishes, with_method_options, with_report_options
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr sweep events --method combined --vary pair_weight=0,1,20
+  pctr sweep events --vary join.label_window=1h,8h --report sweep.html
+"""
 
-@click.command("sweep")
+
+@click.command("sweep", epilog=_EXAMPLES)
 @click.option(
     "--vary",
     "--sweep",

@@ -48,8 +48,15 @@ _DESCRIBERS: dict[str, Callable[[dict[str, Any]], str]] = {
     "dead-letters": _dead_letter,
 }
 
+_EXAMPLES = """\b
+Examples:
+  pctr tail                                      each new version
+  pctr tail predictions --json
+  pctr tail instances --json --from-beginning --exit-at-end > instances.jsonl
+"""
 
-@click.command("tail")
+
+@click.command("tail", epilog=_EXAMPLES)
 @click.argument("topic", type=click.Choice(list(_DESCRIBERS)), default="models")
 @click.option("--json", "as_json", is_flag=True, help="Prints one JSON object per line.")
 @click.option("--from-beginning", is_flag=True, help="Starts with the oldest record, not with the next.")

@@ -5,13 +5,29 @@ import click
 from pipeline.cli.options import with_kafka_settings
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr topics create
+  pctr topics check
+"""
+_CREATE_EXAMPLES = """\b
+Examples:
+  pctr topics create
+  pctr topics create --partitions 12 --bootstrap-servers kafka:9092
+"""
+_CHECK_EXAMPLES = """\b
+Examples:
+  pctr topics check
+  pctr topics check --prefix staging.
+"""
 
-@click.group("topics")
+
+@click.group("topics", epilog=_EXAMPLES)
 def command() -> None:
     """Makes and checks the Kafka topics."""
 
 
-@command.command()
+@command.command(epilog=_CREATE_EXAMPLES)
 @click.option(
     "--partitions",
     type=click.IntRange(1, 1024),
@@ -38,7 +54,7 @@ def create(settings: Settings, partitions: int | None) -> None:
     _report(settings)
 
 
-@command.command()
+@command.command(epilog=_CHECK_EXAMPLES)
 @with_kafka_settings
 def check(settings: Settings) -> None:
     """Says what is wrong with the topics. Fails if workers would refuse to start."""

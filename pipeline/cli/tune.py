@@ -13,8 +13,15 @@ from pipeline.evaluation.lineup import line_up
 from pipeline.printable import printable
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr tune events --output tuned.toml
+  pctr replay events --config tuned.toml
+  pctr tune --since 7d --method combined --no-cuts      from the topics, to standard output
+"""
 
-@click.command("tune")
+
+@click.command("tune", epilog=_EXAMPLES)
 @click.option(
     "--method",
     metavar="A,B",

@@ -6,15 +6,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 from msgspec.structs import replace
 
 from pipeline.adapters.listening import listen
 from pipeline.adapters.processes import free_port, spawn
 from pipeline.adapters.topics import create_topics
-from pipeline.settings import ROLES, Http, Settings, Topics
-from tests.live.commands import PCTR, call, callback, environment_for, ready, refusal, request, send, status_when
+from pipeline.settings import ROLES, Http, Topics
+from tests.live.commands import PCTR, callback, environment_for, ready, refusal, request, send, status_when
 from tools.harness import RunningWorker, is_alive, output, pctr, tailed, wait_for
 
 
@@ -103,25 +102,3 @@ def test_tail_follows_from_now_on_and_shows_users_text_as_text(settings):
             assert b"user \\x1b[2J" in line.result()
             assert tail.wait(10) == 130
     assert tailed("instances", settings)[0]["request_id"] == "r1"
-
-
-def test_the_demo_learns_answers_its_curl_line_and_cleans_up_after_ctrl_c(tmp_path):
-    environment = environment_for(Settings()) | {"TMPDIR": str(tmp_path)}
-    command = [*PCTR, "demo", "--port", "0", "--seconds", "120"]
-    with spawn(command, env=environment, stdout=subprocess.PIPE, text=True) as demo:
-        try:
-            url, body = next(
-                filter(None, (re.match(r"curl -s (\S+) -d '(.*)'", line) for line in demo.stdout))
-            ).groups()
-            scores = (re.search(r"NRIG (\S+)  AUC (\S+)", line) for line in demo.stdout if "n/a" not in line)
-            assert any(float(found[1]) > 0.03 and float(found[2]) > 0.55 for found in scores if found)
-            status, answer = call(url, body.encode())
-            assert (status, len(answer["ads"])) == (200, 2)
-            assert answer["version"] > 0
-            children = psutil.Process(demo.pid).children(recursive=True)
-        finally:
-            demo.send_signal(signal.SIGINT)
-        assert demo.wait(60) == 0
-    assert len(children) == len(ROLES) + 1
-    assert not any(map(is_alive, children))
-    assert list(tmp_path.glob("pctr*")) == []

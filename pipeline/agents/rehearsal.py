@@ -1,0 +1,82 @@
+"""Takes a few events through the step of every role, and through a replay, so that their kernels get compiled."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+import orjson
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from pipeline.agents.record_batches import Answer
+from pipeline.evaluation.ab.logged import Audit
+from pipeline.evaluation.replay import Replay
+from pipeline.events import REQUESTS
+from pipeline.features.parse import Texts
+from pipeline.instances import START, InstanceBatch
+from pipeline.join.sources import SOURCE
+from pipeline.model.learner import Recipe
+from pipeline.model.versions import Loaded, Version
+from pipeline.monitor.facts import Facts
+from pipeline.settings import DEFAULT_MODEL, Model, Settings
+from pipeline.stages.by_user import Delivery, by_user
+from pipeline.stages.ingest import Ingest, Selection
+from pipeline.stages.monitor import Monitor, Saved
+from pipeline.stages.score import score_stream
+from pipeline.stages.train import Trainer
+from pipeline.targets import all_kinds
+from pipeline.times import FOREVER
+
+# One model for each learner.
+_SETTINGS = Settings(models={DEFAULT_MODEL: Model(bits=10), "pseudo": Model(bits=10)})
+
+
+def rehearse() -> None:
+    _ingest()
+    with closing(Replay(_SETTINGS, Selection())) as replay:
+        history = _filled(replay).history(0)
+        models = {name: Loaded(Recipe.of(_SETTINGS, name)) for name in _SETTINGS.models}
+        monitor = Monitor(_SETTINGS, Saved())
+        for name, loaded in models.items():
+            history.predict(loaded.learner.recipe)
+            trainer = Trainer(_SETTINGS, name, loaded.copy())
+            for instances in history.batches():
+                trainer.step(instances)
+            loaded.advance(Version.unpack(trainer.publish(0).pack()))
+        for scored in score_stream(models, _events(REQUESTS), np.full(2, FOREVER), Selection(), 1):
+            monitor.hear_scores(Facts.unpack(scored.facts[0].pack()))
+        for instances in history.batches():
+            monitor.hear_instances(InstanceBatch.unpack(InstanceBatch(START, instances).pack()))
+        monitor.step()
+    with closing(Audit(_SETTINGS, Selection())) as audit:
+        _filled(audit)
+        audit.accounts(Recipe.of(_SETTINGS, DEFAULT_MODEL))
+
+
+def _ingest() -> None:
+    batch = DefaultRecordBatchBuilder(2, 0, False, -1, 0, 0, 1000)
+    batch.append(0, 0, None, b"", [])
+    Answer(bytes(batch.build()), (), 0).take(1, FOREVER)
+    for events, *_ in Ingest(all_kinds(_SETTINGS), Selection(), Counter()).step(_events(REQUESTS), REQUESTS, FOREVER):
+        for _partition, share in by_user(events, 1):
+            Delivery.unpack(Delivery(np.ones(3, np.int64), np.empty(0, SOURCE), share).pack())
+
+
+def _filled(replay: Replay) -> Replay:
+    for stream in range(3):
+        replay.read(_events(stream), stream, FOREVER, are_lines=True)
+    return replay
+
+
+def _events(stream: int) -> Texts:
+    """Two requests of one user's. All four ads are shown, and one of each two is clicked."""
+
+    def events() -> Iterator[dict[str, object]]:
+        for request in range(2):
+            ids = {"request_id": request, "user_id": "u", "timestamp": 1_700_000_000 + 10 * request + stream}
+            if stream == REQUESTS:
+                yield ids | {"ads": [{"ad_id": 0}, {"ad_id": 1}]}
+            else:
+                yield from (ids | {"ad_id": ad} for ad in range(3 - stream))
+
+    return Texts.of([orjson.dumps(event) for event in events()])

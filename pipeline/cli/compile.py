@@ -1,0 +1,25 @@
+"""`pctr compile`: compiles the kernels ahead of their first use."""
+
+import click
+
+from pipeline.cli.options import with_settings
+from pipeline.settings import Settings
+
+_EXAMPLES = """\b
+Examples:
+  pctr compile
+  NUMBA_CACHE_DIR=/var/cache/pctr pctr compile      into this folder
+"""
+
+
+@click.command("compile", epilog=_EXAMPLES)
+@with_settings
+def command(settings: Settings) -> None:
+    """Compiles pctr's loops now, so that no first start has to.
+
+    It takes about a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
+    """
+    from pipeline.agents.rehearsal import rehearse
+
+    rehearse()
+    click.echo("The kernels are compiled.")

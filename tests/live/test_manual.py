@@ -1,0 +1,161 @@
+"""Runs the `sh` and `console` blocks of the manual, in order within each page. docs/architecture.md has the rules."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from pipeline.adapters.catalogue import catalogue
+from pipeline.adapters.processes import free_port, spawn, stop
+from pipeline.adapters.topics import create_topics
+from pipeline.cli.main import main
+from pipeline.events import STREAMS
+from pipeline.settings import Http
+from pipeline.times import now_ms
+from tests.brokers import scratch_settings
+from tests.live.commands import call, callback, ready, request, send, status_when
+from tests.manual import PAGES, blocks, calls_in, words_of
+from tools.harness import RunningWorker, environment_for, wait_for
+
+PROGRAMS = {"pctr", "kcat", "curl", "echo", "printf", "cat", "export"}
+"""A command that starts with any other installs something, or is a tool that measures."""
+SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 4000}}
+"""In place of these commands' defaults."""
+
+
+def commands_of(page):
+    commands = (command for block in blocks(page) if block.is_run for command in block.commands())
+    return [command for command in commands if next(calls_in(command), ["export"])[0] in PROGRAMS]
+
+
+def never_ends(command):
+    program, *arguments = next(calls_in(command), [""])
+    if program == "pctr" and arguments[:1] in (["run"], ["tail"], ["broker"], ["demo"]):
+        return not {"--until-caught-up", "--exit-at-end", "--seconds", "--help"} & set(arguments)
+    return program == "kcat" and "-C" in arguments and not {"-e", "-c"} & set(arguments)
+
+
+def pctr_here(*arguments, **options):
+    """In this process, which saves starting Python."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), default_map=SMALL, catch_exceptions=False, **options)
+    assert result.exit_code == 0, f"pctr {shlex.join(map(str, arguments))}\n{result.output}"
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """The files that the pages take the reader to have."""
+    folder = tmp_path_factory.mktemp("samples")
+    pctr_here("simulate", folder / "events")
+    requests = events_of(folder, "requests")
+    for each in requests:
+        each["arm"] = "control" if zlib.crc32(each["user_id"].encode()) % 10 else "new"
+    (folder / "events" / "requests.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in requests))
+    for name in "week", "last-month":
+        shutil.copytree(folder / "events", folder / name)
+    (folder / "request.json").write_text(json.dumps(next(each for each in requests if each["ads"])))
+    rows = (f"2026-01-05 10:{n // 60:02}:{n % 60:02},u{n % 9},a{n % 7},{int(n % 11 == 0)}\n" for n in range(300))
+    (folder / "log.csv").write_text("shown_at,user_id,ad_id,clicked\n" + "".join(rows))
+    return folder
+
+
+def events_of(folder, stream):
+    return [json.loads(line) for line in (folder / "events" / f"{stream}.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def running(kafka_address, samples, tmp_path_factory):
+    """A pipeline with a few versions, a dead letter and recent requests in two arms, and the address of its scorer."""
+    with scratch_settings(kafka_address) as settings:
+        create_topics(settings, partitions=1)
+        with RunningWorker(settings, tmp_path_factory.mktemp("running") / "state", "--port", 0) as worker:
+            url, events = ready(worker), {stream: events_of(samples, stream) for stream in STREAMS}
+            middle = events["requests"][1000]["timestamp"]
+            for half in 0, 1:
+                for stream in STREAMS:
+                    send(settings, stream, [each for each in events[stream] if (each["timestamp"] > middle) == half])
+                status_when(
+                    settings, lambda s, n=half: s["models"].get("default", {}).get("version", 0) > n, "versions"
+                )
+            recent = [request(n, 0, user=f"u{n}", arm=("control", "new")[n % 2]) for n in range(20)]
+            send(settings, "requests", [each | {"timestamp": now_ms()} for each in recent])
+            send(settings, "impressions", [callback(0, 0) | {"timestamp": "soon"}])
+            status_when(settings, lambda status: status["events"]["impressions"]["rejected"], "the dead letter")
+            yield settings, url
+
+
+class Reader:
+    """Types a page's commands, with this test's addresses and topics for the usual ones."""
+
+    def __init__(self, settings, url, held):
+        self._settings, self._held, self._background = settings, held, []
+        self._own_url = f"http://127.0.0.1:{settings.http.port}"
+        self._url = url or self._own_url
+        self._environment = environment_for(settings) | {"no_proxy": "127.0.0.1"}
+        self._environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def enter(self, command):
+        command = self._adapted(command)
+        words, calls = words_of(command), list(calls_in(command))
+        shell = ["bash", "-e", "-o", "pipefail", "-c"]
+        if words[0] == "export":
+            printed = subprocess.check_output([*shell, f"{command}\nenv -0"], env=self._environment, text=True)
+            self._environment = dict(entry.split("=", 1) for entry in printed.split("\0") if entry)
+        elif never_ends(command):
+            self._leave_running([*shell, f"exec {command.removesuffix('&')}"], calls[0][1])
+        elif calls == [words] and words[0] == "pctr" and words[1] != "run" and not set("$*") & set(command):
+            pctr_here(*words[1:], env=self._environment)
+        else:
+            ended = subprocess.run([*shell, command], env=self._environment, capture_output=True, text=True, input="")
+            assert ended.returncode == 0, f"{command}\n{ended.stderr}"
+            assert not ended.stdout.startswith('{"error"'), f"{command}\n{ended.stdout}"
+
+    def finish(self):
+        for process, log in self._background:
+            assert process.poll() is None, f"{process.args[-1]}\n{log.read_text()}"
+
+    def _adapted(self, command):
+        topics = "|".join(topic.name for topic in catalogue().topics)
+        command = re.sub(rf"\bpctr\.({topics})\b", rf"{self._settings.prefix}\1", command)
+        command = re.sub(r"[\w.-]+:909\d\b", self._settings.bootstrap_servers, command)
+        command = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8080\b", self._url, command)
+        command = re.sub(r"^pctr broker\b", "pctr broker --port 0", command)
+        for program, *_ in calls_in(command):
+            ours = {"curl": self._url, "kcat": self._settings.bootstrap_servers}.get(program, "")
+            assert ours in command, f"This would call an address that is not the test's: {command}"
+        return command
+
+    def _leave_running(self, arguments, name):
+        log = Path(f"background-{len(self._background)}.log")
+        with log.open("wb") as out:
+            process = spawn(arguments, env=self._environment, stdin=subprocess.DEVNULL, stdout=out, stderr=out)
+        self._held.callback(stop, [process], 30)
+        self._background.append((process, log))
+        started = {"run": "Running ", "broker": "is ready", "demo": "curl "}.get(name, "")
+        wait_for(lambda: self.finish() or started in log.read_text(), f"{name} to start", timeout_s=120)
+        if "/v1/score" in log.read_text() and name == "run":
+            wait_for(lambda: call(f"{self._own_url}/readyz")[0] == 200, "the scorer", timeout_s=120)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)])
+def test_its_commands_run(page, settings, samples, request, tmp_path, monkeypatch):
+    commands, url = commands_of(page), None
+    if not any("pctr topics create" in command for command in commands):
+        settings, url = request.getfixturevalue("running")
+    # A page that makes a folder has to find none there.
+    made = re.findall(r"(?:^pctr simulate|--output) (\S+)", "\n".join(commands), re.MULTILINE)
+    monkeypatch.chdir(shutil.copytree(samples, tmp_path / "here", ignore=shutil.ignore_patterns(*made)))
+    with ExitStack() as held:
+        reader = Reader(replace(settings, state_dir="pctr-state", http=Http(port=free_port())), url, held)
+        for command in commands:
+            reader.enter(command)
+        reader.finish()
