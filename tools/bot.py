@@ -6,7 +6,6 @@ With --live, that of ingest, join and train through a local Kafka. Both include 
 
 import argparse
 import json
-import resource
 import tempfile
 import time
 from contextlib import ExitStack
@@ -21,7 +20,7 @@ from pipeline.agents.status import read_status
 from pipeline.settings import Settings
 from pipeline.times import HOUR_MS
 from tools.harness import output
-from tools.measuring import cost_of_catching_up
+from tools.measuring import cost_of_catching_up, measured_pctr
 
 _START_MS = 1_790_000_000_000
 
@@ -43,12 +42,8 @@ def write(folder, requests, click_rate, user_of, request_of):
 
 def cost(folder):
     """The least CPU time of three runs, and the number of instances."""
-    times = []
-    for _ in range(3):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        summary = json.loads(output("replay", folder, "--json"))
-        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    return min(times), sum(summary["instances"].values())
+    runs = [measured_pctr("replay", folder, "--json") for _ in range(3)]
+    return min(run.cpu_s for run in runs), sum(json.loads(runs[0].printed)["instances"].values())
 
 
 def live_cost(folder, broker):
@@ -56,7 +51,7 @@ def live_cost(folder, broker):
     settings = Settings(bootstrap_servers=broker.address, prefix=prefix, state_dir=f"{folder}/{prefix}")
     create_topics(settings)
     output("produce", folder, settings=settings)
-    seconds = sum(cost_of_catching_up(settings, "ingest", "join", "train").cpu_s.values())
+    seconds = cost_of_catching_up(settings, "ingest", "join", "train").total_s
     return seconds, sum(read_status(settings)["instances"].values())
 
 

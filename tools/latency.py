@@ -10,14 +10,13 @@ slow is timed from when it was due. Calls per CPU-second are those of the HTTP p
 import argparse
 import itertools
 import json
-import multiprocessing
 import random
 import socket
 import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +31,12 @@ from pipeline.evaluation.simulator import WEEK_MS, simulate
 from pipeline.times import now_ms
 from tools.harness import RunningWorker, wait_for
 from tools.measuring import cpu_s
+from tools.steady import steady_traffic, timeless
 
 _CANDIDATES = 100
 _BODIES = 500
 _CALLERS = 8
 _TRAFFIC_EVENTS_PER_S = 200
-_TICK_S = 0.05
 _SETTLED_AFTER_S = 4.0
 _RISE = 1.01
 """By how much a clicked ad must gain on its unclicked twin to count as changed."""
@@ -87,10 +86,8 @@ def send_history(settings, requests):
     with closing(EventSender(settings)) as sender:
         for part in simulate(requests, start_ms=now_ms() - 2 * WEEK_MS):
             sender.send_simulated(part)
-            events += [(stream, json.loads(line)) for _, stream, _, line in part.events]
+            events += timeless(part)
         sender.flush()
-    for _, event in events:
-        del event["timestamp"]
     return events
 
 
@@ -104,36 +101,6 @@ def candidate_lists(events, rng):
         )
         for request in rng.sample(requests, _BODIES)
     ]
-
-
-def play(settings, events, started):
-    """The same users and ads again and again, under new request ids."""
-    rounds = (uuid.uuid4().hex[:8] for _ in itertools.count())
-    endless = ((stream, it | {"request_id": f"{tag}{it['request_id']}"}) for tag in rounds for stream, it in events)
-    with Sender(settings) as sender:
-        due = time.monotonic()
-        while True:
-            for stream, event in itertools.islice(endless, int(_TRAFFIC_EVENTS_PER_S * _TICK_S)):
-                getattr(sender, stream)(event)
-            started.set()
-            due += _TICK_S
-            time.sleep(max(0.0, due - time.monotonic()))
-
-
-@contextmanager
-def steady_traffic(settings, events):
-    """From another process, so that it never holds the timing client's GIL."""
-    context = multiprocessing.get_context("spawn")
-    started = context.Event()
-    player = context.Process(target=play, args=(settings, events, started), daemon=True)
-    player.start()
-    try:
-        assert started.wait(120), "the traffic did not start"
-        yield
-        assert player.is_alive(), "the traffic stopped"
-    finally:
-        player.kill()
-        player.join()
 
 
 def settle(connection):
@@ -232,7 +199,7 @@ def measure(settings, options):
         report_waits("/v1/score", lists, "quiet")
         report_clicks(alone, "with no other traffic")
         calls = {"/v1/score": lists, "/v1/auction": lists, "/v1/impressions": shown}
-        with steady_traffic(settings, events[:50_000]):
+        with steady_traffic(settings, events[:50_000], _TRAFFIC_EVENTS_PER_S):
             time.sleep(_SETTLED_AFTER_S)
             report_clicks(in_traffic, f"among {_TRAFFIC_EVENTS_PER_S} events a second")
             for path, bodies in calls.items():

@@ -49,13 +49,13 @@ def send_requests(sender, numbers, times_ms, shown=_ADS_PER_REQUEST // 2):
     sender.send(np.array(streams), np.array(users), lines)
 
 
-def fill_window(settings, requests):
+def send_window(settings, ads):
+    requests = ads // _ADS_PER_REQUEST
     times_ms = np.linspace(now_ms() - 7 * HOUR_MS, now_ms() - HOUR_MS, requests)
     with closing(EventSender(settings)) as sender:
         for start in range(0, requests, 1000):
             send_requests(sender, range(start, min(start + 1000, requests)), times_ms[start : start + 1000])
         sender.flush()
-    output("run", "ingest", "join", "--until-caught-up", settings=settings, timeout=3600)
 
 
 def trickle(settings, first, stopping):
@@ -84,13 +84,15 @@ def seconds_until_all_commit(settings, since):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--ads", type=int, default=1_000_000)
-    requests = parser.parse_args().ads // _ADS_PER_REQUEST
+    ads = parser.parse_args().ads
+    requests = ads // _ADS_PER_REQUEST
 
     with tempfile.TemporaryDirectory(prefix="pctr-recovery-") as name, LocalBroker(Path(name) / "kafka") as broker:
         folder, stopping = Path(name), threading.Event()
         settings = Settings(bootstrap_servers=broker.address, state_dir=str(folder / "first"))
         create_topics(settings)
-        fill_window(settings, requests)
+        send_window(settings, ads)
+        output("run", "ingest", "join", "--until-caught-up", settings=settings, timeout=3600)
         used = read_status(settings)["events"]["requests"]["used"]
         print(f"{used * _ADS_PER_REQUEST:,} ads in the window, {folder_mb(folder / 'first'):,} MB on disk", flush=True)
         admin, group = AdminClient(client_config(settings)), f"{settings.prefix}join"

@@ -1,6 +1,6 @@
 """The benchmark's traffic: 300,000 requests a day from 40,000 users, 1 to 3 ads each, 28 features an ad.
 
-    python load.py BROKER TOPIC_PREFIX [DAYS] [SEED]
+    python load.py BROKER TOPIC_PREFIX [DAYS] [SEED] [REQUESTS_PER_DAY]
 
 Writes PREFIX{requests,impressions,engagements}, which must exist with equal partition counts:
 keyed by user, in time order and stamped with event time, which is what the peers need.
@@ -50,8 +50,8 @@ def user(u: int) -> dict[str, Any]:
     }
 
 
-def events(days: int, seed: int) -> Iterator[tuple[int, str, str, bytes]]:
-    r, count = np.random.default_rng(seed), 300_000 * days
+def events(days: int, seed: int, per_day: int = 300_000) -> Iterator[tuple[int, str, str, bytes]]:
+    r, count = np.random.default_rng(seed), per_day * days
     activity, reach = r.lognormal(0, 1, USERS), 1 / np.arange(1, ADS + 1) ** 0.8
     start = (int(time.time() * 1000) // DAY - days) * DAY
     times = (start + r.integers(0, days * DAY, count)).tolist()
@@ -87,7 +87,7 @@ def events(days: int, seed: int) -> Iterator[tuple[int, str, str, bytes]]:
                     )
 
 
-def main(broker: str, prefix: str, days: str = "1", seed: str = "1") -> None:
+def main(broker: str, prefix: str, days: str = "1", seed: str = "1", per_day: str = "300000") -> None:
     producer = Producer(
         {
             "bootstrap.servers": broker,
@@ -98,12 +98,14 @@ def main(broker: str, prefix: str, days: str = "1", seed: str = "1") -> None:
             "queue.buffering.max.messages": 0,
         }
     )
-    for n, (timestamp, topic, key, value) in enumerate(sorted(events(int(days), int(seed))), 1):
+    size = 0
+    for n, (timestamp, topic, key, value) in enumerate(sorted(events(int(days), int(seed), int(per_day))), 1):
         producer.produce(prefix + topic, value, key, timestamp=timestamp)
+        size += len(value)
         if n % 100_000 == 0:
             producer.flush()
     producer.flush()
-    print(f"events={n}")
+    print(f"events={n} bytes={size}")
 
 
 if __name__ == "__main__":

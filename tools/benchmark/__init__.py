@@ -1,0 +1,1 @@
+"""pctr against its peers, on the same events in the same run."""

@@ -1,0 +1,27 @@
+"""Runs Vowpal Wabbit's own parser and learner, from its wheel. No example passes through Python."""
+
+import re
+import sys
+
+import numpy as np
+
+from tools.measuring import cores, measured
+
+_FTRL = "--ftrl --ftrl_alpha 0.02 --ftrl_beta 1 --loss_function logistic --link logistic --driver_output stdout"
+
+
+def vowpal_wabbit(examples, *options, core=None):
+    """It must learn that many examples."""
+    usage = measured(sys.executable, "-m", "vowpalwabbit", *_FTRL.split(), *options, core=core)
+    assert re.search(rf"number of examples = {examples}\b", usage.printed), usage.printed
+    return usage
+
+
+def cheapest(*arguments):
+    """It parses in one thread and learns in another, which may cost less CPU on one core or on several."""
+    return min((vowpal_wabbit(*arguments, core=core) for core in (None, cores()[-1])), key=lambda usage: usage.cpu_s)
+
+
+def labels_in(file):
+    with file.open("rb") as lines:
+        return np.array([line.startswith(b"1") for line in lines])
