@@ -1,0 +1,80 @@
+"""Measures what sizing needs, on simulated traffic. It prints each figure as it has it."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+from pipeline.adapters.model_file import read_model
+from pipeline.adapters.sending import EventSender
+from pipeline.agents.status import read_status
+from pipeline.evaluation.simulator import World, simulate
+from pipeline.events import STREAMS
+from pipeline.model.versions import cells_in_use
+from pipeline.settings import ROLES, Join, Topics
+from pipeline.times import HOUR_MS
+from tools.harness import output
+from tools.measuring import cost_of_catching_up, cpu_s, folder_mb
+from tools.recovery import send_window
+from tools.workbench import events_read
+
+_REQUESTS = 400_000
+_SPAN_MS = 7 * HOUR_MS
+"""Less than the window, so nothing expires."""
+_REQUESTS_PER_USER = 5
+_WINDOWS_ADS = 500_000, 3_000_000
+_WEEK_REQUESTS, _ROOMY_BITS = 100_000, 25
+
+
+class PerRequest(NamedTuple):
+    cpu_s: dict
+    """By role, and for the "broker" and the "cold join", whose cache holds next to nothing."""
+    kafka_bytes: dict
+    disk_bytes: float
+    events: float
+    ads: float
+
+
+def per_request(bench):
+    """A worker with every role works through a backlog. What it costs on empty topics is taken off."""
+    requests, start_up, settings, ads = bench.scaled(_REQUESTS), bench.start_up(*ROLES), bench.pipeline(), 0
+    with closing(EventSender(settings)) as sender:
+        for part in simulate(requests, duration_ms=_SPAN_MS, world=World(requests_per_user=_REQUESTS_PER_USER)):
+            sender.send_simulated(part)
+            ads += sum(line.count(b'"ad_id"') for _, stream, _, line in part.events if stream == "requests")
+        sender.flush()
+    broker_s = cpu_s(bench.broker)
+    cost = cost_of_catching_up(settings, *ROLES)
+    spent = {role: cost.cpu_s[role] - start_up.cpu_s[role] for role in ROLES}
+    spent["broker"] = cpu_s(bench.broker) - broker_s
+    status = read_status(settings)
+    print(f"{requests:,} requests, {ads:,} ads, {status['instances']}: {cost.by_role()}")
+
+    inputs = Topics(**{stream: settings.prefix + stream for stream in STREAMS})
+    cold = bench.pipeline(topics=inputs, join=Join(cache_mb=1))
+    spent["cold join"] = cost_of_catching_up(cold, "ingest", "join").cpu_s["join"] - start_up.cpu_s["join"]
+    assert read_status(cold)["instances"] == status["instances"]
+    return PerRequest(
+        cpu_s={role: seconds / requests for role, seconds in spent.items()},
+        kafka_bytes={topic: size / requests for topic, size in bench.stored_bytes(settings.prefix).items()},
+        disk_bytes=(folder_mb(settings.state_dir) << 20) / requests,
+        events=events_read(status) / requests,
+        ads=ads / requests,
+    )
+
+
+def memory(bench):
+    """By role: the peak in bytes with the smaller window, and what each further ad in the window adds."""
+    sizes, peaks = [bench.scaled(ads) for ads in _WINDOWS_ADS], []
+    for ads in sizes:
+        send_window(settings := bench.pipeline(), ads)
+        cost = cost_of_catching_up(settings, *ROLES)
+        print(f"{ads:,} ads in the window: {cost.by_role()}")
+        peaks.append({role: peak << 20 for role, peak in cost.peak_mb.items()})
+    few, many = peaks
+    return few, {role: (many[role] - few[role]) / (sizes[1] - sizes[0]) for role in ("join", "monitor")}
+
+
+def cells_per_user(bench):
+    """After a week, in a model so large that few collide. The cells that users share are counted too."""
+    requests, file = bench.scaled(_WEEK_REQUESTS), bench.new_path()
+    output("replay", bench.simulated(requests), "--set", f"models.default.bits={_ROOMY_BITS}", "--save-model", file)
+    return len(cells_in_use(read_model(file).model)) / World().population(requests)
