@@ -1,11 +1,13 @@
 """What became of each event, and how many instances they gave."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 STREAM_OUTCOMES = ("used", "duplicate", "unmatched", "ignored", "rejected")
 INSTANCE_KINDS = ("negative", "positive", "session_pair", "pseudo_pair")
+_MOST_NAMES = 100
+_LONGEST_NAME = 64
 
 Counts = Counter[str]
 """Keyed like "requests.read", "instances.negative" and "ignored_kinds.dismiss". Those of several tasks add up."""
@@ -23,6 +25,16 @@ def under(counts: Counts, group: str) -> dict[str, int]:
     return {name.removeprefix(start): count for name, count in sorted(counts.items()) if name.startswith(start)}
 
 
+def count_by_name(counts: Counts, group: str, totals: Mapping[str, int]) -> None:
+    """The names come from events, so only the first few are kept apart."""
+    names = set(under(counts, group)) if totals else set()
+    for whole_name, count in totals.items():
+        name = whole_name[:_LONGEST_NAME]
+        if len(names) < _MOST_NAMES:
+            names.add(name)
+        counts[f"{group}.{name if name in names else '(others)'}"] += count
+
+
 def summarise(counts: Counts, *, live: bool) -> dict[str, Any]:
     """The `events` and `instances` of `pctr replay --json` and `pctr status --json`."""
     events = {}
@@ -36,4 +48,5 @@ def summarise(counts: Counts, *, live: bool) -> dict[str, Any]:
         "events": events,
         "instances": {kind: counts[f"instances.{kind}"] for kind in INSTANCE_KINDS},
         "ignored_kinds": under(counts, "ignored_kinds"),
+        "unclaimed_types": under(counts, "unclaimed_types"),
     }

@@ -1,15 +1,19 @@
 """Every setting, with its type, default and meaning."""
 
+from itertools import combinations
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr
 
 from pipeline.errors import PctrError
+from pipeline.paths import alternatives, gathered, list_levels
 from pipeline.times import Duration
 
 DEFAULT_MODEL = "default"
 ROLES = ("ingest", "join", "train", "score", "monitor")
+_INPUTS = ("requests", "impressions", "engagements")
+_ALWAYS_READ = ("type_field", "request_id", "user_id", "timestamp", "ad_id")
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 MODEL_NAME_PATTERN = r"\A[a-z][a-z0-9_-]{0,39}\Z"
@@ -61,6 +65,99 @@ class Topics(Section, frozen=True):
     dead_letters: Name | None = None
     write_overridden_inputs: bool = False
     """An overridden input topic is someone else's. Set this to let pctr create it and write to it."""
+
+
+class StreamMapping(Section, frozen=True):
+    """Which records are this stream's, and where its fields lie in them."""
+
+    types: Annotated[tuple[str | int | bool, ...], Meta(max_length=1000)] = ()
+    """The values of mapping.type_field, in any letter case, that mark this stream's records. By default, any."""
+    request_id: str | None = None
+    """The path of the request's id. By default, mapping.request_id."""
+    user_id: str | None = None
+    """The path of the user's id. By default, mapping.user_id."""
+    timestamp: str | None = None
+    """The path of the event's time. By default, mapping.timestamp."""
+    ad_id: str | None = None
+    """The path of the ad's id; in a request, from each ad. By default, mapping.ad_id."""
+
+
+class RequestMapping(StreamMapping, frozen=True):
+    """Which records are requests, and where their fields lie."""
+
+    arm: str = "arm"
+    """The path of the A/B arm."""
+    user: FieldNames = ("user.*",)
+    """What is gathered into `user`. Each is PATH, NAME=PATH, or PATH.* for all the members of an object."""
+    context: FieldNames = ("context.*",)
+    """What is gathered into `context`. Each is PATH, NAME=PATH or PATH.*."""
+    ads: str = "ads"
+    """The path of the list of ads, or of the one ad. With ".", the record itself is the ad."""
+    advertiser_id: str = "advertiser_id"
+    """The path of the advertiser's id, from each ad."""
+    position: str = "position"
+    """The path of the position in the feed, from each ad."""
+    bid: str = "bid"
+    """The path of the bid, from each ad."""
+    price: str = "price"
+    """The path of the price per click, from each ad."""
+    pctr: str = "pctr"
+    """The path of the prediction that was served, from each ad."""
+    text: str = "text"
+    """The path of the text, from each ad."""
+    topics: str = "topics"
+    """The path of the topics, from each ad."""
+    keywords: str = "keywords"
+    """The path of the keywords, from each ad."""
+    features: FieldNames = ("features.*",)
+    """What is gathered into `features`, from each ad. Each is PATH, NAME=PATH or PATH.*."""
+
+
+class EngagementMapping(StreamMapping, frozen=True):
+    """Which records are engagements, and where their fields lie."""
+
+    kind: str = "kind"
+    """The path of the kind. Where it is absent, or with "", an engagement is a click."""
+
+
+class Mappings(Section, frozen=True):
+    """Where pctr's fields lie in records of another shape, as paths such as "properties.ad.id"."""
+
+    enabled: bool = True
+    """Turn it off to read a folder that is in pctr's own shape."""
+    type_field: str = "type"
+    """The path of the field that says what a record is, for the streams that list `types`."""
+    request_id: str = "request_id"
+    """The path of the request's id, in all three streams."""
+    user_id: str = "user_id"
+    """The path of the user's id, in all three streams."""
+    timestamp: str = "timestamp"
+    """The path of the event's time, in all three streams."""
+    ad_id: str = "ad_id"
+    """The path of the ad's id, in all three streams; in a request, from each ad."""
+    requests: RequestMapping = field(default_factory=RequestMapping)
+    impressions: StreamMapping = field(default_factory=StreamMapping)
+    engagements: EngagementMapping = field(default_factory=EngagementMapping)
+
+    def __post_init__(self) -> None:
+        for place, section in (("mapping", self), *((f"mapping.{name}", getattr(self, name)) for name in _INPUTS)):
+            for name, value in asdict(section).items():
+                try:
+                    if name == "ads":
+                        list_levels(value)
+                    elif isinstance(value, tuple) and name != "types":
+                        gathered(value)
+                    elif isinstance(value, str) and not alternatives(value) and name in _ALWAYS_READ:
+                        raise ValueError("it cannot be empty. Give the path of a field")
+                except ValueError as error:
+                    raise PctrError(f"{place}.{name}: {str(error).removesuffix('.')}.") from None
+        if self.type_field != "type" and not any(getattr(self, name).types for name in _INPUTS):
+            raise PctrError("mapping.type_field is set, but no stream lists its values. Set mapping.STREAM.types.")
+
+    def path(self, stream: str, member: str) -> str:
+        """Where one of pctr's fields lies, as the config spells it."""
+        given = getattr(getattr(self, stream), member)
+        return str(getattr(self, member)) if given is None else given if isinstance(given, str) else ", ".join(given)
 
 
 class Join(Section, frozen=True):
@@ -172,6 +269,7 @@ class Settings(Section, frozen=True):
     """With "json", each line of the log is one object."""
     security: Security = field(default_factory=Security)
     topics: Topics = field(default_factory=Topics)
+    mapping: Mappings = field(default_factory=Mappings)
     join: Join = field(default_factory=Join)
     models: dict[ModelName, Model] = field(default_factory=dict)
     """There is always one named "default"."""
@@ -185,6 +283,30 @@ class Settings(Section, frozen=True):
         for name, model in self.models.items():
             if (model.pseudo_window or 0) > self.join.pseudo_window:
                 raise PctrError(f"models.{name}.pseudo_window is longer than join.pseudo_window.")
+        for first, second in combinations(_INPUTS, 2):
+            # A flat record can be both a request and its impression, but a click is never known without a type.
+            is_flat = second == "impressions" and self.mapping.requests.ads != "ads"
+            if second in self.sharing_with(first) and not is_flat and not getattr(self.mapping, second).types:
+                raise PctrError(
+                    f"{self._input_topic(first)} would hold both {first} and {second}. Tell them apart with "
+                    f"mapping.{second}.types, or give each its own name under [topics]."
+                )
+
+    def sharing_with(self, stream: str) -> tuple[str, ...]:
+        """The streams that are read from this one's topic, itself included."""
+        sharing = (other for other in _INPUTS if self._input_topic(other) == self._input_topic(stream))
+        return tuple(sharing) if self.mapping.enabled else (stream,)
+
+    def is_mapped(self, stream: str) -> bool:
+        """Whether its records are in a shape other than pctr's own."""
+        given, usual = self.mapping, Mappings()
+        members = (name for name in getattr(given, stream).__struct_fields__ if name != "types")
+        is_renamed = any(given.path(stream, name) != usual.path(stream, name) for name in members)
+        is_sorted = bool(getattr(given, stream).types) or len(self.sharing_with(stream)) > 1
+        return given.enabled and (is_renamed or is_sorted)
+
+    def _input_topic(self, stream: str) -> str:
+        return getattr(self.topics, stream) or self.prefix + stream
 
     def method_of(self, name: str) -> MethodName:
         return self.models[name].method or next((method for method in METHOD_NAMES if method == name), "default")

@@ -14,6 +14,7 @@ from pipeline.adapters.topics import TopicNames, require_writable_inputs
 from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, Transactor
 from pipeline.errors import PctrError
 from pipeline.features.envelope import VALID
+from pipeline.features.mapping import Translator
 from pipeline.features.parse import Texts, parse
 from pipeline.features.reasons import explain
 from pipeline.settings import Settings
@@ -57,14 +58,14 @@ def resend(settings: Settings, file: Path) -> int:
     require_writable_inputs(settings)
     inputs = TopicNames.of(settings).inputs
     Cluster(settings).partition_counts(inputs)
-    records = list(_corrected_records(file, inputs))
+    records = list(_corrected_records(file, inputs, Translator(settings)))
     if records:
         with closing(Transactor(settings, f"{settings.prefix}resend", inputs)) as transactor:
             transactor.commit(records)
     return len(records)
 
 
-def _corrected_records(file: Path, inputs: tuple[str, ...]) -> Iterator[Outgoing]:
+def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Translator) -> Iterator[Outgoing]:
     with file.open("rb") as lines:
         content = lines.read(_MOST_RESENT_BYTES + 1)
     if len(content) > _MOST_RESENT_BYTES:
@@ -72,20 +73,25 @@ def _corrected_records(file: Path, inputs: tuple[str, ...]) -> Iterator[Outgoing
     for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         try:
             if line.strip():
-                yield _checked(msgspec.json.decode(line, type=_Corrected), inputs)
+                yield _checked(msgspec.json.decode(line, type=_Corrected), inputs, translator)
         except (ValueError, RecursionError) as error:
             raise PctrError(f"{file}:{number}: {str(error).rstrip('.')}. Nothing was sent.") from None
 
 
-def _checked(corrected: _Corrected, inputs: tuple[str, ...]) -> Outgoing:
+def _checked(corrected: _Corrected, inputs: tuple[str, ...], translator: Translator) -> Outgoing:
     if corrected.topic not in inputs:
         raise ValueError(f"its topic is not one of {', '.join(inputs)}")
     value = bytes(corrected.value)
     if value.startswith(b'"'):
         value = msgspec.json.decode(value, type=str).encode()
-    (parsed,) = parse(Texts.of([value]), inputs.index(corrected.topic), now_ms())
-    if parsed.verdicts["fault"][0] != VALID:
-        raise ValueError(f"it would be rejected again: {explain(parsed.verdicts[0], value).text}")
+    shares, _, unclaimed_types = translator.translate(Texts.of([value]), inputs.index(corrected.topic))
+    if unclaimed_types:
+        raise ValueError(f"no stream's mapping lists its type, {unclaimed_types[0][:60]!r}")
+    for share in shares:
+        (parsed,) = parse(share.texts, share.stream, now_ms())
+        if parsed.verdicts["fault"][0] != VALID:
+            _, reason = share.traced(0, explain(parsed.verdicts[0], share.texts.record(0)))
+            raise ValueError(f"it would be rejected again: {reason.text}")
     if len(value) > _LARGEST_RESENT_BYTES:
         raise ValueError(f"it is longer than {_LARGEST_RESENT_BYTES:,} bytes")
     return Outgoing(corrected.topic, ANY_PARTITION, None if corrected.key is None else corrected.key.encode(), value)

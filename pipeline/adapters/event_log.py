@@ -13,7 +13,7 @@ from prometheus_client import Counter
 
 from pipeline.adapters.kafka import producer
 from pipeline.adapters.kafka_errors import connection_error, failure
-from pipeline.adapters.topics import TopicNames, require_writable_inputs
+from pipeline.adapters.topics import TopicNames, require_own_shape, require_writable_inputs
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.events import STREAMS
 from pipeline.limits import MAX_EVENT_BYTES
@@ -165,6 +165,7 @@ def _settle(outcome: asyncio.Future[str | None], cause: str | None) -> None:
 def _refusal(settings: Settings, stream: str) -> str | None:
     other_inputs = dict.fromkeys(other for other in STREAMS if other != stream)
     try:
+        require_own_shape(settings, stream)
         require_writable_inputs(replace(settings, topics=replace(settings.topics, **other_inputs)))
     except PctrError as error:
         return str(error)

@@ -13,12 +13,13 @@ from confluent_kafka import KafkaError, Message
 from pipeline.adapters.folder import Lines
 from pipeline.adapters.kafka import Cluster, producer
 from pipeline.adapters.kafka_errors import failure, reporting
-from pipeline.adapters.topics import TopicNames, require_writable_inputs
+from pipeline.adapters.topics import TopicNames, require_own_shape, require_writable_inputs
 from pipeline.adapters.transactions import send
 from pipeline.ads import NO_AD, WORD
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.events import EVENT, STREAMS, Events
 from pipeline.features.envelope import EMPTY, TOO_LONG, VALID
+from pipeline.features.mapping import Translator
 from pipeline.features.parse import parse
 from pipeline.features.reasons import Reason, explain
 from pipeline.kernels import Array
@@ -37,10 +38,13 @@ _BATCH_LINES = 8192
 class EventSender:
     """Records get the time of writing, since retention would delete them at once if they had their events' times."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, in_own_shape: bool = True) -> None:
+        """Lines in pctr's own shape are refused for a stream that has a mapping."""
         require_writable_inputs(settings)
         self._settings, self._topics = settings, TopicNames.of(settings).inputs
-        self._partitions = np.array(list(Cluster(settings).partition_counts(self._topics).values()))
+        self._mapped = [stream for stream, name in enumerate(STREAMS) if in_own_shape and settings.is_mapped(name)]
+        counts = Cluster(settings).partition_counts(self._topics)
+        self._partitions = np.array([counts[topic] for topic in self._topics])
         self._failures: list[KafkaError] = []
         self._producer = producer(
             settings,
@@ -61,6 +65,9 @@ class EventSender:
 
     def send(self, streams: Array, users: Array, lines: list[bytes]) -> None:
         """`users` is any hash of each line's user, and picks its partition."""
+        for mapped in self._mapped:
+            if mapped in streams:
+                require_own_shape(self._settings, STREAMS[mapped])
         client, topics, partitions = self._producer, self._topics, (users % self._partitions[streams]).tolist()
         with reporting(self._settings, "write events"):
             for stream, partition, line in zip(streams.tolist(), partitions, lines, strict=True):
@@ -96,7 +103,8 @@ class EventSender:
 class LineSorter:
     """Puts a folder's lines in order of time, in bounded memory. Invalid ones have no time, and come first."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._translator = Translator(settings)
         self._text = tempfile.TemporaryFile(prefix="pctr-")  # noqa: SIM115 (see `close`)
         self._sorter = TimeSorter()
 
@@ -111,17 +119,21 @@ class LineSorter:
     def add(self, lines: Lines) -> Iterator[tuple[int, Reason, bool]]:
         """Gives each invalid line's number and reason, and whether it is kept. One too long for Kafka is not."""
         texts = lines.texts
-        verdicts = np.concatenate([parsed.verdicts for parsed in parse(texts, lines.stream, now_ms())])
-        faults = verdicts["fault"]
         # To the sorter each line is a callback, whose `request` and `ad` say where its text starts and ends.
-        rows = np.zeros(len(verdicts), EVENT)
-        rows["time"], rows["user"] = verdicts["time"] * (faults == VALID), verdicts["user"]
+        rows, is_kept = np.zeros(len(texts.starts), EVENT), np.ones(len(texts.starts), np.bool_)
         rows["request"], rows["ad"] = texts.starts + self._text.tell(), texts.ends + self._text.tell()
         rows["place"], rows["stream"] = NO_AD, lines.stream
-        self._sorter.add(Events(take_rows(rows, (faults != EMPTY) & (faults != TOO_LONG)), np.empty(0, WORD)))
+        for share in self._translator.translate(texts, lines.stream).shares:
+            verdicts = np.concatenate([parsed.verdicts for parsed in parse(share.texts, share.stream, now_ms())])
+            faults, numbers = verdicts["fault"], share.numbers
+            rows["time"][numbers] = np.maximum(rows["time"][numbers], verdicts["time"] * (faults == VALID))
+            rows["user"][numbers] = verdicts["user"]
+            is_kept[numbers] &= (faults != EMPTY) & (faults != TOO_LONG)
+            for index in np.flatnonzero(faults > EMPTY).tolist():
+                number, reason = share.traced(index, explain(verdicts[index], share.texts.record(index)))
+                yield number, reason, faults[index] != TOO_LONG
+        self._sorter.add(Events(take_rows(rows, is_kept), np.empty(0, WORD)))
         self._text.write(texts.data)
-        for number in np.flatnonzero(faults > EMPTY).tolist():
-            yield number, explain(verdicts[number], texts.record(number)), faults[number] != TOO_LONG
 
     def in_order(self) -> Iterator[tuple[Array, Array, list[bytes]]]:
         """Batches of streams, users and lines."""

@@ -38,7 +38,7 @@ class TopicNames:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(**{spec.attribute: name for name, spec in _specs(settings).items()})
+        return cls(**{spec.attribute: name for name, spec in _named_specs(settings)})
 
     @property
     def inputs(self) -> tuple[str, str, str]:
@@ -52,6 +52,15 @@ def require_writable_inputs(settings: Settings) -> None:
                 f"topics.{spec.attribute} names {name}, which pctr takes to be someone else's and will not write to. "
                 "If it may, set topics.write_overridden_inputs = true."
             )
+
+
+def require_own_shape(settings: Settings, stream: str) -> None:
+    """For whatever writes events with pctr's field names, which a mapping would then fail to find."""
+    if settings.is_mapped(stream):
+        raise PctrError(
+            f"{stream} are read through a mapping, so events in pctr's own shape cannot be written there. "
+            "Send them in the topic's shape with a Kafka client, or give that stream an unmapped topic of its own."
+        )
 
 
 def create_topics(settings: Settings, partitions: int | None = None) -> list[str]:
@@ -103,16 +112,20 @@ def require_topics(settings: Settings) -> None:
 
 
 def _specs(settings: Settings) -> dict[str, TopicSpec]:
-    """Each topic by its full name."""
-    specs: dict[str, TopicSpec] = {}
+    """Each topic by its full name. One that streams share is someone else's if any of them says so."""
+    return dict(sorted(_named_specs(settings), key=lambda named: _is_someone_elses(settings, named[1])))
+
+
+def _named_specs(settings: Settings) -> Iterator[tuple[str, TopicSpec]]:
+    firsts: dict[str, TopicSpec] = {}
     for spec in catalogue().topics:
         name = _override(settings, spec) or settings.prefix + spec.name
-        if name in specs:
+        first = firsts.setdefault(name, spec)
+        if first is not spec and not (spec.kind == "input" and first.name in settings.sharing_with(spec.name)):
             raise PctrError(
-                f"{name} would hold both {specs[name].name} and {spec.name}. Give each its own name under [topics]."
+                f"{name} would hold both {first.name} and {spec.name}. Give each its own name under [topics]."
             )
-        specs[name] = spec
-    return specs
+        yield name, spec
 
 
 def _override(settings: Settings, spec: TopicSpec) -> str | None:

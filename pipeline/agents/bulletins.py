@@ -7,13 +7,14 @@ partition, and it stays true whoever owns the input by then.
 import asyncio
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from confluent_kafka import KafkaException
 
 from pipeline.adapters.kafka import Cluster, producer
 from pipeline.adapters.topics import TopicNames
-from pipeline.agents.feeds import Feed, Place
+from pipeline.agents.feeds import Feed
 from pipeline.errors import KafkaTrouble
 from pipeline.events import Events
 from pipeline.join.sources import QUIET_MS, SOURCE, Source
@@ -31,17 +32,26 @@ _LINGER_S = 3.0
 _FLUSH_S = 5.0
 
 
+class Report(NamedTuple):
+    """Where one stream of a partition had got to at a commit."""
+
+    feed: Feed
+    source: Source
+    caught_up_ms: int
+    """When the partition was last known to hold nothing more, if the task knew."""
+
+
 class Bulletins:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._names = settings, TopicNames.of(settings)
-        self._sources: dict[Place, tuple[Feed, Source]] = {}
+        self._sources: dict[tuple[int, int], Report] = {}
         self._input_partitions, self._user_partitions = np.zeros(0, np.int64), 0
         self._active_at = time.monotonic()
 
-    def report(self, sources: dict[Feed, Source], input_partitions: Array, user_partitions: int) -> None:
+    def report(self, reports: list[Report], input_partitions: Array, user_partitions: int) -> None:
         """A task calls this, from its own thread, with what it has just committed."""
         self._input_partitions, self._user_partitions = input_partitions, user_partitions
-        self._sources.update({feed.place: (feed, source) for feed, source in sources.items()})
+        self._sources.update({(each.source.stream, each.source.partition): each for each in reports})
         self._active_at = time.monotonic()
 
     async def run(self, stopping: asyncio.Event) -> None:
@@ -60,8 +70,8 @@ class Bulletins:
 
     def _send(self) -> None:
         now = now_ms()
-        sources = [(feed, source) for feed, source in list(self._sources.values()) if not feed.is_revoked]
-        rows = np.array([source.as_row(_caught_up_ms(feed, source, now)) for feed, source in sources], SOURCE)
+        reports = [report for report in list(self._sources.values()) if not report.feed.is_revoked]
+        rows = np.array([report.source.as_row(_caught_up_ms(report, now)) for report in reports], SOURCE)
         if (rows["quiet_ms"] == NEVER).any():
             self._active_at = time.monotonic()
         if time.monotonic() - self._active_at > _LINGER_S:
@@ -85,9 +95,10 @@ class Bulletins:
                     self._active_at, seen = time.monotonic(), ends
 
 
-def _caught_up_ms(feed: Feed, source: Source, now: int) -> int:
+def _caught_up_ms(report: Report, now: int) -> int:
+    feed, source, known_ms = report
     if source.offset >= feed.limit:
         # It was told to stop here, so there is no need to wait and see.
         return now + QUIET_MS
     offset, caught_up_ms = feed.caught_up
-    return caught_up_ms if offset == source.offset else NEVER
+    return caught_up_ms if offset == source.offset else known_ms

@@ -1,4 +1,7 @@
-"""The ingest role. Task N reads partition N of each of the three input topics."""
+"""The ingest role. Task N reads partition N of each input topic.
+
+A topic that streams share is fetched once, and has a source for each: so each has its own progress, and can be quiet.
+"""
 
 import asyncio
 import copy
@@ -10,12 +13,13 @@ import numpy as np
 
 from pipeline.adapters.dead_letters import DeadLetter
 from pipeline.adapters.transactions import Outgoing, framed
-from pipeline.agents.bulletins import Bulletins
+from pipeline.agents.bulletins import Bulletins, Report
 from pipeline.agents.feeds import Feed, Fetched
 from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import IngestState, require_same_partitions
 from pipeline.events import Events
+from pipeline.features.mapping import Translator
 from pipeline.features.reasons import Reason
 from pipeline.join.sources import SOURCE, Source
 from pipeline.stages.by_user import Delivery, by_user
@@ -35,10 +39,11 @@ class IngestRole(Role):
     def __init__(self, name: str, orders: Orders) -> None:
         super().__init__(name, orders)
         self.bulletins = Bulletins(self.settings)
+        self.translator = Translator(self.settings)
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return self.names.inputs
+        return tuple(dict.fromkeys(self.names.inputs))
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -53,34 +58,35 @@ class IngestRole(Role):
 
 class _IngestTask(Task):
     def __init__(self, role: IngestRole, assignment: Assignment) -> None:
-        self._names, self._bulletins = role.names, role.bulletins
+        self._names, self._bulletins, self._translator = role.names, role.bulletins, role.translator
         counts = assignment.cluster.partition_counts([*role.reads, role.names.by_user])
         self._user_partitions = counts.pop(role.names.by_user)
-        self._input_partitions = np.array(list(counts.values()))
+        self._input_partitions = np.array([counts[topic] for topic in role.names.inputs])
         state = assignment.saved(IngestState) or IngestState(role.orders.since_ms, self._user_partitions, [])
         require_same_partitions(role.names.by_user, self._user_partitions, state.user_partitions)
 
         self._since_ms, saved = state.since_ms, {source.stream: source for source in state.sources}
-        self._sources: dict[Feed, Source] = {}
+        self._sources: dict[Feed, dict[int, Source]] = {}
         for (topic, partition), feed in assignment.feeds.items():
-            stream = role.reads.index(topic)
-            self._sources[feed] = saved.get(stream, Source(stream, partition, 0))
-            self._sources[feed].offset = feed.position
+            streams = role.translator.sharing[role.names.inputs.index(topic)]
+            self._sources[feed] = {stream: saved.get(stream, Source(stream, partition, 0)) for stream in streams}
+            self._move(feed, feed.position)
         self._ingest = Ingest(
             all_kinds(role.settings),
             Selection(since_ms=state.since_ms),
             Counter(assignment.checkpoint.counts if assignment.checkpoint else {}),
         )
-        self._waiting: deque[Iterator[tuple[Events, list[bytes]]]] = deque()
+        self._waiting: deque[Iterator[tuple[list[Events], list[bytes]]]] = deque()
         self._has_committed = False
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
         self._waiting += map(self._ingest_batch, fetched)
         commit = self._commit() if self._waiting or not self._has_committed else None
         self._has_committed = True
-        behind = [source.progress_ms for feed, source in self._sources.items() if feed.is_backlogged]
-        for feed, source in self._sources.items():
-            feed.held = bool(self._waiting) or source.progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
+        progress = {feed: max(each.progress_ms for each in sources.values()) for feed, sources in self._sources.items()}
+        behind = [progress_ms for feed, progress_ms in progress.items() if feed.is_backlogged]
+        for feed, progress_ms in progress.items():
+            feed.held = bool(self._waiting) or progress_ms - _MOST_LEAD_MS > min(behind, default=FOREVER)
         return commit
 
     def due_in_s(self) -> float | None:
@@ -89,41 +95,59 @@ class _IngestTask(Task):
         # A slower topic may turn out to be at its end, with no batch to say so.
         return 0.1 if any(feed.held for feed in self._sources) else None
 
-    def _ingest_batch(self, batch: Fetched) -> Iterator[tuple[Events, list[bytes]]]:
-        """Gives events and dead letters, a part at a time, and moves the source past each."""
-        source, written_ms = self._sources[batch.feed], batch.written_ms
-        for events, times, rejections, end in self._ingest.step(batch.texts, source.stream, written_ms):
-            source.observe(times)
-            source.offset, source.read_ms = int(batch.records.rows["offset"][end - 1]) + 1, batch.read_ms
-            yield events, [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in rejections]
-        source.offset, source.read_ms = batch.end, batch.read_ms
+    def _ingest_batch(self, batch: Fetched) -> Iterator[tuple[list[Events], list[bytes]]]:
+        """Gives events and dead letters, a stretch at a time, and moves the sources past each."""
+        sources, written_ms = self._sources[batch.feed], batch.written_ms
+        translation = self._translator.translate(batch.texts, min(sources))
+        for parts, rejections, end in self._ingest.read(translation, written_ms):
+            for stream, part in parts:
+                sources[stream].observe(part.times)
+                sources[stream].read_ms = batch.read_ms
+            self._move(batch.feed, int(batch.records.rows["offset"][end - 1]) + 1)
+            letters = [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in sorted(rejections.items())]
+            yield [part.events for _, part in parts], letters
+        self._move(batch.feed, batch.end)
+        if len(sources) == 1:
+            sources[min(sources)].read_ms = batch.read_ms
+
+    def _move(self, feed: Feed, offset: int) -> None:
+        for source in self._sources[feed].values():
+            source.offset = offset
 
     def _commit(self) -> Commit:
         records: list[Outgoing] = []
         parts: dict[int, list[Events]] = defaultdict(list)
-        room = _COMMIT_BYTES
+        room, ends = _COMMIT_BYTES, {feed: feed.caught_up for feed in self._sources}
         while self._waiting and room > 0:
             if (part := next(self._waiting[0], None)) is None:
                 self._waiting.popleft()
                 continue
-            events, letters = part
-            room -= events.heap.nbytes
-            for partition, share in by_user(events, self._user_partitions):
-                parts[partition].append(share)
+            batches, letters = part
+            for events in batches:
+                room -= events.heap.nbytes
+                for partition, share in by_user(events, self._user_partitions):
+                    parts[partition].append(share)
             for letter in letters:
                 records += framed(self._names.dead_letters, 0, None, letter)
 
-        sources = {feed: copy.copy(source) for feed, source in self._sources.items()}
-        rows = np.array([source.as_row(NEVER) for source in sources.values()], SOURCE)
+        reports = []
+        for feed, sources in self._sources.items():
+            # One stream of a shared topic may be quiet while the others keep the partition from ever being so.
+            offset, caught_up_ms = ends[feed] if len(sources) > 1 else (0, NEVER)
+            reports += [
+                Report(feed, copy.copy(source), caught_up_ms if offset <= source.offset else NEVER)
+                for source in sources.values()
+            ]
+        rows = np.array([source.as_row(caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
             delivery = Delivery(self._input_partitions, rows, Events.of(shares))
             records += framed(self._names.by_user, partition, None, delivery.pack())
         return Commit(
             records,
-            read={feed.place: source.offset for feed, source in sources.items()},
-            state=IngestState(self._since_ms, self._user_partitions, list(sources.values())),
+            read={feed.place: source.offset for feed, source, _ in reports},
+            state=IngestState(self._since_ms, self._user_partitions, [report.source for report in reports]),
             counts=self._ingest.counts,
-            then=lambda _: self._bulletins.report(sources, self._input_partitions, self._user_partitions),
+            then=lambda _: self._bulletins.report(reports, self._input_partitions, self._user_partitions),
         )
 
 

@@ -7,6 +7,7 @@ from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.states import IngestState, JoinState, state_of
+from pipeline.events import STREAMS
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 _WAITS_MS = (MINUTE_MS, 5 * MINUTE_MS, 15 * MINUTE_MS, HOUR_MS, 6 * HOUR_MS, DAY_MS)
@@ -57,7 +58,7 @@ class Lag:
             for source in state.sources
         )
         seen = min(join.mark.turn // 2 for join in joins) if states and len(joins) == states[0].user_partitions else 0
-        read = sum(count for each in ingests for name, count in each.counts.items() if name.endswith(".read"))
+        read = sum(each.counts.get(f"{stream}.read", 0) for each in ingests for stream in STREAMS)
         return max(0, min(passed_on - seen, read))
 
 

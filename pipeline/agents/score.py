@@ -11,6 +11,8 @@ from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Role, Task
 from pipeline.agents.states import ScoreState
 from pipeline.errors import KafkaTrouble
+from pipeline.events import REQUESTS
+from pipeline.features.mapping import Translator
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import Scored, score_stream
 
@@ -42,6 +44,7 @@ class _ScoreTask(Task):
         self._state = assignment.saved(ScoreState) or ScoreState(role.orders.since_ms)
         self._read = {place: feed.position for place, feed in assignment.feeds.items()}
         self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
+        self._translator = Translator(role.settings)
         self._has_committed = False
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
@@ -49,13 +52,14 @@ class _ScoreTask(Task):
             return None
         records: list[Outgoing] = []
         for batch in fetched:
-            texts, written_ms = batch.texts, batch.written_ms
-            with self._serving.current() as served:
-                models = {name: served[name] for name in self._models if name in served}
-                selection = Selection(self._state.since_ms)
-                for scored in score_stream(models, texts, written_ms, selection, self._user_partitions):
-                    self._counts["predictions"] += len(scored.records)
-                    records += self._outgoing(scored)
+            for share in self._translator.translate(batch.texts, REQUESTS, alone=True).shares:
+                texts, written_ms = share.texts, batch.written_ms[share.numbers]
+                with self._serving.current() as served:
+                    models = {name: served[name] for name in self._models if name in served}
+                    selection = Selection(self._state.since_ms)
+                    for scored in score_stream(models, texts, written_ms, selection, self._user_partitions):
+                        self._counts["predictions"] += len(scored.records)
+                        records += self._outgoing(scored)
             self._read[batch.feed.place] = batch.end
         self._has_committed = True
         return Commit(records, self._read, self._state, self._counts)

@@ -52,6 +52,8 @@ class ReplayResult(msgspec.Struct, frozen=True):
     models: dict[str, ModelResult]
     rejections: list[str]
     """The place and the reason of the first hundred invalid events."""
+    unclaimed_types: dict[str, int]
+    """The records whose type no stream's mapping lists, by type."""
 
 
 def replay(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.cli.options import setting_flag, with_settings
 from pipeline.errors import PctrError
-from pipeline.settings import ROLES, Arm, Experiment, Http, Security, Settings, Topics
+from pipeline.settings import ROLES, Arm, Experiment, Http, Mappings, Security, Settings, Topics
 from pipeline.times import DAY_MS, MINUTE_MS, Duration, now_ms
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
         state_dir=str(folder / "state"),
         security=Security(),
         topics=Topics(),
+        mapping=Mappings(),
         http=http,
         # A tick's calls are made side by side, and so reach Kafka in any order.
         join=replace(settings.join, max_disorder=Duration(max(settings.join.max_disorder, 2 * _TICK_MS))),

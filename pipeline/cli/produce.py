@@ -1,5 +1,6 @@
 """`pctr produce`: sends an event folder to the topics."""
 
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -11,24 +12,32 @@ from pipeline.cli.rejections import RejectionReport
 from pipeline.cli.tables import listed
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr produce events/
+  pctr produce events/ --bootstrap-servers kafka:9092 --prefix trial.
+"""
 
-@click.command("produce")
+
+@click.command("produce", epilog=_EXAMPLES)
 @click.argument("folder", type=Path)
 @with_kafka_settings
 def command(folder: Path, settings: Settings) -> None:
     """Sends the events in FOLDER to the input topics, in order of time.
 
     Invalid lines are reported and sent too, so that they end in `dead-letters` like any others.
+    With a mapping, the lines are in your own shape, and are sent as they are.
     """
     import numpy as np
 
     from pipeline.adapters.folder import EventFolder
     from pipeline.adapters.sending import EventSender, LineSorter
+    from pipeline.adapters.topics import TopicNames
     from pipeline.events import STREAMS
 
     source, report, left_out = EventFolder(folder), RejectionReport(), 0
     sent = np.zeros(len(STREAMS), np.int64)
-    with closing(EventSender(settings)) as sender, closing(LineSorter()) as sorter:
+    with closing(EventSender(settings, in_own_shape=False)) as sender, closing(LineSorter(settings)) as sorter:
         with progress("Reading", source.size) as advance:
             for lines in source.read(advance):
                 for number, reason, is_kept in sorter.add(lines):
@@ -41,6 +50,9 @@ def command(folder: Path, settings: Settings) -> None:
                 sent += np.bincount(streams, minlength=len(STREAMS))
                 advance(len(texts))
             sender.flush()
-    click.echo(f"Sent {listed(dict(zip(STREAMS, sent.tolist(), strict=True)))}.")
+    totals: Counter[str] = Counter()
+    for stream, topic, count in zip(STREAMS, TopicNames.of(settings).inputs, sent.tolist(), strict=True):
+        totals[stream if len(settings.sharing_with(stream)) == 1 else f"records to {topic}"] += count
+    click.echo(f"Sent {listed(totals)}.")
     if left_out:
         click.echo(f"Left out {left_out:,} lines that are too long for a Kafka record.")

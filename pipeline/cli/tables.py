@@ -26,6 +26,8 @@ def describe_counts(summary: Mapping[str, Any]) -> str:
     lines = [table([["", *events["requests"]], *([stream, *counts.values()] for stream, counts in events.items())])]
     if summary["ignored_kinds"]:
         lines.append(f"Ignored kinds: {listed(summary['ignored_kinds'])}")
+    if summary["unclaimed_types"]:
+        lines.append(f"Types that no stream claims: {listed(summary['unclaimed_types'])}")
     return "\n".join([*lines, "", f"Instances: {listed(summary['instances'])}"])
 
 

@@ -17,7 +17,7 @@ from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
 from pipeline.model.sieve import Sieve, Stretch
 from pipeline.settings import Settings
-from pipeline.stages.ingest import Ingest, Rejection, Selection
+from pipeline.stages.ingest import Ingest, Ingested, Rejection, Selection
 from pipeline.targets import all_kinds
 from pipeline.times import FOREVER, NEVER
 
@@ -41,14 +41,24 @@ class Replay:
         """How much there is to `run`."""
         return self._sorter.rows
 
-    def read(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool) -> list[Rejection]:
+    def read(
+        self,
+        texts: Texts,
+        stream: int,
+        written_ms: Array | int,
+        *,
+        are_lines: bool,
+        on_ingested: Callable[[Ingested], None] = lambda _: None,
+    ) -> list[Rejection]:
+        """The texts are in pctr's own shape."""
         rejections = []
-        for events, times, rejected, _ in self._ingest.step(texts, stream, written_ms, are_lines=are_lines):
-            self._sorter.add(events)
-            rejections += rejected
+        for part in self._ingest.step(texts, stream, written_ms, are_lines=are_lines):
+            self._sorter.add(part.events)
+            rejections += part.rejections
             if stream == REQUESTS:
-                self._first_request_ms = int(times.min(initial=self._first_request_ms))
-                self._last_request_ms = int(times.max(initial=self._last_request_ms))
+                self._first_request_ms = int(part.times.min(initial=self._first_request_ms))
+                self._last_request_ms = int(part.times.max(initial=self._last_request_ms))
+            on_ingested(part)
         return rejections
 
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:

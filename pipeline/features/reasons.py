@@ -27,6 +27,7 @@ from pipeline.features.envelope import (
     TOO_NESTED,
     WHOLE,
 )
+from pipeline.features.registry import binary_format, payload
 from pipeline.kernels import Record
 from pipeline.limits import (
     MAX_ADS,
@@ -39,6 +40,10 @@ from pipeline.limits import (
 )
 
 _SHOWN_CHARACTERS = 60
+_BINARY = (
+    "the record looks like {}, and pctr reads only JSON. "
+    "Convert it first, or have its producer use the JSON Schema serializer."
+)
 
 _WORDING = {
     EMPTY: ("empty", "the record is empty."),
@@ -72,26 +77,34 @@ class Reason(NamedTuple):
     member: int
     ad: int
     record: bytes
+    place: str | None = None
+    """The field as the record's sender names it, if a mapping renamed it."""
+    note: str = ""
 
     @property
     def code(self) -> str:
         """The kind of fault and the field, such as "missing:user_id". There are few, so they can be counted."""
+        if self.fault == NOT_JSON and (binary := binary_format(self.record)):
+            return binary[0]
         code, _ = _WORDING[self.fault]
         return code if self.member == WHOLE else f"{code}:{MEMBERS[self.member]}"
 
     @property
     def text(self) -> str:
+        if self.fault == NOT_JSON and (binary := binary_format(self.record)):
+            return _BINARY.format(binary[1])
         _, wording = _WORDING[self.fault]
         path: list[str | int] = [] if self.ad == WHOLE else ["ads", self.ad]
         if self.member != WHOLE:
             path.append(MEMBERS[self.member])
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-        record = self.record.removeprefix(codecs.BOM_UTF8)
-        return wording.format(
-            place=place or "the event",
+        record = payload(self.record).removeprefix(codecs.BOM_UTF8)
+        text = wording.format(
+            place=self.place or place or "the event",
             value=_value_at(record, path) if "{value}" in wording else "",
             syntax=_syntax_error(record) if "{syntax}" in wording else "",
         )
+        return text + self.note
 
 
 def explain(verdict: Record, record: bytes) -> Reason:

@@ -1,20 +1,19 @@
 """Ingest: validates and parses records, and counts those that go no further."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.counts import Counts, under
+from pipeline.counts import Counts, count_by_name
 from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS, Events
 from pipeline.features.envelope import EMPTY, VALID
+from pipeline.features.mapping import Share, Translation
 from pipeline.features.parse import Parsed, Texts, kind_digests, parse
 from pipeline.features.reasons import Reason, explain
 from pipeline.kernels import Array
 from pipeline.times import FOREVER, NEVER
-
-_MOST_KIND_NAMES = 100
-_LONGEST_KIND_NAME = 64
 
 
 class Selection(NamedTuple):
@@ -45,12 +44,53 @@ class Ingested(NamedTuple):
     rejections: list[Rejection]
     end: int
     """How many of the texts have been dealt with."""
+    texts: Texts
+    parsed: Parsed
+    kept: Array
+    """For each of `parsed.verdicts`, whether its rows are in `events`."""
+
+
+class Stretch(NamedTuple):
+    """All that came of the next records of a batch, in every stream, so that a commit may end after it."""
+
+    parts: list[tuple[int, Ingested]]
+    """Each with its stream."""
+    rejections: dict[int, Reason]
+    """By the record's number in the batch. One that two streams reject is here once."""
+    end: int
 
 
 class Ingest:
     def __init__(self, targets: Sequence[str], selection: Selection, counts: Counts) -> None:
         self._selection, self.counts = selection, counts
         self._targets = kind_digests(targets)
+
+    def read(self, translation: Translation, written_ms: Array) -> Iterator[Stretch]:
+        """A batch of one topic. Only requests can come in several parts, so the other streams keep pace with them."""
+        start, (shares, unclaimed, types) = 0, translation
+        for leading, end in self._leading_parts(shares[:1], written_ms):
+            parts = leading + [
+                (some, part)
+                for share in shares[1:]
+                if (some := share.between(start, end))
+                for part in self.step(some.texts, some.stream, some.times(written_ms))
+            ]
+            traced = [share.traced(*rejection) for share, part in parts for rejection in part.rejections]
+            first, last = np.searchsorted(unclaimed, [start, end]).tolist()
+            count_by_name(self.counts, "unclaimed_types", Counter(types[first:last]))
+            yield Stretch([(share.stream, part) for share, part in parts], dict(reversed(traced)), end)
+            start = end
+
+    def _leading_parts(
+        self, shares: list[Share], written_ms: Array
+    ) -> Iterator[tuple[list[tuple[Share, Ingested]], int]]:
+        """Each part of the share, if there is one, and how many records of the batch come before the next."""
+        for share in shares:
+            for part in self.step(share.texts, share.stream, share.times(written_ms)):
+                is_last = part.end == len(share.numbers)
+                yield [(share, part)], len(written_ms) if is_last else int(share.numbers[part.end])
+        if len(written_ms) and not shares:
+            yield [], len(written_ms)
 
     def step(
         self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool = False
@@ -73,7 +113,8 @@ class Ingest:
                 self.counts["requests.used"] += int((wanted & (verdicts["rows"] == 0)).sum())
             elif stream == ENGAGEMENTS:
                 wanted &= ~self._count_ignored(parsed, wanted)
-            yield Ingested(parsed.events_of(wanted), times, rejections, parsed.first + len(verdicts))
+            end = parsed.first + len(verdicts)
+            yield Ingested(parsed.events_of(wanted), times, rejections, end, texts, parsed, wanted)
 
     def _count_ignored(self, parsed: Parsed, wanted: Array) -> Array:
         kinds = np.zeros(len(wanted), np.int32)
@@ -81,11 +122,9 @@ class Ingest:
         ignored: Array = wanted & ~np.isin(kinds, self._targets)
         self.counts["engagements.ignored"] += int(ignored.sum())
         _, firsts, totals = np.unique(kinds[ignored], return_index=True, return_counts=True)
-        names = set(under(self.counts, "ignored_kinds"))
+        named: Counts = Counter()
         for verdict, count in zip(parsed.verdicts[np.flatnonzero(ignored)[firsts]], totals.tolist(), strict=True):
             label = parsed.label(verdict)
-            name = "click" if label is None else label.lower()[:_LONGEST_KIND_NAME]
-            if len(names) < _MOST_KIND_NAMES:
-                names.add(name)
-            self.counts[f"ignored_kinds.{name if name in names else '(others)'}"] += count
+            named["click" if label is None else label.lower()] += count
+        count_by_name(self.counts, "ignored_kinds", named)
         return ignored

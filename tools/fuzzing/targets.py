@@ -88,7 +88,7 @@ def events() -> Target:
         records = data.split(SEPARATOR)
         texts, codes = Texts.of(records), {}
         for stream in range(len(STREAMS)):
-            for parsed, _, rejections in ingest.step(texts, stream, NOW_MS):
+            for parsed, _, rejections, *_ in ingest.step(texts, stream, NOW_MS):
                 for number, reason in rejections:
                     codes[number] = reason.code
                     assert reason.text.encode().endswith(b".")

@@ -1,6 +1,7 @@
 """Fills a ledger from a log, through the same ingest and join as a replay."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.replay import Replay
@@ -22,10 +23,10 @@ class Audit(Replay):
         super().__init__(settings, wider, skipped)
         self._ledger = Ledger(selection, window_ms, skipped)
 
-    def read(self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool) -> list[Rejection]:
+    def read(self, texts: Texts, stream: int, written_ms: Array | int, **options: Any) -> list[Rejection]:
         if stream == REQUESTS:
             self._ledger.add_requests(texts, written_ms)
-        return super().read(texts, stream, written_ms, are_lines=are_lines)
+        return super().read(texts, stream, written_ms, **options)
 
     def accounts(self, recipe: Recipe, advance: Callable[[float], None] = lambda _: None) -> Accounts:
         """The recipe's model learns from the start of the log, and its targets say what a click is."""

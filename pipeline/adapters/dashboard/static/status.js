@@ -90,8 +90,11 @@ function showEvents(status) {
   ];
   fill(byId("event-table"), table(["", "Requests", "Impressions", "Engagements"], rows));
   fill(byId("instance-counts"), Object.entries(INSTANCES).map(([kind, title]) => fact(title, count(status.instances[kind]))));
-  const kinds = Object.entries(status.ignored_kinds).toSorted(([, a], [, b]) => b - a);
-  fill(byId("ignored"), kinds.length && "Ignored kinds: ", kinds.map(([kind, total], index) => [index && ", ", el("bdi", kind), ` (${count(total)})`]));
+  const named = (title, totals) => {
+    const names = Object.entries(totals).toSorted(([, a], [, b]) => b - a);
+    return names.length ? [title, names.map(([name, total], index) => [index && ", ", el("bdi", name), ` (${count(total)})`]), ". "] : [];
+  };
+  fill(byId("ignored"), named("Ignored kinds: ", status.ignored_kinds), named("Types that no stream claims: ", status.unclaimed_types));
 }
 
 function showDeadLetters(status) {
