@@ -1,4 +1,4 @@
-"""Runs the `sh` and `console` blocks of the manual, in order within each page. docs/architecture.md has the rules."""
+"""Runs the `sh` and `console` blocks of the manual, in order within each page. docs/testing.md has the rules."""
 
 import json
 import os
@@ -29,7 +29,7 @@ from tools.harness import RunningWorker, environment_for, wait_for
 
 PROGRAMS = {"pctr", "kcat", "curl", "echo", "printf", "cat", "export"}
 """A command that starts with any other installs something, or is a tool that measures."""
-SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 4000}}
+SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 4000}, "replay": {"quick": True}}
 """In place of these commands' defaults."""
 
 
