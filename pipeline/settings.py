@@ -42,27 +42,40 @@ class Security(Section, frozen=True):
     """How every command and agent connects to a secured cluster."""
 
     protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
+    """Whether connections use TLS, a SASL login, both or neither."""
     ca_file: str | None = None
     """The authorities to trust, as PEM. By default, the system's."""
     certificate_file: str | None = None
     """This client's certificate for mutual TLS, as PEM."""
     key_file: str | None = None
+    """The private key of the certificate, as PEM."""
     key_password: Secret | None = None
+    """The password of the key file, if it is encrypted."""
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """How to log in, with a SASL protocol."""
     username: str | None = None
+    """The SASL user."""
     password: Secret | None = None
+    """The SASL user's password."""
 
 
 class Topics(Section, frozen=True):
     """Names to use in place of the prefix plus the topic's own name."""
 
     requests: Name | None = None
+    """The input topic of requests for ads."""
     impressions: Name | None = None
+    """The input topic of ads that were shown."""
     engagements: Name | None = None
+    """The input topic of clicks and other engagements."""
     instances: Name | None = None
+    """Where the join writes single and paired instances."""
     models: Name | None = None
+    """Where the trainer writes a record for each version."""
     predictions: Name | None = None
+    """Where the scorer writes its predictions for the requests topic."""
     dead_letters: Name | None = None
+    """Where rejected records go."""
     write_overridden_inputs: bool = False
     """An overridden input topic is someone else's. Set this to let pctr create it and write to it."""
 
@@ -161,6 +174,8 @@ class Mappings(Section, frozen=True):
 
 
 class Join(Section, frozen=True):
+    """How requests, impressions and engagements become instances."""
+
     label_window: Duration = Duration.parse("8h")
     """How far a callback's time may be from its request's."""
     session_window: Duration = Duration.parse("15m")
@@ -191,16 +206,19 @@ class Model(Section, frozen=True):
     pair_weight: Weight | None = None
     """What a session pair counts for, beside a single instance: the paper's w_p."""
     pseudo_weight: Weight | None = None
-    """The same for a pseudo-pair. It is multiplied by the pair's own weight."""
+    """What a pseudo-pair counts for, beside a single instance. It is multiplied by the pair's own weight."""
     pseudo_window: Duration | None = None
     """The paper's N, if this model is to use a shorter one than the join's."""
     pairing: Literal["both", "on_click"] | None = None
+    """With "on_click", this model leaves out the pairs whose other ad was shown after the click."""
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
-    """For the published methods, as are the next three."""
+    """The step size of a published method."""
     l2: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """How strongly a published method pulls weights toward zero."""
     platt_slope: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
-    """With the intercept, it turns a score into log odds."""
+    """With the intercept, it turns a published method's score into log odds."""
     platt_intercept: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
+    """What is added to a published method's score, after the slope, to give log odds."""
     drop: FieldNames = ()
     """Fields such as "user.country", and groups of features such as "user:history" or "context:*", to leave out."""
     crosses: FieldNames = ()
@@ -218,6 +236,8 @@ class Model(Section, frozen=True):
 
 
 class Auction(Section, frozen=True):
+    """The rules of POST /v1/auction."""
+
     reserve_price: Price = 0.01
     """The least bid that can win, and the least price of an engagement."""
     pctr_floor: Share = 0.0
@@ -234,12 +254,14 @@ class Arm(Section, frozen=True):
     random_share: Share = 0.0
     """The share of its requests whose winners are picked at random."""
     reserve_price: Price | None = None
-    """By default the auction's."""
+    """This arm's reserve price. By default the auction's."""
     pctr_floor: Share | None = None
-    """By default the auction's."""
+    """This arm's least prediction for an ad to be shown. By default the auction's."""
 
 
 class Experiment(Section, frozen=True):
+    """The A/B test that the arms belong to."""
+
     name: str = "experiment"
     """It is hashed with each user's id, so a new name deals the users out afresh."""
     baseline: str | None = None
@@ -247,9 +269,12 @@ class Experiment(Section, frozen=True):
 
 
 class Http(Section, frozen=True):
+    """Where a worker serves scores, auctions, probes, metrics and the dashboard."""
+
     host: str = "127.0.0.1"
+    """The address to listen on."""
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
-    """By default 8080, or a free port if that is taken."""
+    """The port to listen on. By default 8080, or a free port if that is taken."""
     token: Secret | None = None
     """Callers must send it as a bearer token. Required unless the host is loopback."""
 

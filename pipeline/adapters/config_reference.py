@@ -117,7 +117,7 @@ def _in_words(wanted: types.Type, *, many: bool = False) -> str:
         case types.DictType(value_type=value):
             return f"{noun('a table')} of {_in_words(value, many=True)}"
         case types.BoolType():
-            return "true or false"
+            return "booleans" if many else "true or false"
         case types.StrType():
             return "texts" if many else "text"
     raise NotImplementedError(f"No words for {wanted}")
