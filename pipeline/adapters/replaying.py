@@ -31,7 +31,7 @@ class PastEvents:
     def __init__(self, folder: Path | None, settings: Settings) -> None:
         """With no folder, the input topics as they stand."""
         self._folder, self._events = folder, EventFolder(folder) if folder else InputTopics(settings)
-        self.size, self._translator = self._events.size, Translator(settings)
+        self.size, self.translator = self._events.size, Translator(settings)
 
     def feed(
         self,
@@ -45,7 +45,7 @@ class PastEvents:
         rejected, are_lines = 0, bool(self._folder)
         for part in self._events.read(advance):
             written_ms = now_ms() if isinstance(part, Lines) else part.written_ms
-            shares, _, unclaimed_types = self._translator.translate(part.texts, part.stream)
+            shares, _, unclaimed_types = self.translator.translate(part.texts, part.stream)
             count_by_name(replay.counts, "unclaimed_types", Counter(unclaimed_types))
             for share in shares:
                 times, see = share.times(written_ms), partial(on_ingested, part, share)
@@ -57,6 +57,6 @@ class PastEvents:
                     on_requests(share.texts)
         if sum(count for name, count in replay.counts.items() if name in _READ) == rejected:
             cause = "all were rejected" if rejected else "there are none, or none in the stretch or sample asked for"
-            if types := list(under(replay.counts, "unclaimed_types")):
-                cause = f"no stream's mapping lists their types, such as {printable(', '.join(types[:5]))}"
+            if not rejected and (types := list(under(replay.counts, "unclaimed_types"))):
+                cause += f", but for types that no stream's mapping lists, such as {printable(', '.join(types[:5]))}"
             raise NoEvents(f"No events to replay in {self._folder or 'the topics'}: {cause}.")

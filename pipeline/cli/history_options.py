@@ -13,6 +13,7 @@ from pipeline.cli.options import DURATION, TIME, Command, with_kafka_settings
 from pipeline.cli.progress import progress
 from pipeline.cli.rejections import RejectionReport
 from pipeline.errors import PctrError
+from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import FOREVER, NEVER
 
@@ -155,3 +156,5 @@ def read_into(
     finally:
         report.finish()
     absent.warn()
+    for setting, path in events.translator.never_found():
+        click.echo(printable(f"{setting} names {path}, but no record has a value there."), err=True)

@@ -3,13 +3,14 @@
 Everything that reads the input topics or an event folder goes through a `Translator`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
 
 from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS
 from pipeline.features.envelope import MEMBERS, MISSING, NOT_JSON, WHOLE
@@ -77,8 +78,11 @@ class Translator:
         self._mappings = mappings = settings.mapping
         self.sharing = [tuple(map(STREAMS.index, settings.sharing_with(name))) for name in STREAMS]
         """For each stream, all those in its topic."""
+        self._found: list[set[tuple[Path, ...]]] = [set() for _ in STREAMS]
         self._writers = {
-            stream: _writer(mappings, stream) for stream, name in enumerate(STREAMS) if settings.is_mapped(name)
+            stream: _writer(mappings, stream, self._found[stream])
+            for stream, name in enumerate(STREAMS)
+            if settings.is_mapped(name)
         }
         self._types = [{str(each).lower() for each in getattr(mappings, name).types} for name in STREAMS]
         self._type_paths = alternatives(mappings.type_field)
@@ -119,6 +123,18 @@ class Translator:
         unclaimed = np.flatnonzero(is_left & ~is_untyped)
         return Translation(shares, unclaimed, list(map(names.__getitem__, codes[unclaimed].tolist())))
 
+    def never_found(self) -> Iterator[tuple[str, str]]:
+        """Each optional setting, with a path of it, that has led to no value so far. It may be misspelled."""
+        for name, found in zip(STREAMS, self._found, strict=True):
+            usual = asdict(getattr(Mappings(), name))
+            for member, given in asdict(getattr(self._mappings, name)).items():
+                if not found or not given or given == usual[member] or not usual[member] or member == "ads":
+                    continue
+                items = [given] if isinstance(given, str) else given
+                paths = [alternatives(given)] if isinstance(given, str) else [each.paths for each in gathered(given)]
+                absent = (item for item, path in zip(items, paths, strict=True) if path not in found)
+                yield from ((f"mapping.{name}.{member}", item) for item in absent)
+
 
 def _named(types: Column) -> tuple[list[str], Array]:
     """The types' names in lower case, and which of them each record has. An absent type is named ""."""
@@ -129,11 +145,11 @@ def _named(types: Column) -> tuple[list[str], Array]:
     return [(other if text is None else text).lower() for text, other in zip(texts, others, strict=True)], codes
 
 
-def _writer(mappings: Mappings, stream: int) -> Writer:
+def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Writer:
     def paths(member: str) -> tuple[Path, ...]:
         return alternatives(mappings.path(STREAMS[stream], member))
 
-    event = Writer()
+    event = Writer(found)
     event.add("user_id", paths("user_id"))
     event.add("request_id", paths("request_id"))
     event.add("timestamp", paths("timestamp"), _EPOCH)
@@ -143,7 +159,7 @@ def _writer(mappings: Mappings, stream: int) -> Writer:
         event.add("ad_id", paths("ad_id"))
         return event
 
-    ad, requests = Writer(), mappings.requests
+    ad, requests = Writer(found), mappings.requests
     for member in "ad_id", "advertiser_id", "text", "topics", "keywords":
         ad.add(member, paths(member))
     for member in "position", "bid", "price", "pctr":
@@ -154,9 +170,9 @@ def _writer(mappings: Mappings, stream: int) -> Writer:
     event.gather("context", gathered(requests.context))
     outer, *inner = list_levels(requests.ads)
     if outer or inner:
-        event.add("ads", [outer], partial(_lists_of_ads, ad, [(path, Picker([path])) for path in inner]))
+        event.add("ads", (outer,), partial(_lists_of_ads, ad, [(path, Picker([path])) for path in inner]))
     else:
-        event.add("ads", [outer], lambda records: list(map(b"[%b]".__mod__, ad.write(records))))
+        event.add("ads", (outer,), lambda records: list(map(b"[%b]".__mod__, ad.write(records))))
     return event
 
 

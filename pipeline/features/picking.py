@@ -76,12 +76,14 @@ def first_of(picked: Picked, paths: Sequence[Path]) -> Column:
 class Writer:
     """Makes a JSON object of each record. Add its members, and then `write`."""
 
-    def __init__(self) -> None:
+    def __init__(self, found: set[tuple[Path, ...]]) -> None:
+        """`found` is given the paths of each member once some record has had a value there."""
+        self._found = found
         self._members: list[bytes] = []
-        self._holes: list[tuple[Sequence[Path], Callable[[Column], Column]]] = []
+        self._holes: list[tuple[tuple[Path, ...], Callable[[Column], Column]]] = []
         self._picker = Picker(())
 
-    def add(self, name: str, paths: Sequence[Path], change: Callable[[Column], Column] = lambda same: same) -> None:
+    def add(self, name: str, paths: tuple[Path, ...], change: Callable[[Column], Column] = lambda same: same) -> None:
         if paths:
             self._members.append(_key(name) + self._hole(paths, change))
 
@@ -98,10 +100,15 @@ class Writer:
 
     def write(self, column: Column) -> list[bytes]:
         picked, template = self._picker.pick(column), b"{%b}" % b",".join(self._members)
-        columns = [change(first_of(picked, paths)) for paths, change in self._holes]
+        columns = []
+        for paths, change in self._holes:
+            values = first_of(picked, paths)
+            if paths not in self._found and values.count(NULL) < len(values):
+                self._found.add(paths)
+            columns.append(change(values))
         return list(map(template.__mod__, zip(*columns, strict=True)))
 
-    def _hole(self, paths: Sequence[Path], change: Callable[[Column], Column]) -> bytes:
+    def _hole(self, paths: tuple[Path, ...], change: Callable[[Column], Column]) -> bytes:
         self._holes.append((paths, change))
         self._picker = Picker(path for paths, _ in self._holes for path in paths)
         return b"%b"

@@ -16,6 +16,8 @@ _OPEN_OBJECT = ord("{")
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 """Protobuf's wire types."""
 _MOST_FIELDS_CHECKED = 100
+_MOST_NESTING = 3
+_HIGHEST_LIKELY_FIELD = 20_000
 
 
 def unframed(texts: Texts) -> Texts:
@@ -55,19 +57,23 @@ def _is_protobuf(body: bytes) -> bool:
     """Only the registry knows for sure. But Protobuf is a list of message indices and then fields that fit exactly."""
     with suppress(IndexError, KeyError):
         zigzag_count, at = _varint(body, 0)
-        if zigzag_count % 2 or zigzag_count > _MOST_FIELDS_CHECKED:
+        if zigzag_count % 2 or zigzag_count > 2 * _MOST_NESTING:
             return False
         for _ in range(zigzag_count // 2):
-            _, at = _varint(body, at)
+            zigzag_index, at = _varint(body, at)
+            if zigzag_index % 2:
+                return False
         for _ in range(_MOST_FIELDS_CHECKED):
             tag, at = _varint(body, at)
+            if not 0 < tag >> 3 <= _HIGHEST_LIKELY_FIELD:
+                return False
             if tag & 7 in (_VARINT, _SIZED):
                 value, at = _varint(body, at)
                 at += value if tag & 7 == _SIZED else 0
             else:
                 at += _FIXED_BYTES[tag & 7]
-            if tag < 8 or at >= len(body):
-                return tag >= 8 and at == len(body)
+            if at >= len(body):
+                return at == len(body)
         return True
     return False
 

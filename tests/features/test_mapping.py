@@ -169,6 +169,14 @@ def test_damaged_records_are_rejected_or_read_and_never_stop_a_batch():
     assert all(reason.text and reason.code for reason in read.reasons.values())
 
 
+def test_a_replay_warns_of_an_optional_path_that_no_record_has(flat, tmp_path):
+    folder = write_folder(tmp_path / "events", [])
+    (folder / "requests.jsonl").write_bytes(impression(country="NZ", format="video") + b"\n" + impression(slot=1))
+    result = CliRunner().invoke(main, ["replay", str(folder)], env=environment_for(flat), catch_exceptions=False)
+    warnings = [line for line in result.stderr.splitlines() if line.startswith("mapping")]
+    assert warnings == [r"mapping.requests.context names os=device\.os, but no record has a value there."]
+
+
 def test_numbers_in_quotes_are_read_whatever_their_neighbours(flat):
     plain = [impression(slot=slot) for slot in (1, 2, None, 3, 4)]
     quoted = [impression(slot=slot, ts=str(NOW_MS)) for slot in ("1", "2", None, 3, "4")]
