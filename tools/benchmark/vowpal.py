@@ -1,4 +1,7 @@
-"""Runs Vowpal Wabbit's own parser and learner, from its wheel. No example passes through Python."""
+"""Runs Vowpal Wabbit's own parser and learner, from its wheel. No example passes through Python.
+
+The wheel has no `--onethread`, with which a `vw` built from source may use less CPU.
+"""
 
 import re
 import sys
