@@ -30,8 +30,8 @@ _UNSCORED_SHARE_OF_WARMUP = 1 / 4
 class Predicted(NamedTuple):
     pctr: Array
     """For each row of `History.shown`, what the model answered at the ad's request."""
-    checksum: str
-    """Of the final weights."""
+    checksum: str | None
+    """Of the final weights, unless it was not asked for."""
     unlearned: Unlearned
 
 
@@ -44,11 +44,11 @@ class _Pupil:
         used, predictions = self._learner.learn(instances)
         self._answers.append(predictions[used["kind"] == SERVED])
 
-    def predicted(self, shown_among_served: Array) -> Predicted:
+    def predicted(self, shown_among_served: Array, *, with_checksum: bool = True) -> Predicted:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
         model, pctr = self._learner.model, np.concatenate(self._answers)[shown_among_served]
         unlearned = Unlearned.of(model, self._learner.recipe.learning.skips_outages)
-        return Predicted(pctr, checksum(model.digest()), unlearned)
+        return Predicted(pctr, checksum(model.digest()) if with_checksum else None, unlearned)
 
 
 class History:
@@ -104,9 +104,16 @@ class History:
         return self.predict_all([recipe])[0]
 
     def predict_all(
-        self, recipes: Sequence[Recipe], advance: Callable[[float], None] = lambda _: None
+        self,
+        recipes: Sequence[Recipe],
+        advance: Callable[[float], None] = lambda _: None,
+        *,
+        with_checksums: bool = True,
     ) -> list[Predicted]:
-        """Learns several side by side. `advance` is told of 1 for each recipe that is done."""
+        """Learns several side by side. `advance` is told of 1 for each recipe that is done.
+
+        A checksum reads the whole model, which can cost more than learning a warm-up does.
+        """
         abandoned = Event()
 
         def predict(recipe: Recipe) -> Predicted:
@@ -117,7 +124,7 @@ class History:
                 if abandoned.is_set():
                     raise InterruptedError
                 pupil.learn(instances)
-            return pupil.predicted(self._shown_among_served)
+            return pupil.predicted(self._shown_among_served, with_checksum=with_checksums)
 
         results = []
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:

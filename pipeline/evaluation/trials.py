@@ -40,7 +40,7 @@ def run_trials(
         batch = distinct[start : start + _AT_ONCE]
         if tune:
             batch = [Trial(tuning.tune(history, settings, [model]).settings, model) for settings, model in batch]
-        predictions = history.predict_all([Recipe.of(*trial) for trial in batch], advance)
+        predictions = history.predict_all([Recipe.of(*trial) for trial in batch], advance, with_checksums=False)
         outcomes += [_score(history, trial, each.pctr) for trial, each in zip(batch, predictions, strict=True)]
     return [outcomes[distinct.index(trial)] for trial in trials]
 

@@ -94,7 +94,7 @@ def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: d
     """The first is kept unless another is clearly better. `known` remembers each recipe's gain in log likelihood."""
     recipes = [Recipe.of(settings, name) for settings in candidates]
     fresh = list(dict.fromkeys(recipe for recipe in recipes if recipe not in known))
-    for recipe, predicted in zip(fresh, warmup.predict_all(fresh), strict=True):
+    for recipe, predicted in zip(fresh, warmup.predict_all(fresh, with_checksums=False), strict=True):
         quality = warmup.quality(predicted.pctr, recipe.learning.target)
         # Pairs alone say nothing of the click rate. Platt's sigmoid will supply it.
         share = quality.nrig if recipe.learning.method == "pairwise" else quality.rig

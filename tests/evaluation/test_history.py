@@ -60,3 +60,11 @@ def test_ads_users_and_each_targets_labels_line_up():
     assert (
         len(set(zip(users, history.shown["user"], strict=True))) == len(set(users)) == len(set(history.shown["user"]))
     )
+
+
+def test_a_trial_predicts_the_same_without_reading_the_whole_model(monkeypatch):
+    with history_of(EVERY_METHOD, LOG) as history:
+        usual = history.predict_all(RECIPES)
+        monkeypatch.delattr("pipeline.model.state.Model.digest")
+        trials = history.predict_all(RECIPES, with_checksums=False)
+    np.testing.assert_equal(trials, [predicted._replace(checksum=None) for predicted in usual])
