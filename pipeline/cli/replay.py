@@ -11,15 +11,32 @@ from pipeline.cli.history_options import Source, read_history, tune_models, with
 from pipeline.cli.progress import progress
 from pipeline.cli.report_options import Wishes, with_method_options, with_replay_report_options
 from pipeline.cli.tables import describe_counts
-from pipeline.counts import summarise
+from pipeline.counts import summarise, under
 from pipeline.evaluation.lineup import line_up
 from pipeline.settings import Settings
 
+_EXAMPLES = """\b
+Examples:
+  pctr replay events
+  pctr replay events --method all --report report.html
+  pctr replay --since 7d --sample-users 0.1 --json
+  pctr replay events --instances ads.parquet --final-labels --no-pairs
+  pctr replay events --instances train.vw --predictions predictions.parquet
+"""
 
-@click.command("replay")
+
+@click.command("replay", epilog=_EXAMPLES)
 @with_method_options
-@click.option("--instances", type=Path, metavar="FILE", help="Writes every instance, as JSON lines.")
-@click.option("--predictions", type=Path, metavar="FILE", help="Writes a line for each shown ad and model.")
+@click.option(
+    "--instances", type=Path, metavar="FILE", help="Writes every instance: .jsonl, or with features .parquet or .vw."
+)
+@click.option(
+    "--final-labels", is_flag=True, help="In --instances, each shown ad once, with whether it was ever clicked."
+)
+@click.option("--no-pairs", is_flag=True, help="Leaves the pairs out of --instances.")
+@click.option(
+    "--predictions", type=Path, metavar="FILE", help="Writes a row for each shown ad and model: .jsonl or .parquet."
+)
 @click.option("--save-model", type=Path, metavar="FILE", help="Saves the first model, for `pctr model import`.")
 @with_replay_report_options
 @click.option("--json", "as_json", is_flag=True, help="Prints the summary as JSON.")
@@ -29,6 +46,8 @@ def command(
     method: str | None,
     tune: bool,
     instances: Path | None,
+    final_labels: bool,
+    no_pairs: bool,
     predictions: Path | None,
     save_model: Path | None,
     wishes: Wishes,
@@ -39,16 +58,22 @@ def command(
 
     Each ad is predicted at its request's time, before anything later is learned. Nothing is written to Kafka.
     """
+    from pipeline.adapters.exporting import InstanceFile, PredictionFile
     from pipeline.adapters.files import replacing
     from pipeline.adapters.model_file import model_parts
     from pipeline.cli.study import studying
     from pipeline.evaluation.comparison import compare
-    from pipeline.evaluation.exports import write_instances, write_predictions
+    from pipeline.evaluation.exports.rows import Wanted
     from pipeline.evaluation.saving import trained_on
     from pipeline.evaluation.tuning import open_settings
+    from pipeline.features.parse import Texts
     from pipeline.model.learner import Recipe
 
     source.require_apart(instances, predictions, save_model, wishes.report)
+    if (final_labels or no_pairs) and not instances:
+        raise click.UsageError("--final-labels and --no-pairs shape an export. Add --instances FILE.")
+    instance_file = InstanceFile(instances, Wanted(final_labels, not no_pairs)) if instances else None
+    prediction_file = PredictionFile(predictions) if predictions else None
     settings, names = line_up(settings, method)
     to_tune = [name for name in names if tune and open_settings(settings, name)]
     needs_instances = to_tune or instances or predictions or save_model or wishes.needs_instances
@@ -58,16 +83,22 @@ def command(
         predictions_out = predictions and stack.enter_context(replacing(predictions))
         model_out = save_model and stack.enter_context(replacing(save_model))
         study = stack.enter_context(studying(wishes, source, settings, names, tune))
-        history = stack.enter_context(read_history(source, settings, study.see_requests, only))
+
+        def see_requests(requests: Texts) -> None:
+            study.see_requests(requests)
+            if instance_file:
+                instance_file.see_requests(requests)
+
+        history = stack.enter_context(read_history(source, settings, see_requests, only))
         settings, tuned, _ = tune_models(history, settings, to_tune)
         with progress("Comparing", len(names)) as advance:
             comparison = compare(history, settings, names, tuned, advance)
         findings = study.run(history, comparison)
-        if instances_out:
-            write_instances(history, instances_out)
-        if predictions_out:
-            for row in comparison.rows[: len(names)]:
-                write_predictions(history, row.name, row.pctr, row.target, predictions_out)
+        if instance_file and instances_out:
+            with progress("Writing instances", sum(under(history.counts, "instances").values())) as advance:
+                instance_file.write(history, settings.slots[0], instances_out, advance)
+        if prediction_file and predictions_out:
+            prediction_file.write(history, comparison.rows[: len(names)], predictions_out)
         if model_out:
             with progress(f"Saving {names[0]}", len(history.shown)) as advance:
                 model_out.writelines(model_parts(trained_on(history, settings, names[0], source.skipped, advance)))

@@ -38,12 +38,14 @@ class Names:
     Past its limits it learns no more, and answers with the hash.
     """
 
-    def __init__(self, values_of: Iterable[str] | None = ()) -> None:
-        """It learns the text of each value of the fields in `values_of`; with None, of every field."""
+    def __init__(self, values_of: Iterable[str] | None = (), but: Iterable[str] = ()) -> None:
+        """It learns the text of each value of the fields in `values_of`; with None, of all `but` some."""
         self.fields = dict(CONTRACT_NAMES)
         """Full names by key."""
         self._chosen = None if values_of is None else {key_of(name) for name in values_of}
-        self._values: dict[int, str] = {}
+        self._passed_over = [key_of(name) for name in but]
+        self.values: dict[int, str] = {}
+        """Texts by base feature."""
         self._met_fields = self._met_values = np.empty(0, np.int64)
 
     def see(self, requests: Texts) -> None:
@@ -53,6 +55,8 @@ class Names:
             keys = features >> 34
             self._met_fields, for_fields = _meet(self._met_fields, keys, records, _MOST_FIELDS)
             wanted = ~np.isin(features >> 32 & 3, (INTEGER, REAL))
+            for key in self._passed_over:
+                wanted &= keys != key
             if self._chosen is not None:
                 wanted &= np.isin(keys, list(self._chosen))
             self._met_values, for_values = _meet(self._met_values, features[wanted], records[wanted], _MOST_VALUES)
@@ -73,7 +77,7 @@ class Names:
             return str(bits.view(np.int32))
         if type_of(feature) == REAL:
             return str(bits.view(np.float32))
-        return self._values.get(feature, f"#{bits:08x}")
+        return self.values.get(feature, f"#{bits:08x}")
 
     def _decode(self, records: Iterable[bytes]) -> None:
         values: dict[Field, dict[str, Any]] = defaultdict(dict)
@@ -84,7 +88,7 @@ class Names:
             key = field.key
             if len(self.fields) < _MOST_FIELDS:
                 self.fields.setdefault(key, field.name)
-            if self._chosen is None or key in self._chosen:
+            if key not in self._passed_over and (self._chosen is None or key in self._chosen):
                 self._spell(field, _words(distinct.values()) if key in (TEXT, POSTS) else list(distinct.values()))
 
     def _spell(self, field: Field, values: list[Any]) -> None:
@@ -92,7 +96,7 @@ class Names:
         met = np.isin(features, self._met_values)
         for feature, index in zip(features[met].tolist(), indices[met].tolist(), strict=True):
             value = values[index]
-            self._values.setdefault(feature, value if isinstance(value, str) else json.dumps(value))
+            self.values.setdefault(feature, value if isinstance(value, str) else json.dumps(value))
 
 
 def _meet(met: Array, found: Array, records: Array, limit: int) -> tuple[Array, Array]:

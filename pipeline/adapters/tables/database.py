@@ -17,8 +17,13 @@ _POLL_S = 0.2
 
 
 def literal(text: str) -> str:
-    """The only way that users' text gets into SQL. Columns go by number, so it is never an identifier."""
+    """How users' text gets into SQL. The columns that are read go by number, so it is never their identifier."""
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def identifier(name: str) -> str:
+    """For a column that is written. The name must be printable."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 def file_literal(path: Path) -> str:

@@ -1,0 +1,62 @@
+"""Chooses the instances to export, and hands them out a few at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import sizes_of
+from pipeline.evaluation.exports.columns import Column, Escapes
+from pipeline.evaluation.history import History
+from pipeline.features.lookup import text_edges
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
+from pipeline.kernels import Array
+from pipeline.packing import take_rows
+from pipeline.targets import DEFAULT_TARGET
+
+KIND_NAMES = Column.of([b"", b"single", b"single", b"session_pair", b"pseudo_pair"])
+"""By an instance's `kind`."""
+_WORDS_AT_A_TIME = 1 << 17
+
+
+class Wanted(NamedTuple):
+    final_labels: bool = False
+    """One single for each shown ad, which says whether it was ever clicked."""
+    pairs: bool = True
+
+
+def chosen(history: History, wanted: Wanted) -> Iterator[Instances]:
+    """The default model's, in the order that they are learned."""
+    done = 0
+    for batch in history.batches():
+        rows = take_rows(batch.rows, (batch.rows["kind"] != SERVED) & (batch.rows["target"] == DEFAULT_TARGET))
+        rows = Instances(rows, batch.heap).in_learning_order().rows
+        if not wanted.pairs:
+            rows = take_rows(rows, ~is_pair(rows))
+        if wanted.final_labels:
+            rows = take_rows(rows, rows["kind"] != POSITIVE)
+            shown = np.flatnonzero(rows["kind"] == NEGATIVE)
+            rows["kind"][shown[history.labels()[done : done + len(shown)]]] = POSITIVE
+            done += len(shown)
+        words = sizes_of(batch.heap, rows["place"])
+        words[is_pair(rows)] += sizes_of(batch.heap, rows["skipped_place"][is_pair(rows)])
+        for part in np.split(rows, np.flatnonzero(np.diff(np.cumsum(words) // _WORDS_AT_A_TIME)) + 1):
+            if len(part):
+                yield Instances(part, batch.heap)
+
+
+def is_pair(rows: Array) -> Array:
+    paired: Array = rows["kind"] >= SESSION_PAIR
+    return paired
+
+
+def is_flipped(rows: Array) -> Array:
+    """For half of the pairs. It is a hash of both ads' ids and request times, so every export agrees."""
+    flipped: Array = is_pair(rows) & (rows["key"] >> 32 & 1 == 1)
+    return flipped
+
+
+def texts_of(heap: Array, places: Array, escape: Escapes, count: int = 3) -> list[Column]:
+    """The first so many of the user_id, request_id, ad_id and arm of the ad at each place."""
+    edges = text_edges(heap, places)
+    return [escape(Column(heap.view(np.uint8), edges[which], edges[which + 1])) for which in range(count)]
