@@ -5,8 +5,10 @@ from urllib.parse import unquote
 import duckdb
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from vowpalwabbit import Workspace
 
+from pipeline.cli.main import main
 from pipeline.evaluation import names
 from pipeline.evaluation.exports import rows, wide
 from pipeline.model.metrics import measure
@@ -150,9 +152,13 @@ def test_users_text_comes_back_whole_and_never_breaks_a_line(tmp_path):
     for text, line, row in zip(NASTY, exported(folder, ".vw"), exported(folder, ".parquet"), strict=True):
         _, _, tag, values = read_vw(line)
         assert (tag, values["user", text, text], values["ad", "ad_id", text]) == (["single", *[text] * 3], 1, 1)
-        assert len(list(learner.example(line).iter_features())) == len(values) == 5
+        assert len(list(learner.example(line).iter_features())) == len(values) == 6
         assert row["user_id"] == row["ad_id"] == text
-        assert [value for name, value in row.items() if name.startswith("user.") and name != "user.n"] == [text]
+        assert [
+            value
+            for name, value in row.items()
+            if (name.startswith("user.") and name[:6] != "user.n") or name == "user.n:1"
+        ] == [text]
 
 
 def test_a_field_of_several_types_or_letter_cases_loses_nothing_in_parquet(tmp_path):
@@ -203,10 +209,6 @@ def test_what_cannot_be_exported_is_refused_and_leaves_nothing(story, monkeypatc
 
 @pytest.mark.parametrize("flags", [["--final-labels", "--no-pairs"], []])
 def test_vowpal_wabbit_reads_the_export_and_learns_from_it(tmp_path, flags):
-    from click.testing import CliRunner
-
-    from pipeline.cli.main import main
-
     assert CliRunner().invoke(main, ["simulate", str(tmp_path), "--requests", "20000"]).exit_code == 0
     test = exported(tmp_path, ".vw", "--final-labels", "--no-pairs")
     lines, held_out = exported(tmp_path, ".vw", *flags), test[2 * len(test) // 3 :]

@@ -1,0 +1,42 @@
+"""How far out of order one file or partition is, as the live join would see it."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pipeline.kernels import Array
+from pipeline.times import NEVER
+
+_RECENT = 4
+_STEPS_PER_DOUBLING = 8
+_STEPS = 50 * _STEPS_PER_DOUBLING
+
+
+class Disorder:
+    """An event's *setback* is how far it is behind the progress so far, which a stray time or two does not move."""
+
+    def __init__(self, stream: str, max_disorder_ms: int) -> None:
+        self.stream, self._allowed_ms = stream, max_disorder_ms
+        self._recent, self._progress_ms = np.full(_RECENT, NEVER), NEVER
+        self._histogram = np.zeros(_STEPS, np.int64)
+        self.events = self.beyond = self.worst_ms = 0
+
+    def observe(self, times: Array) -> None:
+        if not len(times):
+            return
+        series = np.concatenate([self._recent, times])
+        medians = np.sort(sliding_window_view(series, _RECENT + 1))[:, _RECENT // 2]
+        progress = np.maximum.accumulate(np.append(self._progress_ms, medians))
+        setbacks = progress[:-1] - times
+        setbacks = setbacks[setbacks > 0]
+        self._recent, self._progress_ms = series[-_RECENT:], int(progress[-1])
+        self._histogram += np.bincount(np.ceil(_STEPS_PER_DOUBLING * np.log2(setbacks)).astype(int), minlength=_STEPS)
+        self.events += len(times)
+        self.beyond += int((setbacks > self._allowed_ms).sum())
+        self.worst_ms = int(setbacks.max(initial=self.worst_ms))
+
+    @property
+    def p99_ms(self) -> int:
+        """Rounded up, by less than a tenth."""
+        further = np.cumsum(self._histogram[::-1])[::-1]
+        steps = np.flatnonzero(further > self.events // 100)
+        return min(int(2 ** (steps[-1] / _STEPS_PER_DOUBLING)), self.worst_ms) if len(steps) else 0
