@@ -6,6 +6,7 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from pipeline.adapters.kafka import producer
 from pipeline.adapters.topics import create_topics
 from pipeline.agents.status import read_status
 from pipeline.api.sending import Sender
@@ -58,13 +59,14 @@ def test_a_shared_topic_gives_the_model_of_three_clean_ones_and_then_keeps_time(
     stopping = threading.Event()
 
     def keep_busy():
-        send(shared, "log", [theirs(ENGAGEMENTS, callback(1000, 1002))])
+        client, topic = producer(shared, **{"linger.ms": 0}), shared.topics.requests
+        client.produce(topic, theirs(ENGAGEMENTS, callback(1000, 1002)))
         second = 1000
-        while not stopping.wait(0.02):
-            events = [theirs(REQUESTS, request(second, second)), theirs(IMPRESSIONS, callback(second, second + 1))]
-            for partition in range(2):
-                send(shared, "log", events, partition)
+        while not stopping.wait(0.005):
+            client.produce(topic, theirs(REQUESTS, request(second, second, user=second)), partition=second % 2)
+            client.produce(topic, theirs(IMPRESSIONS, callback(second, second, user=second)), partition=second % 2)
             second += 1
+        client.flush(30)
 
     with RunningWorker(shared, tmp_path / "worker", "ingest", "join", "score", "--port", 0) as worker:
         url = ready(worker)
