@@ -15,9 +15,9 @@ Examples:
 @click.command("compile", epilog=_EXAMPLES)
 @with_settings
 def command(settings: Settings) -> None:
-    """Compiles pctr's loops now, so that no first start has to.
+    """Compiles the loops of workers and replays now, so that no first start has to.
 
-    It takes about a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
+    It takes about half a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
     """
     from pipeline.agents.rehearsal import rehearse
 

@@ -29,7 +29,7 @@ main(["compile"], standalone_mode=False)
 for _, name, _ in pkgutil.walk_packages(pipeline.__path__, "pipeline."):
     for value in () if name.endswith("__main__") else vars(importlib.import_module(name)).values():
         if numba.extending.is_jitted(value) and value.stats.cache_path and not value.signatures:
-            print("uncompiled", value.__name__)
+            print("uncompiled", value.__module__)
 """
 
 
@@ -75,15 +75,16 @@ def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(wheel):
     assert any(name.endswith("/licenses/LICENSE") for name in names)
 
 
-def test_compile_covers_the_kernels_and_another_install_finds_them_compiled(installed, tmp_path):
+def test_compile_covers_workers_and_replays_and_another_install_finds_them_compiled(installed, tmp_path):
     output("compile")
     environment = elsewhere() | {"NUMBA_DEBUG_CACHE": "1"}
     shown = subprocess.check_output([installed / "python", "-c", UNCOMPILED], cwd=tmp_path, env=environment, text=True)
     assert "data loaded" in shown
     assert "data saved" not in shown
     assert str(installed.parent) not in shown
-    # Only `pctr explain` calls it, and only for a model with word vectors.
-    assert set(re.findall(r"uncompiled (\w+)", shown)) == {"cosine_of"}
+    # No worker calls these: they are for exports, `pctr validate`, and `pctr explain` with word vectors.
+    left = {"evaluation.exports", "evaluation.validation", "features.likeness"}
+    assert set(re.findall(r"uncompiled pipeline\.(\w+\.?\w*)", shown)) == left
 
 
 def test_the_demo_learns_answers_its_curl_line_and_cleans_up_after_ctrl_c(installed, tmp_path):
