@@ -14,7 +14,8 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.hashing import FNV_START, extend
-from pipeline.kernels import Array, inline, kernel, prefetch, shared, view
+from pipeline.intrinsics import prefetch
+from pipeline.kernels import Array, inline, kernel, shared, view
 from pipeline.limits import MAX_VALUES_PER_AD
 
 WORD = np.dtype("<i8")

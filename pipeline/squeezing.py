@@ -6,20 +6,28 @@ if the table did not have it. That takes a fifth of the time of LZ4, which looks
     8 bytes  the number of words        2 bytes  for each word, its slot, plus _NEW        8 bytes  for each new word
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from pipeline.hashing import spread
-from pipeline.kernels import Array, inline, kernel
+from pipeline.kernels import Array, inline, inner, kernel, shared
 
 _NEW = 1 << 15
-_LEAST_BITS, _MOST_BITS = 4, 15
+_MOST_BITS = 15
 
 
 def squeeze(array: Array) -> Array:
     """The size of its rows must be a multiple of 8."""
     words = np.ascontiguousarray(array).view(np.int64)
-    out = np.empty(1 + _code_words(len(words)) + len(words) + 1, np.int64)
-    return out[: _squeeze(words, _table_for(len(words)), out, out[1:].view(np.uint16))].view(np.uint8)
+    out, ends = _squeezed(words, np.array([0, len(words)]))
+    return out[: ends[1]].view(np.uint8)
+
+
+def squeeze_each(words: Array, cuts: Array) -> list[bytes]:
+    """The words from each cut to the next, as `squeeze` would give them."""
+    out, ends = _squeezed(words, cuts)
+    return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]
 
 
 def unsqueeze(squeezed: bytes | memoryview) -> Array | None:
@@ -30,15 +38,33 @@ def unsqueeze(squeezed: bytes | memoryview) -> Array | None:
     stored = memoryview(squeezed).toreadonly()
     codes, new = np.frombuffer(stored, np.uint16, count, 8), np.frombuffer(stored, np.int64)[_code_words(count) :]
     words = np.empty(count, np.int64)
-    return words if _unsqueeze(codes, new, _table_for(count), words) else None
+    return words if _unsqueeze(codes, new, np.zeros(_table_size(count), np.int64), words) else None
 
 
+def _squeezed(words: Array, cuts: Array) -> tuple[Array, Array]:
+    out, ends = np.empty(3 * len(cuts) + len(words) + _code_words(len(words)), np.int64), np.zeros(len(cuts), np.int64)
+    _squeeze_each(words, cuts, np.empty(_table_size(len(words)), np.int64), out, out.view(np.uint16), ends)
+    return out, ends
+
+
+@shared
 def _code_words(count: int) -> int:
-    return -(-count // 4)
+    return (count + 3) // 4
 
 
-def _table_for(count: int) -> Array:
-    return np.zeros(1 << min(max(count.bit_length(), _LEAST_BITS), _MOST_BITS), np.int64)
+@shared
+def _table_size(count: int) -> int:
+    size = 16
+    while size < min(count, 1 << _MOST_BITS):
+        size *= 2
+    return size
+
+
+@kernel
+def _squeeze_each(words: Array, cuts: Array, table: Array, out: Array, codes: Array, ends: Array) -> None:
+    for part in range(len(cuts) - 1):
+        some, at = words[cuts[part] : cuts[part + 1]], ends[part]
+        ends[part + 1] = at + _squeeze(some, table[: _table_size(len(some))], out[at:], codes[4 * (at + 1) :])
 
 
 @inline
@@ -46,9 +72,11 @@ def _slot_of(word: int, mask: np.uint64) -> np.uint64:
     return spread(word) >> np.uint64(64 - _MOST_BITS) & mask
 
 
-@kernel
+@inner
 def _squeeze(words: Array, table: Array, out: Array, codes: Array) -> int:
-    mask, filled = np.uint64(len(table) - 1), np.uint64(1 + (len(words) + 3) // 4)
+    mask, filled = np.uint64(len(table) - 1), np.uint64(1 + _code_words(len(words)))
+    for index in range(len(table)):
+        table[index] = 0
     out[filled - np.uint64(1)], out[0] = 0, len(words)
     for index in range(len(words)):
         word = words[index]

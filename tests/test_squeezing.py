@@ -1,7 +1,9 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
-from pipeline.squeezing import squeeze, unsqueeze
+from pipeline.squeezing import squeeze, squeeze_each, unsqueeze
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 4, 5, 2048, 200_000])
@@ -20,3 +22,8 @@ def test_too_few_or_too_many_bytes_are_refused():
     squeezed = squeeze(np.arange(1, 100)).tobytes()
     assert all(unsqueeze(squeezed[:size]) is None for size in range(len(squeezed)))
     assert unsqueeze(squeezed + bytes(8)) is None
+
+
+def test_parts_squeezed_together_are_as_if_squeezed_alone():
+    words, cuts = np.random.default_rng(1).integers(0, 900, 9000), np.array([0, 1, 1, 2050, 2053, 9000])
+    assert squeeze_each(words, cuts) == [squeeze(words[start:end]).tobytes() for start, end in pairwise(cuts)]

@@ -79,7 +79,10 @@ class RocksStore:
 
     def keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
         with self._watching_for_damage():
-            cursor, found = self._db.iter(), []
+            # With no bound, the last step would wade through the deleted keys of the next range.
+            within = rocksdict.ReadOptions()
+            within.set_iterate_upper_bound(end)
+            cursor, found = self._db.iter(within), []
             try:
                 cursor.seek(start)
                 while cursor.valid() and (key := cursor.key()) < end:

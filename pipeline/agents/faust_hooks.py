@@ -8,6 +8,7 @@ Faust runs the worker, the consumer group and the agents. These hooks change thr
 """
 
 import asyncio
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -116,6 +117,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 consumer.resume(partition)
                 self.consumer._read_offset.pop(TP(*feed.place), None)
                 self.feeds[partition] = feed
+                feed.wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, _wake, consumer._fetcher)
 
     async def rejoin(self) -> None:
         self.feeds = {}
@@ -156,10 +158,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 if batches or time.monotonic() > deadline:
                     return batches
                 waiter = fetcher._create_fetch_waiter()
-                await asyncio.wait([waiter], timeout=_ROOM_WAIT_S if fetcher._records else _FETCH_WAIT_S)
+                await asyncio.wait([waiter], timeout=_FETCH_WAIT_S)
                 waiter.cancel()
         await asyncio.sleep(_ROOM_WAIT_S)
         return {}
+
+
+def _wake(fetcher: Any) -> None:
+    for waiter in fetcher._fetch_waiters:
+        fetcher._notify(waiter)
 
 
 def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | None:

@@ -1,5 +1,6 @@
 """What the consumer's thread and a task tell each other about one partition."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class Feed:
     """When the broker last answered a fetch."""
     is_backlogged: bool = False
     """Whether the broker's last answer showed more than it gave."""
+    wake: Callable[[], object] = lambda: None
+    """Tells the consumer's thread that there is room again."""
 
     @property
     def room(self) -> int:

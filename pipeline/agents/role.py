@@ -65,7 +65,7 @@ class Task(ABC):
 
 class Role(ABC):
     compresses = True
-    """Whether Kafka's client is to compress what it writes. That is no use on batches that are squeezed already."""
+    """Whether Kafka's client is to compress what it writes. It is little use on weights, or on squeezed batches."""
 
     def __init__(self, name: str, orders: Orders) -> None:
         """`name` is that of its process, its group and its checkpoints."""

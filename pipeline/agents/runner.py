@@ -14,8 +14,12 @@ from pipeline.agents.feeds import Feed, Fetched, Place
 from pipeline.agents.role import Commit, Role, Task
 from pipeline.errors import KafkaTrouble
 
-_COMMIT_EVERY_S = 0.1
-"""A transaction costs milliseconds of CPU, so input is left to gather this long, unless it fills its allowance."""
+_GATHER_S = 0.1
+"""Any step costs milliseconds of CPU, so input is left to gather this long, unless it fills its allowance."""
+_GATHER_PER_TASK_S = 0.015
+"""A process with many tasks makes no more steps a second than one with a few."""
+_HEAVY_BYTES, _HEAVY_GATHER_S = 512 << 10, 0.3
+"""A task that is given this much at once is in a backlog, or nearly, and larger steps get it out sooner."""
 
 InPool = Callable[..., "asyncio.Future[Any]"]
 
@@ -29,7 +33,10 @@ class Runner:
         transactor: Transactor,
         feeds: dict[Place, Feed],
         positions: dict[Place, Position],
+        tasks: int,
     ) -> None:
+        """`tasks` is how many this process has."""
+        self._gather_s = max(_GATHER_S, tasks * _GATHER_PER_TASK_S)
         self._role, self._number, self._task, self._transactor = role, number, task, transactor
         self._positions = positions
         self._expected = {feed: feed.position for feed in feeds.values()}
@@ -62,13 +69,22 @@ class Runner:
             self._woken.clear()
             self._pressed.clear()
             started = time.monotonic()
-            await in_pool(self._step, self._take_inbox(), False)
+            inbox = self._take_inbox()
+            is_heavy = sum(fetched.records.size for fetched in inbox) > _HEAVY_BYTES
+            self._ask_for_more()
+            await in_pool(self._step, inbox, False)
+            del inbox
+            self._ask_for_more()
             due_in_s = self._task.due_in_s()
             if due_in_s is None or due_in_s > 0:
                 await _wait(self._woken, due_in_s)
-                await _wait(self._pressed, started + _COMMIT_EVERY_S - time.monotonic())
+                await _wait(self._pressed, started + max(self._gather_s, is_heavy * _HEAVY_GATHER_S) - time.monotonic())
         if self._finishing:
             await in_pool(self._step, self._take_inbox(), True)
+
+    def _ask_for_more(self) -> None:
+        if feed := next((feed for feed in self._expected if feed.is_backlogged and feed.room > 0), None):
+            feed.wake()
 
     def _take_inbox(self) -> list[Fetched]:
         inbox, self._inbox = self._inbox, []

@@ -98,7 +98,7 @@ class Tenure:
         self._tasks.append(task)
         if not self._is_over:
             runner = self._runners[number] = Runner(
-                self._role, number, task, self._transactors[number], feeds, positions
+                self._role, number, task, self._transactors[number], feeds, positions, len(self._places)
             )
             await start_feeds(list(feeds.values()))
             if len(self._runners) == len(self._places):

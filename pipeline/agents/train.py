@@ -27,7 +27,7 @@ from pipeline.times import now_ms
 log = logging.getLogger(__name__)
 
 _PUBLISH_EVERY_S = 0.5
-_PUBLISHING_SHARE = 0.05
+_PUBLISHING_SHARE = 0.03
 """In a backlog a delta is most of the model, so versions are spaced to take only this share of the time."""
 _UNSAVED_FOR_S = 3600.0
 """Requests with no impressions teach nothing, but after this long they are saved, to stay ahead of retention."""
@@ -35,6 +35,8 @@ _LISTEN_EVERY_S = 0.5
 
 
 class TrainRole(Role):
+    compresses = False
+
     def __init__(self, name: str, orders: Orders) -> None:
         super().__init__(name, orders)
         self.settings = ready_to_learn(self.settings, [self.model])

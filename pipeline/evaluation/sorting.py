@@ -10,6 +10,7 @@ from pipeline.ads import WORD
 from pipeline.events import EVENT, Events
 from pipeline.join.runs import runs_of
 from pipeline.packing import Format
+from pipeline.times import FOREVER, NEVER
 
 _FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), squeezed=True)
 _RUN_BYTES = 32 << 20
@@ -35,7 +36,7 @@ class TimeSorter:
         self._pages: list[_Page] = []
         self._run: list[Events] = []
         self._run_bytes = 0
-        self.rows = 0
+        self._last_ms, self.rows = NEVER, 0
 
     def close(self) -> None:
         self._file.close()
@@ -44,7 +45,10 @@ class TimeSorter:
         self._run.append(events)
         self._run_bytes += events.rows.nbytes + events.heap.nbytes
         self.rows += len(events.rows)
-        if self._run_bytes >= _RUN_BYTES:
+        times = events.rows["time"]
+        # What follows the last run goes on from it, and is written at once, while it is in the processor's cache.
+        follows = len(self._run) == 1 and self._run_bytes >= _PAGE_BYTES and times.min(initial=FOREVER) >= self._last_ms
+        if follows or self._run_bytes >= _RUN_BYTES:
             self._write_run()
 
     def in_order(self, batch_rows: int) -> Iterator[tuple[Events, int]]:
@@ -66,9 +70,10 @@ class TimeSorter:
             fresh = words = 0
 
     def _write_run(self) -> None:
-        run = Events.of(self._run)
+        run = self._run[0] if len(self._run) == 1 else Events.of(self._run)
         self._run, self._run_bytes = [], 0
         run = run.take(np.argsort(run.rows["time"], kind="stable"))
+        self._last_ms = int(run.rows["time"].max(initial=NEVER))
         page_rows = 1 + _PAGE_BYTES * len(run.rows) // (1 + run.rows.nbytes + run.heap.nbytes)
         for start, end in runs_of(run.rows, page_rows):
             page = run.between(start, end)

@@ -21,7 +21,8 @@ from pipeline.features.numbers import as_float, as_integer, is_integer, read_dec
 from pipeline.features.tape import ARRAY, DOT, NULL, NUMBER, OBJECT, STRING
 from pipeline.features.words import add, add_words, hash_ignoring_case
 from pipeline.hashing import absorb, extend
-from pipeline.kernels import LANES, Array, Record, count_below, inline, inner
+from pipeline.intrinsics import LANES, count_below
+from pipeline.kernels import Array, Record, inline, inner
 
 TOO_LARGE = -1
 _LARGEST_REAL = float(np.finfo(np.float32).max)

@@ -17,7 +17,7 @@ from pipeline.features.base import (
     scope_of,
     type_of,
 )
-from pipeline.features.coordinates import LASTING, Sink, put
+from pipeline.features.coordinates import LASTING, Sink, put, wants
 from pipeline.features.families import CONTEXT_MATCH, POSTS_OVERLAP, PROFILE_OVERLAP, USER_MATCH, family_of
 from pipeline.features.fields import Fields, values_of
 from pipeline.kernels import Array, inline, inner
@@ -33,16 +33,16 @@ def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int
     for kind, match, first in ((PROFILE_OVERLAP, USER_MATCH, INTERESTS), (POSTS_OVERLAP, CONTEXT_MATCH, POSTS)):
         for second in (TOPICS, KEYWORDS, TEXT):
             ours, theirs = values_of(features, fields, first), values_of(features, fields, second)
-            if len(ours) and len(theirs):
+            if len(ours) and len(theirs) and wants(sink, kind):
                 shared = min(_shared_values(ours, theirs), _MOST_SHARED)
                 count = put(sink, count, family_of(kind, first, second), shared, 1.0, LASTING)
                 if shared:
                     x = math.sqrt(shared / _MOST_SHARED)
                     count = put(sink, count, family_of(match, first, second), 0, x, LASTING)
-    return _put_matches(features, sink, count)
+    return _put_matches(features, sink, count) if wants(sink, USER_MATCH) or wants(sink, CONTEXT_MATCH) else count
 
 
-@inner
+@inline
 def _shared_values(ours: Array, theirs: Array) -> int:
     both = left = right = 0
     while left < len(ours) and right < len(theirs):

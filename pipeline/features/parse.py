@@ -24,7 +24,8 @@ from pipeline.features.envelope import (
 )
 from pipeline.features.tape import TOKEN
 from pipeline.features.texts import Texts as Texts
-from pipeline.kernels import LANES, Array, Record
+from pipeline.intrinsics import LANES
+from pipeline.kernels import Array, Record
 from pipeline.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD
 from pipeline.packing import join_rows, take_rows
 from pipeline.times import FOREVER, parse_instant

@@ -4,17 +4,15 @@ A key per ad would cost more than the rest of the join, and a large block makes 
 An ad's *place* is its block's number and its offset in the block.
 """
 
-from itertools import pairwise
-
 import numpy as np
 
 from pipeline.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
 from pipeline.errors import FormatError
 from pipeline.events import Events
 from pipeline.join.ring import Ring
-from pipeline.join.table import BLOCK, BLOCK_RANGE, Table, make_key, numbers_in
+from pipeline.join.table import BLOCK, BLOCK_RANGE, Table, make_key, make_keys, numbers_in
 from pipeline.kernels import Array
-from pipeline.squeezing import squeeze, unsqueeze
+from pipeline.squeezing import squeeze_each, unsqueeze
 
 # A block holds the ads that start within one such stretch of a heap.
 _OFFSET_BITS = 11
@@ -43,9 +41,8 @@ class Blocks:
         edges, block = starts[opens_block], np.cumsum(opens_block) - 1
         events.rows["place"][rows] = (self.next_number + block) << _OFFSET_BITS | starts - edges[block]
 
-        first, cuts = self.next_number, [*edges.tolist(), len(events.heap)]
-        for number, (start, end) in enumerate(pairwise(cuts), first):
-            self._table.changes[make_key(BLOCK, number)] = squeeze(events.heap[start:end]).tobytes()
+        first, blocks = self.next_number, squeeze_each(events.heap, np.append(edges, len(events.heap)))
+        self._table.changes.update(zip(make_keys(BLOCK, first, first + len(edges)), blocks, strict=True))
         self._newest.add(events.heap, np.arange(first, first + len(edges)), edges)
         self.next_number += len(edges)
         latest_ms = int(events.rows["time"][rows].max())
@@ -75,8 +72,7 @@ class Blocks:
     def expire(self, horizon_ms: int) -> None:
         for key in self._table.committed_keys(BLOCK_RANGE, before=horizon_ms):
             self._table.changes[key] = None
-            for number in range(*numbers_in(key)[1:]):
-                self._table.changes[make_key(BLOCK, number)] = None
+            self._table.changes.update(dict.fromkeys(make_keys(BLOCK, *numbers_in(key)[1:])))
 
     def _read(self, places: Array) -> tuple[Array, Array]:
         """Where those ads are in a heap of them alone, and the heap."""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
+from pipeline.intrinsics import prefetch
+from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.packing import record_type
 
 UNSHOWN, SKIPPED, CLICKED, EARLY_IMPRESSION, EARLY_ENGAGEMENT, MATCHED = range(6)

@@ -18,6 +18,11 @@ def make_key(kind: bytes, *numbers: int) -> bytes:
     return kind + struct.pack(f">{len(numbers)}Q", *[number + _BIAS for number in numbers])
 
 
+def make_keys(kind: bytes, start: int, end: int) -> list[bytes]:
+    """A key for each number in that range."""
+    return [kind + number.to_bytes(8) for number in range(start + _BIAS, end + _BIAS)]
+
+
 def numbers_in(key: bytes) -> list[int]:
     return [number - _BIAS for (number,) in struct.iter_unpack(">Q", key[1:])]
 

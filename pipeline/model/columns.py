@@ -6,7 +6,8 @@ import numpy as np
 
 from pipeline.features.expand import ROOM_PER_AD
 from pipeline.features.families import BIAS
-from pipeline.kernels import Array, copy_row, inner, prefetch
+from pipeline.intrinsics import copy_row, prefetch
+from pipeline.kernels import Array, inner
 from pipeline.model.priors import first_precision_of, start_family
 from pipeline.model.state import CELL, Model
 from pipeline.packing import record_type

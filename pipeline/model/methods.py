@@ -8,7 +8,8 @@ import numpy as np
 
 from pipeline.features.expand import Examples
 from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
-from pipeline.kernels import Array, copy_row, kernel
+from pipeline.intrinsics import copy_row
+from pipeline.kernels import Array, kernel
 from pipeline.model import bayes, sgd
 from pipeline.model.state import Model
 from pipeline.settings import MethodName, Settings, Weight

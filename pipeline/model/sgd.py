@@ -17,7 +17,8 @@ import numpy as np
 from pipeline.features.coordinates import LASTING
 from pipeline.features.expand import Examples, side_of
 from pipeline.instances import POSITIVE, SERVED
-from pipeline.kernels import Array, Record, inline, inner, kernel, prefetch
+from pipeline.intrinsics import prefetch
+from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model.state import Model
 
 _FIRST_SCORE = -4.0
