@@ -81,8 +81,8 @@ class Cost:
 
 
 def cpu_s(process):
-    times = process.cpu_times()
-    return times.user + times.system
+    """From the clock that clock_getcpuclockid(3) names, since /proc counts only hundredths of a second."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def cost_of_catching_up(settings, *roles):

@@ -10,7 +10,7 @@ import tempfile
 import time
 import traceback
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -67,8 +67,10 @@ def run(parts, usage):
                 traceback.print_exc()
                 failed.append(name)
             finally:
-                with suppress(KafkaException):
+                try:
                     bench.drop_topics()
+                except KafkaException as error:
+                    print(f"Some topics were not deleted, and the next part will try again: {error}", file=sys.stderr)
             print(f"({name} took {time.monotonic() - started:.0f} s)")
     sys.exit(f"\nFailed: {', '.join(failed)}." if failed else 0)
 
@@ -166,8 +168,8 @@ class Workbench:
         self._to_drop.append(prefix)
 
     def drop_topics(self):
-        prefixes, self._to_drop = self._to_drop, []
-        self._drop(*prefixes)
+        self._drop(*self._to_drop)
+        self._to_drop.clear()
 
     def _drop(self, *prefixes):
         if prefixes and (topics := self._topics(prefixes)):
