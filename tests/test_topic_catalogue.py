@@ -1,6 +1,8 @@
 import json
+from collections import Counter
 from dataclasses import fields
 from importlib.resources import files
+from random import Random
 
 import msgspec
 import numpy as np
@@ -48,6 +50,7 @@ def test_each_example_fits_its_schema(topic):
 VALUES = [
     *(OMIT, None, True, 0, 7, 7.0, -1, 1.5, 10**6, 10**6 + 1, 10**20, "", "7", "x" * 256, "x" * 257),
     *([], ["a", 1], [{}], {}, {"a": {"b": [1]}}, [{"ad_id": 1}] * 1000, [{"ad_id": 1}] * 1001),
+    *("1790000000", "1790000000000", "1790000000000000000", "20260921", "20260921141320", "1790000000.5"),
     *("2026-09-21", "2026-09-21T14:13:20Z", "2026-09-21 14:13:20.5+12:00", "2026-09-21T24:00:00", "2026-09-21T14:13Z!"),
 ]
 FIELDS = [
@@ -66,6 +69,37 @@ def test_an_event_schema_accepts_what_the_parser_does_and_no_more(where, field):
         text = spell(event)
         is_valid = reason_for(text.encode(), STREAMS.index(topic), FOREVER) is None
         assert schema.is_valid(json.loads(text)) == is_valid, value
+
+
+def random_value(random, depth=0):
+    """Any JSON, and mostly near a limit of some field. Dates are real and past, and only ASCII is long."""
+    digits = "".join(random.choices("0123456789", k=random.randrange(8, 20)))
+    clock = f"{random.randrange(26):02}:{random.randrange(60):02}" + random.choice(["", ":07", ":07.25", ":07,5", ":7"])
+    zone = random.choice(["", "Z", "z", "+12", "-0330", "+05:45", "+5", " UTC", "+01:60"])
+    choices = [
+        *(random.choice(VALUES[1:15]), random.choice(["é", "\n", " 7", "-1", "1e3"]), "x" * random.randrange(254, 259)),
+        *(random.randrange(-2, 3), random.randrange(10**6 - 2, 10**6 + 2), random.random(), float(random.randrange(9))),
+        *(f"1{digits}", f"{digits}.5", f"2021-0{random.randrange(1, 10)}-28{random.choice('Tt _')}{clock}{zone}"),
+    ]
+    if depth < 2:
+        inner = [random_value(random, depth + 1) for _ in range(random.randrange(3))]
+        choices += inner, {random.choice(AD_MEMBERS): value for value in inner}
+    return random.choice(choices)
+
+
+@pytest.mark.parametrize("topic", STREAMS)
+def test_the_schema_and_the_parser_agree_on_events_that_are_changed_at_random(topic):
+    random, schema, verdicts = Random(topic), validator(topic), Counter()
+    for _ in range(1500):
+        event = example(topic)
+        places = [(event, EVENT_MEMBERS), (event, ["timestamp"]), *((ad, AD_MEMBERS) for ad in event.get("ads", ()))]
+        for owner, members in random.choices(places, k=random.randrange(1, 3)):
+            owner[random.choice(members)] = OMIT if random.random() < 0.1 else random_value(random)
+        text = spell(event)
+        is_valid = reason_for(text.encode(), STREAMS.index(topic), FOREVER) is None
+        assert schema.is_valid(json.loads(text)) == is_valid, text
+        verdicts[is_valid] += 1
+    assert min(verdicts[True], verdicts[False]) > 300
 
 
 def written_models():

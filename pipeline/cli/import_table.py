@@ -23,6 +23,13 @@ _ROLES = {
     "click-time": "When the click came. [default: after --click-delay]",
     "pctr": "The prediction that was served. Not a feature.",
     "price": "The price per click. Not a feature.",
+    "bid": "The bid per click. Not a feature.",
+    "arm": "The A/B arm. Not a feature.",
+    "text": "The ad's words.",
+    "topics": "The ad's topics: a JSON list, or labels with , ; or | between them.",
+    "keywords": "The ad's keywords, likewise.",
+    "interests": "The user's interests, likewise.",
+    "posts": "The posts around the ad: a text, or a JSON list of them.",
 }
 _LISTS = {
     "user-columns": "Features of the user.",
@@ -32,6 +39,13 @@ _LISTS = {
     "categories": "Columns to keep as text, whatever they look like.",
     "keep": "Columns to keep though they seem to give the label away.",
 }
+
+_EXAMPLES = """\b
+Examples:
+  pctr import log.csv --output events --time shown_at --ad ad_id --click clicked
+  pctr import 'logs/*.parquet' --output events --time ts --ad item --click y --user uid --user-columns 'geo_*'
+  pctr import train.gz --output avazu --time hour --time-format '%y%m%d%H' --ad C14 --click click --ignore id
+"""
 
 
 def _column_flags(command: Command) -> Command:
@@ -50,8 +64,8 @@ def _encoding(name: str) -> str:
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
-@click.command("import", short_help="Turns a CSV, TSV or Parquet table into an event folder.")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.command("import", epilog=_EXAMPLES, short_help="Turns a CSV, TSV or Parquet table into an event folder.")
+@click.argument("files", metavar="FILE...", type=click.Path(), nargs=-1, required=True)
 @click.option("--output", type=Path, metavar="FOLDER", required=True, help="The event folder to write.")
 @_column_flags
 @click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or epoch, or excel.")
@@ -64,13 +78,8 @@ def _encoding(name: str) -> str:
 def command(settings: Settings, files: tuple[str, ...], output: Path, **flags: Any) -> None:
     """Turns a table with one row per impression into an event folder.
 
-    FILE is CSV or TSV (either may be gzipped) or Parquet, or a pattern that matches several. Columns that have no
+    FILE is CSV or TSV (also .gz or .zst) or Parquet, or a pattern that matches several. Columns that have no
     role become features. Names match in any letter case. COLS is a list with commas, in which * stands for any text.
-
-    \b
-    pctr import log.csv --output events --time shown_at --ad ad_id --click clicked
-    pctr import 'logs/*.parquet' --output events --time ts --ad item --click y \\
-        --user uid --request page --user-columns 'age,geo_*' --ignore debug
     """
     from pipeline.adapters.tables.convert import convert
     from pipeline.adapters.tables.options import Options

@@ -1,9 +1,11 @@
 import gzip
+import json
 import tracemalloc
 
 import pytest
 
-from pipeline.adapters.folder import EventFolder, zstd
+from pipeline.adapters.compression import zstd
+from pipeline.adapters.folder import EventFolder
 from pipeline.errors import PctrError
 from pipeline.limits import MAX_EVENT_BYTES
 from tests.features.parsing import request
@@ -108,3 +110,32 @@ def test_a_folder_needs_exactly_one_file_for_each_stream(folder_with):
         EventFolder(folder_with(b"", ".gz"))
     with pytest.raises(PctrError, match="is not a folder"):
         EventFolder(folder / "requests.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"Obj\x01\x04\x14avro.codec", "is an Avro container file"),
+        (b"PAR1\x15\x04", "is Parquet"),
+        (b"[" + b",".join(LINES) + b"]", "holds one JSON list"),
+        (b"\xef\xbb\xbf[\r\n" + b",\r\n".join(LINES) + b"\r\n]\r\n", "holds one JSON list"),
+        (json.dumps(json.loads(LINES[0]), indent=2).encode(), "take several lines each"),
+        (b"\r".join(LINES), "end in a carriage return alone"),
+        ('{"uid": 1}'.encode("utf-16"), "is in UTF-16"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_in_another_form_gets_one_message(folder_with, content, message):
+    with pytest.raises(PctrError, match=message):
+        lines_of(folder_with(content))
+
+
+def test_a_first_line_in_another_form_is_only_a_line(folder_with):
+    assert lines_of(folder_with(b"[{}]\n" + TEXT)) == [b"[{}]", *LINES]
+
+
+def test_a_file_with_nearly_the_right_name_is_pointed_out(folder_with):
+    folder = folder_with(b"")
+    (folder / "impressions.jsonl").rename(folder / "Impression-1.ndjson")
+    with pytest.raises(PctrError, match=r"If Impression-1\.ndjson is JSON lines, rename it"):
+        EventFolder(folder)

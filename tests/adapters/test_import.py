@@ -8,6 +8,7 @@ import duckdb
 import pytest
 from click.testing import CliRunner
 
+from pipeline.adapters.compression import zstd
 from pipeline.adapters.tables import convert
 from pipeline.cli.main import main
 
@@ -107,6 +108,7 @@ def test_a_long_table_keeps_each_row_whole_when_it_is_sorted():
 SPELLINGS = {
     "tabs": text(delimiter="\t"),
     "gzip": gzip.compress(text().encode()),
+    "zstd": zstd.compress(text().encode()),
     "decimal commas": text(respelled("score", ["1,25", "3,0", "NA"]), ";"),
     "byte-order mark and CRLF": "\ufeff" + text().replace("\n", "\r\n"),
     "mixed line ends": text().replace("\n", "\r\n", 2),
@@ -427,3 +429,46 @@ def test_an_interrupted_import_leaves_nothing(monkeypatch):
     monkeypatch.setattr(convert, "write_events", interrupted)
     assert run(text()).exit_code == 130
     assert [path.name for path in Path().iterdir()] == ["log.csv"]
+
+
+def test_the_fields_that_have_a_meaning_of_their_own_can_come_from_columns():
+    header = ["time", "ad", "click", "Title", "cats", "tags", "likes", "feed", "cpc", "group"]
+    rows = [
+        [NOON, "a", 0, "Tyres, two for one", "bike|out doors", "gravel", "tea; bike", "Rode, at dawn", "0.8", "007"]
+    ]
+    flags = {"text": "title", "topics": "cats", "keywords": "tags", "interests": "likes", "posts": "feed"}
+    flags |= {"bid": "cpc", "arm": "group"}
+    summary = imported(text([header, *rows, [NOON, "b", 0, *[""] * 7]]), *(f"--{k}={v}" for k, v in flags.items()))
+    full, bare = events("requests")
+    assert full["ads"] == [
+        {
+            "ad_id": "a",
+            "bid": 0.8,
+            "text": "Tyres, two for one",
+            "topics": ["bike", "out doors"],
+            "keywords": ["gravel"],
+        }
+    ]
+    assert (full["user"], full["context"]) == ({"interests": ["tea", "bike"]}, {"posts": ["Rode, at dawn"]})
+    assert (full["arm"], "arm" in bare, bare["ads"]) == ("007", False, [{"ad_id": "b"}])
+    assert "  topics: cats\n" in summary
+
+
+def test_a_list_of_labels_may_be_written_in_any_usual_way():
+    imported(with_column(["a,7", "a; 7;", '["a", 7, null]', "['a', '7']", "{a,7}", "[]"]), "--topics", "x")
+    assert [request["ads"][0].get("topics") for request in events("requests")] == [*[["a", "7"]] * 5, None]
+
+
+def test_two_columns_cannot_be_one_field():
+    table = f"{HEADER},x,interests\n{NOON},a,0,tea,bikes\n"
+    assert "would both be" in refused(table, "--interests", "x", "--user-columns", "interests")
+
+
+def test_a_spreadsheets_error_among_numbers_is_absent():
+    imported(with_column(["1.5", "#DIV/0!", "#VALUE!"]))
+    assert feature() == [1.5, None, None]
+
+
+@pytest.mark.parametrize(("start", "message"), [(b"BZh91AY", "bzip2"), (b"\xd0\xcf\x11\xe0\xa1", "workbook")])
+def test_a_file_of_another_kind_is_named_for_what_it_is(start, message):
+    assert message in refused(start)

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from click.testing import CliRunner
 
-from pipeline.adapters.folder import zstd
+from pipeline.adapters.compression import zstd
 from pipeline.cli.main import main
 from pipeline.events import STREAMS
 from pipeline.times import HOUR_MS

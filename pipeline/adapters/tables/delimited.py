@@ -1,16 +1,15 @@
 """A CSV or TSV file: where its header is, how DuckDB should read the rest, and which line a record is on."""
 
 import csv
-import gzip
 import re
 import shutil
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from pipeline.adapters.compression import DAMAGE, LIBRARIES
 from pipeline.adapters.tables.database import Database, file_literal, literal
 from pipeline.adapters.tables.options import Options, canonical
 from pipeline.adapters.tables.wording import counted, listed
@@ -23,10 +22,10 @@ _QUOTE_ADVICE = 'Close the quote and write "" for one inside it, or pass --no-qu
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, options: Options, *, gzipped: bool) -> None:
+    def __init__(self, path: Path, options: Options, compression: str | None) -> None:
         self.path = path
         self._options = options
-        self._gzipped = gzipped
+        self._opener: Callable[..., TextIO] = LIBRARIES[compression].open if compression else open
         csv.field_size_limit(2**31 - 1)
         self.names, self.delimiter, self._header_lines = self._find_header()
 
@@ -118,12 +117,12 @@ class DelimitedFile:
     def _open(self) -> Iterator[TextIO]:
         path, encoding = self.path, self._options.encoding
         try:
-            with gzip.open(path, "rt", encoding=encoding) if self._gzipped else path.open(encoding=encoding) as text:
+            with self._opener(path, "rt", encoding=encoding) as text:
                 yield text
         except UnicodeError:
             raise PctrError(
                 f"{path}: the file is not {encoding.removesuffix('-sig')} text. "
                 "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
             ) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise PctrError(f"{path}: the gzip data is damaged or cut short. Copy the file again.") from None
+        except DAMAGE:
+            raise PctrError(f"{path}: the compressed data is damaged or cut short. Copy the file again.") from None

@@ -43,8 +43,14 @@ def is_numeric(profile: Profile) -> bool:
     return 0 < profile.numeric == profile.present and not profile.codes and profile.currencies <= 1
 
 
+def number_in(cell: str, profile: Profile, mark: str) -> str:
+    return numbers.value(cell, mark, plain=mark == "." and profile.plain == profile.distinct)
+
+
 def number_feature(table: Table, name: str, owner: str, profile: Profile, mark: str) -> Feature:
-    number = numbers.value(table.cells[name], mark, plain=mark == "." and profile.plain == profile.distinct)
+    if profile.tidy_integers == profile.distinct:
+        return Feature(name, owner, "number", table.cells[name])
+    number = number_in(table.cells[name], profile, mark)
     if profile.infinite:
         table.refuse(f"isinf({number})", name, "is not a finite number. Empty the cell, or pass --categories.")
     return Feature(name, owner, "number, decimal comma" if mark == "," else "number", numbers.as_json(number))

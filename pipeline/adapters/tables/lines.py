@@ -14,6 +14,7 @@ from pipeline.adapters.tables.plan import Plan
 from pipeline.adapters.tables.reorder import Lines
 from pipeline.adapters.tables.roles import NUMBER_ROLES
 from pipeline.adapters.tables.table import Table
+from pipeline.adapters.tables.texts import BESIDE_FEATURES
 from pipeline.limits import MAX_EVENT_BYTES, MAX_VALUES_PER_AD
 
 _MOST_FEATURE_VALUES = MAX_VALUES_PER_AD // 4
@@ -53,22 +54,24 @@ def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance
 
 
 def _request(plan: Plan, ids: Mapping[str, str]) -> str:
+    def members_of(owner: str) -> dict[str, str]:
+        return dict(sorted((each.name, each.json) for each in (*plan.features, *plan.texts) if each.owner == owner))
+
     def owned_by(owner: str) -> str:
-        members = {feature.name: feature.json for feature in plan.features if feature.owner == owner}
-        return _object(dict(sorted(members.items()))) if members else "NULL"
+        return _object(members) if (members := members_of(owner)) else "NULL"
 
     fields = plan.fields
     ad = {"ad_id": _text(fields["ad"]), "advertiser_id": _text(fields.get("advertiser", "NULL"))}
     ad |= {role: numbers.as_json(fields[role]) for role in NUMBER_ROLES if role in fields}
-    ads = f"concat('[', {_object(ad | {'features': owned_by('ad')})}, ']')"
-    return _object(
-        {**ids, "timestamp": "time_ms", "user": owned_by("user"), "context": owned_by("context"), "ads": ads}
-    )
+    ads = f"concat('[', {_object(ad | members_of(BESIDE_FEATURES) | {'features': owned_by('ad')})}, ']')"
+    envelope = {**ids, "timestamp": "time_ms", "arm": _text(fields.get("arm", "NULL"))}
+    return _object(envelope | {"user": owned_by("user"), "context": owned_by("context"), "ads": ads})
 
 
 def _refuse_too_many_values(table: Table, plan: Plan) -> None:
-    if len(plan.features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in plan.features):
-        counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in plan.features)
+    features = *plan.features, *plan.texts
+    if len(features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in features):
+        counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in features)
         problem = f"has more than {_MOST_FEATURE_VALUES:,} feature values. Leave some columns out with --ignore."
         table.refuse(f"list_sum([{counts}]) > {_MOST_FEATURE_VALUES}", None, problem)
 

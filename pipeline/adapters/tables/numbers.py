@@ -5,7 +5,8 @@ from pipeline.adapters.tables.database import literal
 MARKS = (".", ",")
 CURRENCIES = "$€£¥₹"
 
-_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
+_SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", *_SPREADSHEET_ERRORS)
 _SPACERS = " '’\xa0\u202f"
 
 
@@ -27,6 +28,11 @@ def fits(cell: str, mark: str) -> str:
 def is_code(cell: str) -> str:
     """Digits that a number would not keep: a leading zero, or more than a float holds."""
     return rf"regexp_full_match({cell}, '0\d+|-?\d{{16,}}')"
+
+
+def is_tidy_integer(cell: str) -> str:
+    """Spelled just as `as_json` would."""
+    return rf"regexp_full_match({cell}, '0|-?[1-9]\d{{0,14}}')"
 
 
 def value(cell: str, mark: str, *, plain: bool = False) -> str:

@@ -11,6 +11,7 @@ from pipeline.adapters.tables.leaks import find_leak
 from pipeline.adapters.tables.options import Options
 from pipeline.adapters.tables.profile import Profile, profile, tally
 from pipeline.adapters.tables.table import Table
+from pipeline.adapters.tables.texts import TEXT_ROLES, read_texts
 from pipeline.adapters.tables.wording import quoted
 from pipeline.errors import PctrError
 
@@ -39,6 +40,8 @@ class Plan:
     fields: dict[str, str]
     """SQL over `cells` for each role. Request, user and click-time are there even if no column holds them."""
     features: list[Feature]
+    texts: list[Feature]
+    """Those that have a role."""
     left_out: dict[str, str]
     leaks: dict[str, str]
     """Both give the reason for each column."""
@@ -77,7 +80,9 @@ def make_plan(table: Table, choices: Choices, options: Options, advance: Advance
                 f"{table.files[0].path}: column {quoted(name)} mixes currencies. Convert them to one, or leave it out."
             )
     marks = {name: decimal_mark(table, name, numeric, options.decimal) for name in numeric}
-    fields |= {role: roles.read_numbers(table, name, role, marks[name]) for role, name in number_roles.items()}
+    for role, name in number_roles.items():
+        number = features.number_in(table.cells[name], profiles[name], marks[name])
+        fields[role] = roles.read_numbers(table, name, role, number)
 
     def feature(name: str, owner: str) -> Feature:
         if name in choices.categories:
@@ -87,15 +92,20 @@ def make_plan(table: Table, choices: Choices, options: Options, advance: Advance
         return features.other_feature(table, name, owner, profiles[name])
 
     made = [feature(name, owner) for name, owner in choices.destinations.items() if name in profiles]
-    return Plan(fields, made, left_out, leaks)
+    texts = [read_texts(table.cells[name], role) for role, name in choices.roles.items() if role in TEXT_ROLES]
+    for role in (
+        text.name for text in texts if any((text.name, text.owner) == (each.name, each.owner) for each in made)
+    ):
+        raise PctrError(f"--{role} and the column {quoted(role)} would both be one field. Use only one of them.")
+    return Plan(fields, made, texts, left_out, leaks)
 
 
 def _read_required(table: Table, columns: dict[str, str], options: Options) -> dict[str, str]:
     fields = {"time": read_times(table, columns["time"], options.time_format, "true")}
     fields["click"] = roles.read_clicks(table, columns["click"])
-    for role in ("ad", "request", "user", "advertiser"):
+    for role in ("ad", "request", "user", "advertiser", "arm"):
         if role in columns:
-            fields[role] = roles.read_ids(table, columns[role], required=role != "advertiser")
+            fields[role] = roles.read_ids(table, columns[role], required=role not in ("advertiser", "arm"))
     fields.setdefault("request", "number::VARCHAR")
     fields.setdefault("user", fields["request"])
     fields["click-time"] = f"({fields['time']}) + {options.click_delay_ms:d}"

@@ -23,6 +23,7 @@ class Profile(NamedTuple):
     pointed: int
     plain: int
     """Numbers that need no tidying before a cast."""
+    tidy_integers: int
     infinite: int
     codes: int
     booleans: int
@@ -49,6 +50,7 @@ def profile(table: Table) -> Profile:
             count(*) FILTER ((point OR comma) AND (contains(value, '.') OR contains(value, ','))),
             count(*) FILTER ((point OR comma) AND contains(value, '.')),
             count(*) FILTER (point AND try_cast(value AS DOUBLE) IS NOT NULL),
+            count(*) FILTER ({numbers.is_tidy_integer("value")}),
             count(*) FILTER (isinf(try_cast(replace(value, ',', '.') AS DOUBLE))),
             count(*) FILTER ({numbers.is_code("value")}),
             count(*) FILTER (lower(value) IN {tuple(BOOLEANS)}),

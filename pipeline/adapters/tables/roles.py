@@ -13,7 +13,7 @@ NUMBER_ROLES = {
         f"a whole number from 0 to {MAX_POSITION:,}",
     ),
     "pctr": ("{0} BETWEEN 0 AND 1", "a probability from 0 to 1"),
-    "price": ("{0} >= 0 AND isfinite({0})", "a finite number that is 0 or more"),
+    **dict.fromkeys(["bid", "price"], ("{0} >= 0 AND isfinite({0})", "a finite number that is 0 or more")),
 }
 """What each must satisfy, in SQL and in words."""
 
@@ -36,9 +36,9 @@ def read_ids(table: Table, name: str, *, required: bool) -> str:
     return cell
 
 
-def read_numbers(table: Table, name: str, role: str, mark: str) -> str:
+def read_numbers(table: Table, name: str, role: str, number: str) -> str:
+    """`number` is SQL for the column's value."""
     cell = table.cells[name]
-    number = numbers.value(cell, mark)
     rule, words = NUMBER_ROLES[role]
     problem = f"is not {words}, as --{role} needs. Correct it, or empty the cell."
     table.refuse(f"NOT {numbers.missing(cell)} AND NOT coalesce({rule.format(number)}, false)", name, problem)

@@ -1,6 +1,7 @@
 """Stages all the files as one table of text, whose rows remember where they came from."""
 
 import glob
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+from pipeline.adapters.compression import suffix_for
 from pipeline.adapters.tables.database import Advance, Database, file_literal
 from pipeline.adapters.tables.delimited import DelimitedFile
 from pipeline.adapters.tables.options import Options
@@ -128,4 +130,8 @@ def _open(path: Path, database: Database, options: Options) -> File:
         return ParquetFile(path, database)
     if magic == b"PK\x03\x04":
         raise PctrError(f"{path}: this is a workbook or a zip archive. Save the sheet as CSV, or unzip it.")
-    return DelimitedFile(path, options, gzipped=magic.startswith(b"\x1f\x8b"))
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise PctrError(f"{path}: this is a workbook. Save the sheet as CSV.")
+    if re.match(rb"BZh\d|\xfd7zX", magic):
+        raise PctrError(f"{path}: this is bzip2 or xz data. Unpack it, or compress it with gzip or zstd.")
+    return DelimitedFile(path, options, suffix_for(magic))

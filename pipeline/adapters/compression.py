@@ -1,0 +1,19 @@
+"""The kinds of compression that tables and event folders may have."""
+
+import gzip
+import sys
+import zlib
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+LIBRARIES = {".gz": gzip, ".zst": zstd}
+DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
+_SIGNATURES = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd"}
+
+
+def suffix_for(start: bytes) -> str | None:
+    """Of a file that starts so, if it is compressed."""
+    return next((suffix for suffix, signature in _SIGNATURES.items() if start.startswith(signature)), None)
