@@ -11,3 +11,7 @@ class FormatError(PctrError):
 
 class KafkaTrouble(PctrError):
     """Kafka failed or did not answer, and might not if it were tried again."""
+
+
+class Reopen(KafkaTrouble):
+    """Nothing is wrong, but a task needs what follows a failure: to be opened again, from its checkpoint."""

@@ -16,7 +16,7 @@ from pipeline.agents.feeds import Fetched
 from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.agents.states import TrainState, require_same_partitions
-from pipeline.errors import KafkaTrouble, PctrError
+from pipeline.errors import KafkaTrouble, PctrError, Reopen
 from pipeline.instances import InstanceBatch
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
@@ -161,7 +161,7 @@ class _TrainTask(Task):
             self._releases.hear(records)
             if command := self._releases.command_after(self._model, self._state.obeyed):
                 # Only a new tenure can read `instances` from another place.
-                raise KafkaTrouble(f"Model {self._model} has stopped learning, for the {command.title}.")
+                raise Reopen(f"Model {self._model} has been given the {command.title}.")
 
     def _commit(self) -> Commit:
         started, records, self._spent = time.monotonic(), self._spent, []
