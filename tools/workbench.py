@@ -26,7 +26,7 @@ from pipeline.adapters.kafka import Cluster, client_config
 from pipeline.adapters.processes import LOOPBACK
 from pipeline.adapters.topics import create_topics
 from pipeline.events import STREAMS
-from pipeline.settings import ROLES, Http, Settings, Topics
+from pipeline.settings import ROLES, Settings, Topics
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, measured, total_bytes
 
@@ -180,9 +180,7 @@ class Workbench:
         """For a pipeline of its own, whose topics are not made yet."""
         state_dir = self.new_path()
         self.drop_later(prefix := f"{self._name}-{state_dir.name}.")
-        return Settings(
-            bootstrap_servers=self.address, prefix=prefix, state_dir=str(state_dir), http=Http(port=0), **more
-        )
+        return Settings(bootstrap_servers=self.address, prefix=prefix, state_dir=str(state_dir), **more)
 
     def pipeline(self, folder=None, partitions=None, **more):
         """Its settings, once it has topics, with the folder's events in them."""

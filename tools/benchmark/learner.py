@@ -54,10 +54,8 @@ def compare(bench):
             for name, spent_s in zip(seconds, (whole_s, update_s, text_s, cache_s), strict=True):
                 seconds[name].append(spent_s)
     whole, update, text, cached = ([len(labels) / spent_s for spent_s in runs] for runs in seconds.values())
-    report("learner with expansion, to Vowpal Wabbit from text", whole, text, "examples", target=5)
-    report("learner with expansion, to Vowpal Wabbit from its cache", whole, cached, "examples")
-    report("update alone, to Vowpal Wabbit from text", update, text, "examples")
-    report("update alone, to Vowpal Wabbit from its cache", update, cached, "examples")
+    report("learner from base features, to Vowpal Wabbit from text", whole, text, "examples", target=5)
+    report("learner from expanded coordinates, to Vowpal Wabbit from its cache", update, cached, "examples")
 
 
 def _write(folder, per_day):
