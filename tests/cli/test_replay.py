@@ -1,7 +1,9 @@
 import gzip
 import json
 import math
+import re
 from collections import Counter
+from datetime import datetime, timedelta, timezone
 from random import Random
 
 import pytest
@@ -144,7 +146,15 @@ def respelled(text):
     return b"\n".join(json.dumps(json.loads(line), sort_keys=True).encode() for line in text.splitlines())
 
 
+def with_times(spell):
+    return lambda text: re.sub(rb'(?<="timestamp":)\d+', lambda found: spell(int(found[0])).encode(), text)
+
+
 FORMS = {
+    "seconds": ("", with_times(lambda ms: f"{ms // 1000}.{ms % 1000:03}")),
+    "nanoseconds": ("", with_times(lambda ms: f"{ms}000000")),
+    "microseconds in quotes": ("", with_times(lambda ms: f'"{ms}000"')),
+    "RFC 3339": ("", with_times(lambda ms: f'"{datetime.fromtimestamp(ms / 1000, timezone(timedelta(hours=-3)))}"')),
     "gzip": (".gz", lambda text: gzip.compress(text, 1)),
     "zstd in frames": (".zst", lambda text: zstd.compress(text[:1000]) + zstd.compress(text[1000:])),
     "byte-order mark": ("", lambda text: b"\xef\xbb\xbf" + text),
