@@ -15,6 +15,7 @@ from pipeline.adapters.replaying import NoEvents, PastEvents
 from pipeline.counts import summarise
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.validation.checkup import Checkup
+from pipeline.evaluation.validation.volumes import check_paths
 from pipeline.features.mapping import Share
 from pipeline.features.reasons import Reason
 from pipeline.kernels import Array
@@ -50,6 +51,7 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
             events.feed(replay, reject, advance=advance, on_ingested=see)
         with progress("Joining", replay.rows) as advance:
             verdict = checkup.conclude(replay.run(advance), replay.counts)
+    verdict.findings.extend(check_paths(events.translator.never_found()))
     return {
         "ok": not rejected and not any(finding.is_problem for finding in verdict.findings),
         **summarise(replay.counts, live=False),

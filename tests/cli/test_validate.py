@@ -241,6 +241,16 @@ def test_what_is_missing_or_too_many_is_named_and_nothing_else_is(validated, log
     assert set(map(" ".join, problems(validated(log())))) == expected
 
 
+def test_a_mapping_applies_and_places_are_still_the_files_own_lines(tmp_path):
+    shared = [callback(type="scroll"), callback(type="view"), callback(type="tap", user_id=OMIT, who={"id": "U1"})]
+    mapping = "impressions.types=view", "engagements.types=tap", "engagements.user_id=who.id", "requests.arm=bucket"
+    folder = write(tmp_path, requests=[request()], impressions=shared, engagements=shared)
+    result = result_of(folder, *(f"--set=mapping.{setting}" for setting in mapping))
+    found = {each["code"]: each for each in result["findings"]}
+    assert found.keys() == {"ids:user_id:letter_case", "unclaimed_type", "unused_path"}
+    assert 'engagements.jsonl:3 has user_id "U1"' in found["ids:user_id:letter_case"]["example"]
+
+
 def test_disorder_is_measured_for_each_file_and_a_stray_time_is_none(validated):
     log = [each for each in clean_log() if each[0] == REQUESTS]
     log[10] = REQUESTS, log[10][1] | {"timestamp": END_MS}

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipeline.counts import Counts, under
 from pipeline.evaluation.validation.disorder import Disorder
@@ -56,6 +56,14 @@ def check_types(counts: Counts) -> Iterator[Finding]:
         what = f"{sum(types.values()):,} records are passed over, being of the type {_commonest(types)}."
         advice = "If one of these is an impression or an engagement, list it in that stream's mapping."
         yield Finding("unclaimed_type", "engagements", False, what, advice, events=sum(types.values()))
+
+
+def check_paths(never_found: Iterable[tuple[str, str]]) -> Iterator[Finding]:
+    """Given the settings of the mapping that led nowhere, each with its path."""
+    for setting, path in never_found:
+        stream = next((stream for stream in STREAMS if f".{stream}." in setting), STREAMS[0])
+        what = f"{setting} names {path}, but no record has a value there."
+        yield Finding("unused_path", stream, False, what, "Check its spelling and letter case against a record.")
 
 
 def check_duplicates(stream: str, counts: Counts, sample: Sample) -> Iterator[Finding]:
