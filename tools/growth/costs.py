@@ -21,7 +21,7 @@ _SPAN_MS = 7 * HOUR_MS
 """Less than the window, so nothing expires."""
 _REQUESTS_PER_USER = 5
 _WINDOWS_ADS = 500_000, 3_000_000
-_WEEK_REQUESTS, _ROOMY_BITS = 100_000, 25
+_WEEK_REQUESTS, _ROOMY_BITS = (100_000, 200_000), 25
 
 
 class PerRequest(NamedTuple):
@@ -74,7 +74,11 @@ def memory(bench):
 
 
 def cells_per_user(bench):
-    """After a week, in a model so large that few collide. The cells that users share are counted too."""
-    requests, file = bench.scaled(_WEEK_REQUESTS), bench.new_path()
-    output("replay", bench.simulated(requests), "--set", f"models.default.bits={_ROOMY_BITS}", "--save-model", file)
-    return len(cells_in_use(read_model(file).model)) / World().population(requests)
+    """What each further user adds in a week, in a model so large that few cells collide."""
+    cells, users = [], []
+    for requests in map(bench.scaled, _WEEK_REQUESTS):
+        roomy, file = f"models.default.bits={_ROOMY_BITS}", bench.new_path()
+        output("replay", bench.simulated(requests), "--set", roomy, "--save-model", file)
+        cells.append(len(cells_in_use(read_model(file).model)))
+        users.append(World().population(requests))
+    return (cells[1] - cells[0]) / (users[1] - users[0])

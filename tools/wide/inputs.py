@@ -78,7 +78,7 @@ class Input(NamedTuple):
 
 def inputs(bench, name=ORDINARY, share=1.0):
     """The small one and the large one."""
-    large = bench.scaled(SHAPES[name].requests * share)
+    large = max(80, bench.scaled(SHAPES[name].requests * share))
     return [_input(bench, name, max(40, requests)) for requests in (round(large * SMALL_SHARE), large)]
 
 
