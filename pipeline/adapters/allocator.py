@@ -1,13 +1,12 @@
 """Has the C library keep the memory that a step frees, for the next step."""
 
 import ctypes
-import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def reuse_freed_memory() -> None:
     """Otherwise each batch's buffers go back to the kernel, which clears every page again. Call before any thread."""
-    if platform.libc_ver()[0] == "glibc":
+    if hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         for option, value in (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20), (_ARENA_MAX, 1):
-            ctypes.CDLL(None).mallopt(option, value)
+            libc.mallopt(option, value)

@@ -1,5 +1,6 @@
 """The entry point: finds the subcommand, and turns errors into one line."""
 
+import gc
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from pipeline.adapters.allocator import reuse_freed_memory
 from pipeline.adapters.processes import interrupt_on_sigterm
 from pipeline.errors import PctrError
 
@@ -93,5 +95,8 @@ def main() -> None:
     """Predicts clicks on ads in a feed, and keeps learning while it serves. Start with `pctr demo`."""
     # Nothing here multiplies matrices, and OpenBLAS's idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    reuse_freed_memory()
+    # Collections would otherwise walk every object that numba has made, over and over.
+    gc.set_threshold(200_000, 50, 100)
     logging.basicConfig(stream=sys.stderr, format="%(message)s", level=logging.WARNING)
     logging.getLogger("pipeline").setLevel(logging.INFO)

@@ -39,7 +39,9 @@ def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int
                 if shared:
                     x = math.sqrt(shared / _MOST_SHARED)
                     count = put(sink, count, family_of(match, first, second), 0, x, LASTING)
-    return _put_matches(features, sink, count) if wants(sink, USER_MATCH) or wants(sink, CONTEXT_MATCH) else count
+    return (
+        _put_matches(features, fields, sink, count) if wants(sink, USER_MATCH) or wants(sink, CONTEXT_MATCH) else count
+    )
 
 
 @inline
@@ -54,16 +56,18 @@ def _shared_values(ours: Array, theirs: Array) -> int:
 
 
 @inner
-def _put_matches(features: Array, sink: Sink, count: int) -> int:
+def _put_matches(features: Array, fields: Fields, sink: Sink, count: int) -> int:
     """Any other value that the user or the context shares with the ad, such as a language or a followed advertiser."""
-    first_of_ad = sieve = 0
+    first_of_ad = sieve = finer_sieve = 0
     while first_of_ad < len(features) and scope_of(features[first_of_ad]) < AD_FEATURES:
         if _can_match(features[first_of_ad]):
             sieve |= 1 << (features[first_of_ad] & 63)
-        first_of_ad += 1
+            finer_sieve |= 1 << (features[first_of_ad] >> 6 & 63)
+        first_of_ad += len(values_of(features, fields, POSTS)) if field_of(features[first_of_ad]) == POSTS else 1
     limit, comparisons = count + _MOST_MATCHES, 0
     for theirs in features[first_of_ad:]:
-        if sieve >> (theirs & 63) & 1 and _can_match(theirs) and comparisons < _MOST_COMPARISONS:
+        may_match = sieve >> (theirs & 63) & finer_sieve >> (theirs >> 6 & 63) & 1
+        if may_match and _can_match(theirs) and comparisons < _MOST_COMPARISONS:
             comparisons += first_of_ad
             for ours in features[:first_of_ad]:
                 if not (ours ^ theirs) & VALUE_MASK and count < limit and _is_new_match(ours, theirs):

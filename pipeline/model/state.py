@@ -86,7 +86,7 @@ class Model(NamedTuple):
 
     def digest(self) -> int:
         """A sum over the weights, so that a version can update it from just those that changed."""
-        return digest_of(np.arange(weight_cells(self.bits), dtype=np.uint32), self.cells, self.bits)
+        return _digest_of_all(self.cells, self.bits)
 
     def reset_non_finite(self) -> None:
         """Takes back to the prior whatever holds such a number."""
@@ -115,6 +115,14 @@ def digest_of(numbers: Array, cells: Array, bits: int) -> int:
     total = np.uint64(0)
     for index in range(len(numbers)):
         total += digest_term(numbers[index], cells[index], bits)
+    return int(np.int64(total))
+
+
+@kernel
+def _digest_of_all(cells: Array, bits: int) -> int:
+    total = np.uint64(0)
+    for number in range(weight_cells(bits)):
+        total += digest_term(number, cells[number], bits)
     return int(np.int64(total))
 
 
