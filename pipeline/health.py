@@ -82,17 +82,18 @@ def _stale_model(status: Status) -> Iterator[Finding]:
 
 def _is_stopped(process: Mapping[str, Any], status: Status) -> bool:
     is_silent = process["committed_ms"] is None or status["read_ms"] - process["committed_ms"] > _STOPPED_AFTER_MS
-    return bool(process["wait_ms"]) and is_silent
+    return bool(process["is_gone"] or (process["wait_ms"] and is_silent))
 
 
 def _stopped(status: Status) -> Iterator[Finding]:
     for name, process in status["processes"].items():
         if _is_stopped(process, status):
             what = "has never run" if process["committed_ms"] is None else "has stopped"
+            wait = f"has waited over {_about(process['wait_ms'])}" if process["wait_ms"] else "is waiting"
             harm = " The model is going stale." if name.partition(".")[0] in _LEARNING_ROLES else ""
             yield Finding(
                 "critical" if name in _LEARNING_ROLES else "warning",
-                f"The {name} role {what}, and its input has waited over {_about(process['wait_ms'])}.{harm}",
+                f"The {name} role {what}, and its input {wait}.{harm}",
                 f"Look at its worker's log, or start one: `pctr run {name.partition('.')[0]}`.",
                 name,
             )
@@ -122,8 +123,7 @@ def _data_lost(status: Status) -> Iterator[Finding]:
 
 
 def _clicks_stopped(status: Status) -> Iterator[Finding]:
-    outages = {model: since_ms for model, manifest in status["models"].items() if (since_ms := _outage_ms(manifest))}
-    if outages:
+    if outages := _outages(status):
         # The other models may have targets of their own.
         which = "Engagements" if DEFAULT_MODEL in outages else f"The engagements that train {', '.join(outages)}"
         yield Finding(
@@ -133,8 +133,23 @@ def _clicks_stopped(status: Status) -> Iterator[Finding]:
         )
 
 
-def _outage_ms(manifest: Mapping[str, Any]) -> int:
-    return int(manifest["standing"].get("outage_since_ms", 0))
+def _outages(status: Status) -> dict[str, int]:
+    """When each model's began. A model that is being retrained meets outages that are long over."""
+    return {
+        model: int(since_ms)
+        for model, manifest in _in_training(status).items()
+        if (since_ms := manifest["standing"].get("outage_since_ms")) and model not in status["retraining"]
+    }
+
+
+def _in_training(status: Status) -> dict[str, Any]:
+    """The newest versions, but for those of models that were taken out of the settings, whose holds never end."""
+    since_ms = max((manifest["published_ms"] for manifest in status["models"].values()), default=0) - _LONGEST_LULL_MS
+    return {
+        model: manifest
+        for model, manifest in status["models"].items()
+        if model == DEFAULT_MODEL or f"train.{model}" in status["processes"] or manifest["published_ms"] > since_ms
+    }
 
 
 def _impressions_stopped(status: Status) -> Iterator[Finding]:
@@ -151,15 +166,21 @@ def _impressions_stopped(status: Status) -> Iterator[Finding]:
 
 
 def _held(status: Status) -> Iterator[Finding]:
-    for model, manifest in status["models"].items():
-        if manifest["held"] and not _outage_ms(manifest):
-            yield Finding(
-                "warning",
-                f"Version {manifest['version']} of {model} is held back. {manifest['held']}",
-                "Scorers keep the last good version until a newer one is fit. If bad events caused this, retrain "
-                f"without them: `pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`.",
-                model,
+    for model, manifest in _in_training(status).items():
+        if not manifest["held"] or model in _outages(status):
+            continue
+        if model in status["retraining"]:
+            step = (
+                f"Wait: it has got to {format_instant(manifest['event_time'])}. Scorers keep the model from before the "
+                f"rewind meanwhile, unless you choose another: `pctr model pin VERSION{_model_flag(model)}`."
             )
+        else:
+            step = (
+                "Scorers keep the last good version until a newer one is fit. If bad events caused this, retrain "
+                f"without them: `pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`."
+            )
+        summary = f"Version {manifest['version']} of {model} is held back. {manifest['held']}"
+        yield Finding("warning", summary, step, model)
 
 
 def _pinned(status: Status) -> Iterator[Finding]:

@@ -62,13 +62,19 @@ class Pipeline:
         counts.update({"ignored_kinds.dismiss": 1400, "instances.negative": 117_000, "instances.positive": 3600})
         summary = summarise(Counter() if is_empty else counts, live=True)
         manifest = {"model": "default", "version": 412, "event_time": now, "published_ms": now, "checksum": "0" * 16}
-        manifest |= {"held": None, "standing": {}, "counts": summary["instances"], "metrics": quality(1000, 30)}
+        manifest |= {
+            "held": None,
+            "last_good": None,
+            "standing": {},
+            "counts": summary["instances"],
+            "metrics": quality(1000, 30),
+        }
         clock = {"release_ms": now - SECOND_MS, "expiry_ms": now - 9 * HOUR_MS, "last_event_ms": now}
         version, published_ms = (0, None) if is_empty else (412, now)
         self.status = {
             "read_ms": now,
             "lag": dict.fromkeys(ROLES, 0),
-            "processes": {role: {"wait_ms": 0, "committed_ms": now} for role in ROLES},
+            "processes": {role: {"wait_ms": 0, "committed_ms": now, "is_gone": False} for role in ROLES},
             "clock": dict.fromkeys(clock) if is_empty else clock,
             **summary,
             "rejected_reasons": {} if is_empty else {"requests": {"missing:user_id": 7, "not_json": 3}},
@@ -76,6 +82,7 @@ class Pipeline:
             "lost": {},
             "recent": {"events": copy.deepcopy(summary["events"]), "rejected_reasons": {}, "lost": 0},
             "models": {} if is_empty else {"default": manifest},
+            "retraining": [],
             "pins": {},
         }
         self.served = {"version": version, "newest": version, "pinned": None, "held": None, "answered_ms": None}

@@ -65,11 +65,11 @@ def newest_manifests(settings: Settings, cluster: Cluster) -> tuple[dict[str, by
 
 
 class WeightsReader:
-    def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster, model: str, wait_ms: int = 50) -> None:
         self._model = self._owner = model
         self._cluster, self._place = cluster, (TopicNames.of(settings).weights, 0)
         # Few at a time, since the client holds the GIL while it copies them.
-        self._reader = Reader(settings, batch_records=1)
+        self._reader = Reader(settings, batch_records=1, wait_ms=wait_ms)
         self._assembler = Assembler()
         self._messages: deque[bytes] = deque()
 
@@ -112,10 +112,15 @@ class WeightsReader:
         while self._messages:
             yield self._messages.popleft()
         key_start = f"{self._owner}/".encode()
-        for records in self._reader.until(self._cluster.end_offsets(self._place[:1], committed=False)):
+        for records in self._batches():
             for record in records:
                 piece = record.value() if (record.key() or b"").startswith(key_start) else None
                 if piece and (message := self._assembler.add(piece, record.headers())):
                     self._messages.append(message)
             while self._messages:
                 yield self._messages.popleft()
+
+    def _batches(self) -> Iterator[list[Message]]:
+        # A follower has mostly been sent the version that it wants, and need not ask where the topic ends.
+        yield self._reader.poll(0)
+        yield from self._reader.until(self._cluster.end_offsets(self._place[:1], committed=False))

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -158,7 +158,8 @@ class Serving:
             while not self._closing.is_set():
                 for name in dict.fromkeys([*newest, *weights]):
                     if name not in weights:
-                        weights[name] = stack.enter_context(closing(WeightsReader(self._settings, cluster, name)))
+                        weights[name] = WeightsReader(self._settings, cluster, name, IDLE_FETCH_MS)
+                        stack.callback(weights[name].close)
                     self._update(name, newest.get(name), releases, weights[name])
                 if DEFAULT_MODEL in self._showcase.models:
                     self.ready.set()

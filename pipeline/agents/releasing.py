@@ -1,13 +1,15 @@
 """What `pctr model` does. Scorers and the trainer act on what it writes, now or when they start."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from pipeline.adapters.checkpoints import Checkpoints
+from pipeline.adapters.groups import is_deserted
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.published import WeightsReader
 from pipeline.adapters.reading import Reader, offset_of
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _WRITTEN_EARLY_MS = 2 * HOUR_MS
 """An event may be an hour ahead of its record's time. The other hour is for the clocks of machines."""
+_PATIENCE_S, _LOOK_EVERY_S = 20.0, 0.5
 _LISTED = (
     "version",
     "parent",
@@ -74,7 +77,9 @@ class Releasing:
         self._settings, self._model, self._names = settings, model, TopicNames.of(settings)
         self._cluster = cluster = Cluster(settings)
         self._releases = Releases(settings, cluster)
+        self._trainer = "train" if model == DEFAULT_MODEL else f"train.{model}"
         self._state = self._read_state(past_open_transactions=False)
+        self._sent: Command | None = None
         if not self.newest and model not in (known := dict.fromkeys([*settings.models, *self._releases.models()])):
             raise PctrError(f"There is no model {model[:60]!r}. Use one of: {', '.join(known)}.")
 
@@ -90,6 +95,11 @@ class Releasing:
     def served(self) -> int:
         if pin := self.pinned:
             return pin.manifest.version
+        return self.last_good
+
+    @property
+    def last_good(self) -> int:
+        """What is served when nothing is pinned."""
         return self.newest.servable.version if self.newest and self.newest.servable else 0
 
     def listing(self) -> dict[str, Any]:
@@ -165,11 +175,33 @@ class Releasing:
                 "version, or import a model from `pctr replay --skip FROM..TO --save-model FILE`."
             )
         self._command(restart, loaded, learned_ms)
+        if self.newest and (end_ms := max((end for _, end in stretches), default=0)) > self.newest.learned_ms + 1:
+            log.warning(
+                "The model has got to %s, and --skip goes on to %s. Events up to then are skipped as they come.",
+                *map(format_instant, (self.newest.learned_ms, end_ms)),
+            )
+
+    def wait_for_trainer(self) -> Literal["taken", "absent", "busy"]:
+        """To deal with the import or the rewind that was just sent. Its refusal is an error."""
+        assert self._sent
+        deadline = time.monotonic() + _PATIENCE_S
+        with closing(Checkpoints(self._settings, self._cluster)) as checkpoints:
+            while time.monotonic() < deadline:
+                state = _train_state(checkpoints.refresh(past_open_transactions=False), self._trainer)
+                if state.obeyed == self._sent.id:
+                    if state.refusal:
+                        raise PctrError(state.refusal)
+                    return "taken"
+                if is_deserted(self._settings, self._trainer):
+                    return "absent"
+                time.sleep(_LOOK_EVERY_S)
+        return "busy"
 
     def _command(self, restart: Restart, loaded: Loaded | None, learned_ms: int) -> None:
         waiting = self._releases.command_after(self._model, self._state.obeyed)
+        self._sent = Command(version=loaded.version if loaded else 0, restart=restart)
         with closing(ReleaseWriter(self._settings, self._cluster, self._model)) as writer:
-            writer.put(Command(version=loaded.version if loaded else 0, restart=restart), loaded)
+            writer.put(self._sent, loaded)
         if waiting:
             log.warning("This replaces the %s, unless the trainer has just begun that.", waiting.title)
         for stretch in self.newest.sieve.skipped if self.newest else ():
@@ -206,7 +238,7 @@ class Releasing:
     def _read_state(self, *, past_open_transactions: bool) -> TrainState:
         with closing(Checkpoints(self._settings, self._cluster)) as checkpoints:
             checkpoints.refresh(past_open_transactions=past_open_transactions)
-            return _train_state(checkpoints, "train" if self._model == DEFAULT_MODEL else f"train.{self._model}")
+            return _train_state(checkpoints, self._trainer)
 
     def _address_of(self, version: int) -> Address:
         if not self.newest or version > self.newest.version:

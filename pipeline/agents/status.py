@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from pipeline.adapters.checkpoints import RECENT_MS, Checkpoint, Checkpoints
+from pipeline.adapters.groups import is_deserted
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.lag import Lag
@@ -15,7 +16,10 @@ from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
 from pipeline.counts import Counts, summarise, total, under
 from pipeline.events import STREAMS
 from pipeline.settings import ROLES, Settings
-from pipeline.times import FOREVER, NEVER, now_ms
+from pipeline.times import FOREVER, NEVER, SECOND_MS, now_ms
+
+_SILENT_MS = 10 * SECOND_MS
+"""Longer than it takes to restart a role, or for its group to notice that it has gone."""
 
 _Saved = dict[str, list[Checkpoint]]
 
@@ -25,7 +29,7 @@ class Status:
         self._names, self.cluster = TopicNames.of(settings), Cluster(settings)
         self.cluster.partition_counts([*self._names.inputs, self._names.checkpoints])
         self._checkpoints = Checkpoints(settings, self.cluster)
-        self._processes = process_names(settings, ROLES)
+        self._settings, self._processes = settings, process_names(settings, ROLES)
 
     def close(self) -> None:
         self._checkpoints.close()
@@ -43,10 +47,7 @@ class Status:
         return {
             "read_ms": read_ms,
             "lag": {role: unlearned if role == "train" else lag.records(role) for role in ROLES},
-            "processes": {
-                name: {"wait_ms": lag.wait_ms(name), "committed_ms": self._checkpoints.committed_ms(name)}
-                for name in self._processes
-            },
+            "processes": {name: self._process(name, lag, read_ms) for name in self._processes},
             "clock": _clocks(saved),
             **summarise(counts, live=True),
             "rejected_reasons": _rejected_reasons(counts),
@@ -58,7 +59,14 @@ class Status:
                 "lost": (_lost(saved) - _lost(earlier)).total(),
             },
             "models": msgspec.to_builtins(manifests),
+            "retraining": [trainer.manifest.model for trainer in trainers if trainer.manifest and trainer.retraining],
         }
+
+    def _process(self, name: str, lag: Lag, read_ms: int) -> dict[str, Any]:
+        committed_ms = self._checkpoints.committed_ms(name)
+        is_suspect = committed_ms and read_ms - committed_ms > _SILENT_MS and lag.records(name)
+        is_gone = bool(is_suspect) and is_deserted(self._settings, name)
+        return {"wait_ms": lag.wait_ms(name), "committed_ms": committed_ms, "is_gone": is_gone}
 
     def _saved(self, at_ms: int) -> _Saved:
         roles = dict.fromkeys([*ROLES, *self._checkpoints.roles()])

@@ -31,7 +31,7 @@ _PUBLISHING_SHARE = 0.03
 """In a backlog a delta is most of the model, so versions are spaced to take only this share of the time."""
 _UNSAVED_FOR_S = 3600.0
 """Requests with no impressions teach nothing, but after this long they are saved, to stay ahead of retention."""
-_LISTEN_EVERY_S = 0.5
+_LISTEN_EVERY_S = 1.0
 
 
 class TrainRole(Role):
@@ -183,7 +183,7 @@ class _TrainTask(Task):
         ends: Offsets = {}
         if self._course.snapshot_is_due or shelf.is_new_hour(now):
             ends = self._cluster.end_offsets([names.weights, names.models], committed=False)
-        replaced = state.manifest.servable if state.manifest else None
+        servable = state.manifest.servable if state.manifest else None, state.fit
         offsets = [offset for _, offset in sorted(self._resume.items())]
         version = self._course.publish(ends.get((names.weights, 0)), self._topic_id, offsets, now)
         manifest, packed = version.manifest, version.pack()
@@ -191,7 +191,7 @@ class _TrainTask(Task):
         del version
 
         records = piece_records(names.weights, self._model, shelf.next_piece, packed)
-        for numbers in shelf.add(manifest, len(records), replaced, ends.get((names.models, 0), 0)):
+        for numbers in shelf.add(manifest, len(records), servable, ends.get((names.models, 0), 0)):
             records += tombstones(names.weights, self._model, numbers)
         return [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
 

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from pipeline.agents.releasing import Releasing
 
 _VERSION = click.IntRange(0, 2**62)
-_FOLLOW = "The trainer does this now, or when it next starts. `pctr model list` shows how far it has got."
+_VERSION.name = "version"
+_OUTCOMES = {
+    "taken": "The trainer has begun. `pctr model list` shows how far it has got.",
+    "absent": "No trainer is running. The next to start will do this.",
+    "busy": "The trainer has not answered yet. `pctr model list` will show when it has begun.",
+}
 
 
 def _with_model(command: Command) -> Command:
@@ -86,6 +91,9 @@ def unpin(name: str, releasing: "Releasing") -> None:
     """Makes scorers serve the newest version that is not held again."""
     releasing.unpin()
     click.echo(f"{name} is not pinned: scorers serve its newest version that is not held.")
+    if (newest := releasing.newest) and newest.held:
+        served = f"version {releasing.last_good}" if releasing.last_good else "the prior"
+        click.echo(f"For now that is {served}, since {newest.version} is held. {printable(newest.held)}")
 
 
 @command.command(epilog="\b\nExamples:\n  pctr model export served.model\n  pctr model export old.model --version 4120")
@@ -119,8 +127,8 @@ def import_model(file: Path, learned_until: int | None, name: str, releasing: "R
     from pipeline.adapters.model_file import read_model
 
     learned_ms = releasing.import_model(read_model(file), learned_until)
-    click.echo(f"{name} will go on from {file}, and learn what came after {format_instant(learned_ms)}.\n{_FOLLOW}")
-    _remind_of_pin(releasing)
+    click.echo(f"{name} will go on from {file}, and learn what came after {format_instant(learned_ms)}.")
+    _follow(releasing)
 
 
 @command.command(
@@ -140,10 +148,11 @@ def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, releas
     """
     releasing.rewind(version, skipped)
     without = "".join(f", without {format_instant(start)} to {format_instant(end)}" for start, end in skipped)
-    click.echo(f"{name} will be retrained from version {version}{without}.\n{_FOLLOW}")
-    _remind_of_pin(releasing)
+    click.echo(f"{name} will be retrained from version {version}{without}.")
+    _follow(releasing)
 
 
-def _remind_of_pin(releasing: "Releasing") -> None:
+def _follow(releasing: "Releasing") -> None:
+    click.echo(_OUTCOMES[releasing.wait_for_trainer()])
     if releasing.pinned:
         click.echo(f"Scorers serve version {releasing.served} until `pctr model unpin`.")

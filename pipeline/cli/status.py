@@ -65,6 +65,10 @@ def _events(status: dict[str, Any]) -> list[str]:
 
 def _versions(status: dict[str, Any]) -> list[str]:
     lines = [describe_version(manifest) for manifest in status["models"].values()] or ["No model version yet."]
+    for model, manifest in status["models"].items():
+        if manifest["held"] and model not in status["pins"]:
+            served = f"v{manifest['last_good']['version']}" if manifest["last_good"] else "the prior"
+            lines.append(f"{printable(model)} v{manifest['version']} is held, so scorers serve {served}")
     return lines + [f"{printable(model)} is pinned to v{version}" for model, version in status["pins"].items()]
 
 

@@ -4,6 +4,8 @@ A chain is kept whole for an hour after any of it was last the newest or the las
 each hour is kept for a week.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
 from pipeline.model.versions import Address, Chain, Manifest
@@ -51,11 +53,13 @@ class Shelf(msgspec.Struct):
             runs.append((offset, range(versions.start, chain.last + 1)))
         return runs
 
-    def add(self, manifest: Manifest, pieces: int, replaced: Address | None, models_offset: int) -> list[range]:
-        """Notes a version, and gives the pieces to delete. `replaced` was the last good version until now."""
+    def add(
+        self, manifest: Manifest, pieces: int, servable: Iterable[Address | None], models_offset: int
+    ) -> list[range]:
+        """Notes a version, and gives the pieces to delete. Until now, `servable` were served or might be."""
         version, now_ms, first = manifest.version, manifest.published_ms, self.next_piece
         self.next_piece = end = first + pieces
-        for needed in version - 1, replaced.version if replaced else 0:
+        for needed in version - 1, *(address.version for address in servable if address):
             if chain := self._holding(needed):
                 chain.needed_ms = now_ms
         if manifest.weights.snapshot == version:

@@ -11,7 +11,7 @@ from pipeline.errors import PctrError
 from pipeline.instances import START, Mark, count_kinds
 from pipeline.kernels import Array
 from pipeline.model.sieve import Learned, Sieve, Stretch, within_time
-from pipeline.model.versions import Bookmark, Loaded, Manifest, Version
+from pipeline.model.versions import Address, Bookmark, Loaded, Manifest, Version
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
 from pipeline.stages.merge import Merge
@@ -74,6 +74,8 @@ class Saved(msgspec.Struct, kw_only=True):
     """The same two, for the furthest that any version has got."""
     retraining: str | None = None
     """While a rewind is short of `furthest`, why its versions are held."""
+    fit: Address | None = None
+    """Meanwhile, the newest of them that the gates passed. It is served if they hold the one that catches up."""
 
 
 class Course:
@@ -108,6 +110,7 @@ class Course:
         elif goes_back:
             course.merge = Merge(partitions, START)
         saved.retraining = f"It is being retrained from version {source}." if is_rewind else None
+        saved.fit = None
         return course
 
     @property
@@ -135,15 +138,18 @@ class Course:
     def publish(self, snapshot_offset: int | None, topic_id: str, offsets: Sequence[int], now_ms: int) -> Version:
         """`offsets` are where to read `instances` from, to get all that is not done."""
         saved, version = self.saved, self._trainer.publish(snapshot_offset, self.merge.done)
+        last_good = saved.manifest.servable if saved.manifest else None
         if self._has_caught_up:
-            saved.retraining = None
+            last_good, saved.retraining, saved.fit = saved.fit or last_good, None, None
+        elif saved.retraining and not version.manifest.held:
+            saved.fit = version.manifest.address
         origin, parent = self._origin or (None, version.manifest.parent)
         held = saved.retraining or version.manifest.held
         saved.manifest = replace(
             version.manifest,
             parent=parent,
             held=held,
-            last_good=saved.manifest.servable if held and saved.manifest else None,
+            last_good=last_good if held else None,
             published_ms=now_ms,
             origin=origin,
             sieve=self._sieve,

@@ -58,7 +58,7 @@ def test_a_warm_start_then_a_wave_of_bots_is_pinned_away_rewound_and_exported(se
 
     events, file = write_folder(tmp_path / "events", LOG), tmp_path / "warm.model"
     warm = replayed("--until", at(275), "--save-model", file)
-    run("model", "import", file)
+    assert "No trainer is running" in run("model", "import", file)
     assert run("model", "list", "--json")["waiting"] == "import"
     output("run", "train", "--until-caught-up", settings=settings)
     assert [(each["version"], each["checksum"]) for each in run("model", "list", "--json")["versions"]] == [(1, warm)]
@@ -72,7 +72,8 @@ def test_a_warm_start_then_a_wave_of_bots_is_pinned_away_rewound_and_exported(se
         honest = score_when(1)
         assert spoiled > 3 * honest
         assert "Choose an earlier version" in run("model", "rewind", poisoned, "--skip", WAVE, status=1)
-        assert "until `pctr model unpin`" in run("model", "rewind", 1, "--skip", WAVE)
+        said = run("model", "rewind", 1, "--skip", WAVE)
+        assert ("The trainer has" in said, "until `pctr model unpin`" in said) == (True, True)
         mended = newest_when(replayed("--skip", WAVE))
         assert (mended > poisoned, score_when(1)) == (True, honest)
 

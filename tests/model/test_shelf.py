@@ -24,7 +24,7 @@ class Publisher:
                 self.chain = Chain(self.version, self.shelf.next_piece)
             manifest = replace(MANIFEST, version=self.version, weights=self.chain, published_ms=self.now_ms)
             self.pieces |= dict.fromkeys([self.shelf.next_piece, self.shelf.next_piece + 1], self.version)
-            for numbers in self.shelf.add(manifest, 2, self.good, 0):
+            for numbers in self.shelf.add(manifest, 2, [self.good], 0):
                 for number in numbers:
                     del self.pieces[number]
             self.published[self.version] = manifest

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
-from pipeline.events import REQUESTS
+from pipeline.events import ENGAGEMENTS, REQUESTS
 from pipeline.features.parse import Texts
 from pipeline.instances import START, InstanceBatch, Instances
 from pipeline.model.learner import Recipe
@@ -159,6 +159,17 @@ def test_a_half_retrained_model_is_held_and_points_to_the_version_served_before(
     assert len(halfway) > 2
     assert {manifest.servable for manifest in [first, *halfway]} == {before[-1].servable}
     assert last.servable == last.address
+
+
+def test_a_rewind_that_ends_in_an_outage_serves_a_retrained_version_and_not_the_poisoned_one():
+    live = Live(instance_topic([each for each in POISONED if each[0] != ENGAGEMENTS or each[1]["timestamp"] < at(480)]))
+    before = live.run()
+    first = live.rewind(last_before(before, WAVE[0]).version, WAVE)
+    last = live.run(Random(0))[-1]
+
+    assert ("Clicks have stopped" in before[-1].held, "Clicks have stopped" in last.held) == (True, True)
+    assert last.servable.version > first.version
+    assert dull_score(live.load(before[-1].servable.version)) > 3 * dull_score(live.load(last.servable.version))
 
 
 def test_a_rewind_whose_whole_remainder_is_skipped_still_ends_its_hold(poisoned_topic):

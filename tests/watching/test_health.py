@@ -28,11 +28,15 @@ def the_scorer_stops_following(pipeline):
 
 
 def the_join_stops(pipeline):
-    pipeline.status["processes"]["join"] = {"wait_ms": 5 * MINUTE_MS, "committed_ms": ago(6 * MINUTE_MS)}
+    pipeline.status["processes"]["join"] |= {"wait_ms": 5 * MINUTE_MS, "committed_ms": ago(6 * MINUTE_MS)}
+
+
+def the_trainer_has_just_gone(pipeline):
+    pipeline.status["processes"]["train"] |= {"committed_ms": ago(11 * SECOND_MS), "is_gone": True}
 
 
 def no_monitor_is_run(pipeline):
-    pipeline.status["processes"]["monitor"] = {"wait_ms": DAY_MS, "committed_ms": None}
+    pipeline.status["processes"]["monitor"] |= {"wait_ms": DAY_MS, "committed_ms": None}
 
 
 def ingest_falls_behind(pipeline):
@@ -56,6 +60,11 @@ def a_version_is_held(pipeline):
 def clicks_stop(pipeline):
     a_version_is_held(pipeline)
     pipeline.status["models"]["default"]["standing"]["outage_since_ms"] = 1_790_000_000_000.0
+
+
+def a_rewind_passes_an_old_outage(pipeline):
+    clicks_stop(pipeline)
+    pipeline.status["retraining"] = ["default"]
 
 
 def impressions_stop(pipeline):
@@ -90,11 +99,13 @@ TROUBLES = [
     (a_version_cannot_be_loaded, "stale_model", "critical", "2h old. The newest is 413", "restart the trainer"),
     (the_scorer_stops_following, "stale_model", "critical", "The newest is 900", "log"),
     (the_join_stops, "stopped", "critical", "join role has stopped, and its input has waited over 5m", "pctr run join"),
+    (the_trainer_has_just_gone, "stopped", "critical", "has stopped, and its input is waiting", "pctr run train"),
     (no_monitor_is_run, "stopped", "warning", "monitor role has never run", "pctr run monitor"),
     (ingest_falls_behind, "lag", "warning", "ingest role is over 15m behind", "pctr run ingest"),
     (data_is_lost, "data_lost", "critical", "1,234 records", "retention.ms"),
     (data_was_lost_long_ago, "data_lost", "notice", "pctr.requests", "retention.ms"),
     (a_version_is_held, "held", "warning", "It is miscalibrated.", "pctr model rewind"),
+    (a_rewind_passes_an_old_outage, "held", "warning", "is held back", "Wait: it has got to"),
     (clicks_stop, "clicks_stopped", "critical", "stopped at 2026-09-21T14:13:20Z", "click logger"),
     (impressions_stop, "impressions_stopped", "warning", "90,000 requests", "logs impressions"),
     (a_version_is_pinned, "pinned", "warning", "Version 412 of default is pinned", "`pctr model unpin`"),
@@ -128,6 +139,11 @@ def the_first_version_after_a_lull_is_being_loaded(pipeline):
     pipeline.served |= {"newest": 413, "published_ms": ago(DAY_MS)}
 
 
+def a_held_model_was_taken_out_of_the_settings(pipeline):
+    last = {"model": "old", "held": "It is miscalibrated.", "published_ms": ago(DAY_MS)}
+    pipeline.status["models"]["old"] = pipeline.status["models"]["default"] | last
+
+
 def many_were_rejected_last_week(pipeline):
     pipeline.status["events"]["requests"]["rejected"] = 50_000
 
@@ -154,6 +170,7 @@ def there_are_too_few_clicks_to_judge(pipeline):
     [
         a_role_is_idle_with_nothing_to_do,
         the_first_version_after_a_lull_is_being_loaded,
+        a_held_model_was_taken_out_of_the_settings,
         many_were_rejected_last_week,
         one_of_three_events_is_rejected,
         the_newest_ads_still_wait_for_clicks,
@@ -177,6 +194,12 @@ def test_the_terminal_gives_the_worst_first_and_obeys_no_text_of_a_users():
     assert "Rejected requests: 7 missing:user_id, 3 not_json" in text
     assert "\\x1b[2Jtrial" in text
     assert "\x1b" not in text
+
+
+def test_the_terminal_says_what_is_served_through_an_outage():
+    clicks_stop(pipeline := Pipeline())
+    pipeline.status["models"]["default"]["last_good"] = {"version": 400}
+    assert "default v412 is held, so scorers serve v400" in describe(pipeline.seen())
 
 
 def test_a_trail_tells_what_a_task_did_lately_from_what_it_did_before():
