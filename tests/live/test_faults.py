@@ -26,8 +26,9 @@ def test_whatever_crashes_the_result_is_a_replays(tmp_path):
     faults = [
         *(
             partial(kinds.kill_at_commit, role=role, point=point)
-            for role, point in [("ingest", "before"), ("join", "after"), ("train", "before"), ("score", "after")]
+            for role, point in [("ingest", "before"), ("join", "after"), ("monitor", "after"), ("score", "after")]
         ),
+        partial(kinds.kill_in_rewind, point="before"),
         kinds.kill_role,
         kinds.corrupt_state,
         partial(kinds.freeze_at_commit, role="join"),

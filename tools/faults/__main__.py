@@ -13,15 +13,17 @@ from contextlib import closing
 from pathlib import Path
 
 from pipeline.adapters.processes import interrupt_on_sigterm
+from pipeline.adapters.quality import QualityReader
 from pipeline.adapters.topics import create_topics
 from pipeline.agents.status import read_status
+from pipeline.monitor.history import SPANS
 from pipeline.settings import ROLES, Join, Model, Settings
 from pipeline.times import Duration
 from tools.brokers import Brokers
 from tools.faults.kinds import WEIGHTS
 from tools.faults.load import Load
 from tools.faults.scene import Scene
-from tools.harness import differences_from_replay, output
+from tools.harness import differences_from_replay, output, tailed
 
 
 def run(folder, faults, seed, brokers=1, broken_role=None):
@@ -52,12 +54,31 @@ def run(folder, faults, seed, brokers=1, broken_role=None):
             problems.append(f"{read} events were read, of {load.events} sent")
         if status["lost"]:
             problems.append(f"records were reported lost: {status['lost']}")
+        if (obeyed := [each["origin"] for each in tailed("models", settings) if each["origin"]]) != scene.rewinds:
+            problems.append(f"the trainer carried out {obeyed}, and was asked for {scene.rewinds}")
+        problems += _faults_of_monitor(settings, status)
         model = status["models"]["default"]
         print(
             f"{done} faults, {load.events:,} events, {sum(status['instances'].values()):,} instances, "
             f"{model['version']:,} versions, checksum {model['checksum']}"
         )
         return problems
+
+
+def _faults_of_monitor(settings, status):
+    """The status has been compared with a replay, so it can stand for one."""
+    with closing(QualityReader(settings)) as reader:
+        figures = reader.now("30d")
+    if len(figures["series"]) >= SPANS["30d"].buckets:
+        print("The monitor is not checked: the run has outlasted its longest span.")
+        return []
+    expected = {
+        "requests": status["events"]["requests"]["used"],
+        "impressions": status["instances"]["negative"],
+        "clicks": status["instances"]["positive"],
+    }
+    found = {name: figures["total"][name] for name in expected}
+    return [] if found == expected else [f"the monitor counted {found}, not {expected}"]
 
 
 def main():

@@ -11,7 +11,8 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import TopicNames
-from pipeline.settings import ROLES
+from pipeline.agents.releasing import Releasing
+from pipeline.settings import DEFAULT_MODEL, ROLES
 from tools.harness import wait_for
 
 _PAST_A_SESSION_S = 8
@@ -27,6 +28,21 @@ def kill_at_commit(scene, role=None, point=None):
     role, point = role or scene.random.choice(ROLES), point or scene.random.choice(["before", "after"])
     _trip(scene, role, point, "SIGKILL")
     return f"kill -9 {role} just {point} a commit"
+
+
+def kill_in_rewind(scene, point=None):
+    """It skips nothing, so the weights must come out as if there had been none."""
+    point = point or scene.random.choice(["before", "after"])
+    trainer = wait_for(lambda: scene.keep_alive() or scene.worker.roles().get("train"), "train")
+    # The command is given to a frozen trainer, so that the next one's first commit is the one that obeys it.
+    trainer.suspend()
+    releasing = Releasing(scene.settings, DEFAULT_MODEL)
+    version = max(0, releasing.newest.version - scene.random.randrange(5))
+    releasing.rewind(version, [])
+    scene.rewinds.append(f"rewind to version {version}")
+    _trip(scene, "train", point, "SIGKILL", then=trainer.kill)
+    wait_for(lambda: scene.keep_alive() or releasing.wait_for_trainer() == "taken", "the rewind", timeout_s=120)
+    return f"kill -9 train just {point} the commit of a rewind"
 
 
 def kill_worker(scene):
@@ -180,9 +196,10 @@ def outlive_tombstones(scene):
     return "restore a state folder older than the compacted changelog's tombstones"
 
 
-def _trip(scene, role, point, signal_name):
+def _trip(scene, role, point, signal_name, then=lambda: None):
     trigger = scene.triggers / f"{role}.{point}.{signal_name}"
     trigger.touch()
+    then()
     wait_for(lambda: scene.keep_alive() or not trigger.exists(), f"{role} to commit", timeout_s=120, every_s=0.02)
 
 
@@ -207,6 +224,7 @@ def _configure(scene, topic, values):
 WEIGHTS = {
     kill_role: 8,
     kill_at_commit: 14,
+    kill_in_rewind: 2,
     kill_worker: 3,
     terminate_worker: 1,
     delete_state: 1,

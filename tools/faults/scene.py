@@ -28,7 +28,7 @@ class Scene:
         if broken_role:
             self._variables["FAULT_BREAK_COMMIT_ORDER"] = broken_role
         self._numbers = itertools.count()
-        self.workers = []
+        self.workers, self.rewinds = [], []
         self.worker = self.add_worker()
 
     def close(self):
@@ -67,6 +67,7 @@ class Scene:
             "join": status["instances"]["negative"],
             "train": status["models"].get("default", {}).get("version", 0),
             "score": status["predictions"],
+            "monitor": status["processes"]["monitor"]["committed_ms"] or 0,
         }
 
     def wait_until_working(self):
