@@ -17,7 +17,7 @@ from pipeline.agents.app import make_app
 from pipeline.agents.faust_hooks import Group, Hooks, Parcel
 from pipeline.agents.role import Role
 from pipeline.agents.tenure import Tenure
-from pipeline.errors import KafkaTrouble, PctrError
+from pipeline.errors import KafkaTrouble, PctrError, Reopen
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,8 @@ class Runtime:
         if self._outcome.done():
             return
         if isinstance(error, KafkaTrouble):
-            self._say(error)
+            if not isinstance(error, Reopen):
+                self._say(error)
             self._tenure.end()
             self._start(self._rejoin_after(self._tenure))
         else:

@@ -59,12 +59,13 @@ def a_version_is_held(pipeline):
 
 def clicks_stop(pipeline):
     a_version_is_held(pipeline)
+    predictions_double(pipeline)
     pipeline.status["models"]["default"]["standing"]["outage_since_ms"] = 1_790_000_000_000.0
 
 
 def a_rewind_passes_an_old_outage(pipeline):
     clicks_stop(pipeline)
-    pipeline.status["retraining"] = ["default"]
+    pipeline.status["retraining"], pipeline.figures = ["default"], history()
 
 
 def impressions_stop(pipeline):
