@@ -149,7 +149,8 @@ def differences_from_replay(settings, scratch, folder=None):
             problems.append(f"the {stream} are {counts}, not {replayed['events'][stream]}")
 
     versions = [version for version in tailed("models", settings) if version["model"] == DEFAULT_MODEL]
-    if [(version["parent"], version["version"]) for version in versions] != [(n, n + 1) for n in range(len(versions))]:
+    # A rewind or an import has a parent of its own.
+    if any(each["version"] != n + 1 or (each["parent"] != n and not each["origin"]) for n, each in enumerate(versions)):
         problems.append("the versions do not follow one another")
     if (checksum := versions[-1]["checksum"] if versions else None) != replayed["models"]["default"]["checksum"]:
         problems.append(f"the checksum is {checksum}, not {replayed['models']['default']['checksum']}")
