@@ -95,9 +95,7 @@ def _route(method: str, path: str, reply: Callable[[bytes], Awaitable[dict[str, 
         try:
             return answer(await reply(await body_of(request)))
         except KafkaTrouble as error:
-            response = refusal(503, f"the write to Kafka was not confirmed, and is safe to repeat. {error}")
-            response.headers["Retry-After"] = "1"
-            return response
+            return refusal(503, f"the write to Kafka was not confirmed, and is safe to repeat. {error}")
         except tuple(_STATUSES) as error:
             return refusal(_STATUSES[type(error)], str(error))
 

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
+from http import HTTPStatus
 from typing import Any
 
 import orjson
@@ -38,11 +39,14 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
             turned_away = None if request.path in PROBES else _turn_away(settings, request)
             return await handler(request) if turned_away is None else turned_away
         except web.HTTPRequestEntityTooLarge:
-            return refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
+            return _last(refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes."))
         except web.HTTPClientError as error:
-            return refusal(error.status, f"{error.reason}. This worker's routes are {listed}.")
+            response = refusal(error.status, f"{error.reason}. This worker's routes are {listed}.")
+            if "Allow" in error.headers:
+                response.headers["Allow"] = error.headers["Allow"]
+            return response
         except (web.RequestPayloadError, ConnectionResetError):
-            return refusal(400, "the body is cut short, or is not encoded as its headers say.")
+            return _last(refusal(400, "the body is cut short, or is not encoded as its headers say."))
         except Exception:
             log.exception("Failed to answer %s.", _route_of(request))
             return refusal(500, "pctr failed. The worker's log has the cause.")
@@ -72,7 +76,16 @@ def answer(body: dict[str, Any], status: int = 200) -> web.Response:
 
 
 def refusal(status: int, reason: str) -> web.Response:
-    return answer({"error": reason}, status)
+    response = answer({"error": reason}, status)
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def _last(response: web.Response) -> web.Response:
+    """With part of a body unread the connection may be dropped, so the caller must not send its next call on it."""
+    response.force_close()
+    return response
 
 
 def _route_of(request: web.Request) -> str:

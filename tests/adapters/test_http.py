@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import socket
 from contextlib import closing
 
@@ -19,7 +20,9 @@ from pipeline.settings import Http, Settings, Topics
 TOKEN = Http(token="open:sésame")
 
 
-def ask(settings, path="/size", data=b"", **headers):
+def ask(settings, path="/size", data=b"", method="POST", **headers):
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+
     async def size(request):
         return answer({"size": len(await body_of(request))})
 
@@ -30,7 +33,7 @@ def ask(settings, path="/size", data=b"", **headers):
         async with TestClient(
             TestServer(guarded(settings, [web.post("/size", size), web.post("/fault", fault)]))
         ) as client:
-            response = await client.post(path, data=data, headers={n.replace("_", "-"): v for n, v in headers.items()})
+            response = await client.request(method, path, data=data, headers=named)
             await response.json()
             return response
 
@@ -70,6 +73,15 @@ def test_paths_that_are_no_route_share_one_label():
 
 def test_a_body_that_is_not_compressed_as_it_says_is_the_callers_fault():
     assert ask(Http(), data=b"plain", Content_Encoding="gzip").status == 400
+
+
+@pytest.mark.parametrize("body", [b"plain", gzip.compress(b" " * 2**23)], ids=["damaged", "too long"])
+def test_a_caller_is_told_not_to_reuse_a_connection_whose_body_was_left_unread(body):
+    assert ask(Http(), data=body, Content_Encoding="gzip").headers["Connection"] == "close"
+
+
+def test_the_wrong_method_is_told_the_right_one():
+    assert ask(Http(), method="GET").headers["Allow"] == "POST"
 
 
 def test_a_fault_is_logged_and_answered_in_json(caplog):
