@@ -1,5 +1,6 @@
 """`pctr experiment`: the results of an A/B test."""
 
+import json
 import math
 from contextlib import closing
 
@@ -74,7 +75,8 @@ def command(
         with progress("Joining", audit.rows) as advance:
             accounts = audit.accounts(recipe, advance)
     results = results_of(accounts, plan)
-    click.echo(msgspec.json.encode(results) if as_json else describe_experiment(results))
+    # The standard library escapes all that is not ASCII, and so whatever in an arm's name a terminal would obey.
+    click.echo(json.dumps(json.loads(msgspec.json.encode(results))) if as_json else describe_experiment(results))
 
 
 def _shares(text: str) -> dict[str, float]:

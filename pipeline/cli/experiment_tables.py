@@ -120,4 +120,5 @@ def _change(metric: "Metric") -> str | None:
     if metric.relative is None:
         return None
     bounds = metric.relative_interval
-    return f"{metric.relative:+.1%} " + (f"({bounds[0]:+.1%} to {bounds[1]:+.1%})" if bounds else "(too few users)")
+    doubt = f" ({bounds[0]:+z.1%} to {bounds[1]:+z.1%})" if bounds else " (too few users)" if metric.value else ""
+    return f"{metric.relative:+z.1%}{doubt}"

@@ -11,7 +11,7 @@ METRIC_TITLES = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log lo
 
 def cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.4f}"
+        return f"{value:z.4f}"
     return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 

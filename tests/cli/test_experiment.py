@@ -134,6 +134,15 @@ def test_an_arms_name_cannot_drive_the_terminal(log):
         log.request(user, "r", arm, [{"ad_id": "x"}], user * DAY_MS, shown="x")
     shown = log.run("--split", "\x1b[2Ja=1,c=1").stdout
     assert shown.count("\\x1b[2Jb") == 6
+    log.request("u", "r", "\x9b2J\u202e")
+    assert log.run("--json").stdout.isascii()
+
+
+def test_an_arm_that_shows_no_ads_loses(log):
+    log.crowd("control", 100, ctr=0.2)
+    for user in range(100):
+        log.request(user, "r", "broken")
+    assert "broken: loses. RPMq falls to 0." in log.run().stdout
 
 
 @pytest.mark.parametrize(

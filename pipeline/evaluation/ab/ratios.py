@@ -41,19 +41,26 @@ class Estimate(NamedTuple):
 class Ratio(NamedTuple):
     value: float | None
     users: Array
+    contributors: int
+    """How many of them add to the numerator."""
     steps: Array | None
     """How far leaving out each user moves the logarithm. None if too few users count."""
 
     @classmethod
     def of(cls, users: Array, tops: Array, bottoms: Array) -> "Ratio":
         """Each user comes once, with their part of the numerator and of the denominator."""
-        top, bottom = float(tops.sum()), float(bottoms.sum())
-        if np.count_nonzero(tops) < FEWEST_USERS or tops.max() == top:
-            return cls(top / bottom if bottom else None, users, None)
-        return cls(top / bottom, users, np.log1p(-tops / top) - np.log1p(-bottoms / bottom))
+        top, bottom, contributors = float(tops.sum()), float(bottoms.sum()), int(np.count_nonzero(tops))
+        if contributors < FEWEST_USERS or tops.max() == top:
+            return cls(top / bottom if bottom else None, users, contributors, None)
+        return cls(top / bottom, users, contributors, np.log1p(-tops / top) - np.log1p(-bottoms / bottom))
 
     def estimate(self) -> Estimate | None:
         return Estimate.of(self.value, self.steps) if self.value and self.steps is not None else None
+
+    def chance_of_nothing(self, baseline: "Ratio") -> float:
+        """If it is 0: at most how likely all the contributors were to be dealt to the baseline. Otherwise 1."""
+        share = len(baseline.users) / (len(baseline.users) + len(self.users))
+        return share**baseline.contributors if self.value == 0 else 1.0
 
     def over(self, baseline: "Ratio") -> Estimate | None:
         """A user who is in both is left out of both at once."""

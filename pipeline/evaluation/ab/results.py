@@ -115,10 +115,10 @@ class _Group:
         )
 
     def verdict(self, baseline: "_Group", challengers: int, tolerance: float) -> Verdict:
-        changes = {"CTR": self.ctr.over(baseline.ctr)}
+        ratios = {"CTR": (self.ctr, baseline.ctr)}
         if self.revenue is not None and baseline.revenue is not None:
-            changes["RPMq"] = self.rpmq.over(baseline.rpmq)
-        return judge(changes, challengers, tolerance)
+            ratios["RPMq"] = self.rpmq, baseline.rpmq
+        return judge(ratios, challengers, tolerance)
 
 
 def results_of(accounts: Accounts, plan: Plan) -> Results:

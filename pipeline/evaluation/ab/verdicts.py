@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pipeline.evaluation.ab.ratios import FEWEST_USERS, Estimate
+from pipeline.evaluation.ab.ratios import FEWEST_USERS, Ratio
 
 RISK = 0.05
 TOLERANCE = 0.05
@@ -25,15 +25,15 @@ class Verdict(Struct, frozen=True):
     reason: str
 
 
-def judge(changes: Mapping[str, Estimate | None], challengers: int, tolerance: float = TOLERANCE) -> Verdict:
-    """`changes` has the arm's "CTR" over the baseline's, and its "RPMq" too if both have prices."""
-    known = {metric: change for metric, change in changes.items() if change}
-    if len(known) < len(changes):
-        return Verdict("too few", f"it and the baseline each need {FEWEST_USERS} users who clicked, and paid if priced")
-    findings = {metric: _trend(change, RISK / challengers, tolerance) for metric, change in known.items()}
+def judge(ratios: Mapping[str, tuple[Ratio, Ratio]], challengers: int, tolerance: float = TOLERANCE) -> Verdict:
+    """`ratios` has the arm's "CTR" and the baseline's, and their "RPMq" too if both have prices."""
+    tested = {metric: _trend(*both, RISK / challengers, tolerance) for metric, both in ratios.items()}
+    findings = {metric: finding for metric, finding in tested.items() if finding}
     trends = {trend for trend, _ in findings.values()}
+    if len(findings) < len(ratios) and "falls" not in trends:
+        return Verdict("too few", f"it and the baseline each need {FEWEST_USERS} users who clicked, and paid if priced")
     reason = ", and ".join(f"{metric} {words}" for metric, (_, words) in findings.items())
-    if "RPMq" not in changes:
+    if "RPMq" not in ratios:
         trends.add("unsure")
         reason += ", and RPMq is unknown without prices"
     if "falls" in trends:
@@ -41,7 +41,10 @@ def judge(changes: Mapping[str, Estimate | None], challengers: int, tolerance: f
     return Verdict("wins" if "rises" in trends and "unsure" not in trends else "undecided", reason)
 
 
-def _trend(change: Estimate, risk: float, tolerance: float) -> tuple[_Trend, str]:
+def _trend(ratio: Ratio, baseline: Ratio, risk: float, tolerance: float) -> tuple[_Trend, str] | None:
+    if not (change := ratio.over(baseline)):
+        # Zero has no logarithm, but a broken arm should not be taken for a small one.
+        return ("falls", "falls to 0") if ratio.chance_of_nothing(baseline) < risk / 2 else None
     low, high = change.bounds(risk / 2)
     if low > 1:
         return "rises", "rises"

@@ -27,10 +27,8 @@ def outcomes(seed, crowd, users, challengers=1, tolerance=0.05, **effects):
     rng = np.random.default_rng(seed)
     baseline, found = arm(rng, crowd, users), []
     for number in range(1, challengers + 1):
-        changes = {
-            name: ratio.over(baseline[name]) for name, ratio in arm(rng, crowd, users, number, **effects).items()
-        }
-        found.append(judge(changes, challengers, tolerance).outcome)
+        ratios = {name: (ratio, baseline[name]) for name, ratio in arm(rng, crowd, users, number, **effects).items()}
+        found.append(judge(ratios, challengers, tolerance).outcome)
     return found
 
 
@@ -76,6 +74,12 @@ def test_an_arm_that_buys_clicks_with_revenue_does_not_win_because_the_sample_is
 
 def test_a_few_users_give_no_verdict_however_different_they_look():
     assert outcomes(0, "alike", 9, ctr=5) == ["too few"]
+
+
+@pytest.mark.parametrize("effects", [{"ctr": 0}, {"price": 0}])
+def test_an_arm_that_gets_nothing_loses_unless_it_is_small(effects):
+    assert outcomes(0, "alike", 200, **effects) == ["loses"]
+    assert outcomes(0, "alike", 5, **effects) == ["too few"]
 
 
 def test_a_user_in_both_arms_is_compared_with_themselves():
