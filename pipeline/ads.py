@@ -9,7 +9,7 @@ Ads lie one after another in a *heap*, and events and instances point into it.
     then       the four texts, padded with zeros
 """
 
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from pipeline.limits import MAX_VALUES_PER_AD
 
 WORD = np.dtype("<i8")
 SHAPE, TEXT_SIZES, BID, PRICE, SERVED_PCTR, HEADER_WORDS = range(6)
+USER_TEXT, REQUEST_TEXT, AD_TEXT = range(3)
 NO_AD = -1
 NO_POSITION = -1
 
@@ -53,17 +54,14 @@ def sizes_of(heap: Array, places: Array) -> Array:
     return sizes
 
 
-def ids_of(heap: Array, places: Array) -> tuple[list[str], list[str], list[str]]:
-    """The user_id, request_id and ad_id of the ad at each place."""
+def ids_of(heap: Array, places: Array, which: Sequence[int] = (USER_TEXT, REQUEST_TEXT, AD_TEXT)) -> list[list[str]]:
+    """The user_id, request_id and ad_id of the ad at each place, or only some of those columns."""
     text = heap.tobytes()
     edges = [8 * (places + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))]
     for shift in 0, 16, 32:
         edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
-    users, requests, ads = (
-        [text[start:end].decode(errors="replace") for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-        for starts, ends in pairwise(edges)
-    )
-    return users, requests, ads
+    spans = (zip(edges[column].tolist(), edges[column + 1].tolist(), strict=True) for column in which)
+    return [[text[start:end].decode(errors="replace") for start, end in column] for column in spans]
 
 
 def arms_of(heap: Array, places: Array) -> tuple[Array, list[str]]:

@@ -40,14 +40,16 @@ def sell(candidates: Candidates, terms: Terms, slots: int) -> Winners:
     values = np.where(_as_share(requests) < terms.random_share, 0.0, bids * pctrs)
     entered = np.flatnonzero((bids >= terms.reserve_price) & (pctrs >= terms.pctr_floor))
     ranked = entered[np.lexsort((lots[entered], -values[entered], requests[entered]))]
-    requests, to_beat = requests[ranked], np.zeros(len(ranked))
-    to_beat[:-1] = np.where(requests[1:] == requests[:-1], values[ranked[1:]], 0.0)
+    requests = requests[ranked]
     ranks = np.arange(len(ranked)) - np.searchsorted(requests, requests)
+    is_last = np.append(requests[1:] != requests[:-1], True)[: len(ranked)]
 
-    won = ranks < slots
-    winners, to_beat = ranked[won], to_beat[won]
-    least = np.divide(to_beat, pctrs[winners], out=np.zeros(len(winners)), where=to_beat > 0)
-    # At a tie, rounding can put the quotient just above the bid.
+    won = np.flatnonzero(ranks < slots)
+    winners, rivals = ranked[won], ranked[won + ~is_last[won]]
+    # The ratio comes first, so that between equal predictions the price is exactly the rival's bid.
+    has_rival = ~is_last[won] & (values[rivals] > 0)
+    least = bids[rivals] * np.divide(pctrs[rivals], pctrs[winners], out=np.zeros(len(won)), where=has_rival)
+    # At a tie, rounding can put that just above the bid.
     return Winners(winners, ranks[won], np.minimum(np.maximum(least, terms.reserve_price), bids[winners]))
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct
 
-from pipeline.ads import NO_POSITION, WORD, ids_of
+from pipeline.ads import AD_TEXT, NO_POSITION, WORD, ids_of
 from pipeline.errors import PctrError
 from pipeline.evaluation.names import Names
 from pipeline.features.base import CATEGORY, REAL, VALUE_MASK, field_of, type_of
@@ -57,7 +57,7 @@ class Subject:
         except BadRequest as error:
             raise PctrError(f"The request cannot be scored: {error}") from None
         rows, self._heap = parsed.events
-        *_, self.ad_ids = ids_of(self._heap, rows["place"])
+        (self.ad_ids,) = ids_of(self._heap, rows["place"], [AD_TEXT])
         if not self.ad_ids:
             raise PctrError("The request has no ads, so there is no score to explain.")
         self.ad_id = self.ad_ids[0] if ad_id is None else ad_id

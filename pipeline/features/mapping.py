@@ -23,7 +23,7 @@ from pipeline.limits import MAX_ADS, MAX_EVENT_BYTES
 from pipeline.paths import Path, alternatives, gathered, list_levels
 from pipeline.settings import Mappings, Settings
 
-_NUMBER = unquoting(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_NUMBER = unquoting(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 # Fewer digits are more likely a date, such as 20260921.
 _EPOCH = unquoting(rb"[1-9][0-9]{9,}(?:\.[0-9]+)?")
 _UNTYPED = b"{}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from pipeline.ads import WORD, arms_of, ids_of
+from pipeline.ads import WORD, arms_of
 from pipeline.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
 from pipeline.features.envelope import (
     BEFORE_1970,
@@ -65,11 +65,6 @@ class Parsed(NamedTuple):
         """Those of some of the valid records, given a flag for each verdict."""
         kept = np.repeat(wanted, self.verdicts["rows"])
         return self.events if kept.all() else Events(take_rows(self.events.rows, kept), self.events.heap)
-
-    def requests(self, wanted: Array) -> Iterator[tuple[str, str, int]]:
-        """The user_id, the request_id and the number of ads of each."""
-        user_ids, request_ids, _ = ids_of(self.events.heap, self.verdicts["place"][wanted])
-        return zip(user_ids, request_ids, self.verdicts["rows"][wanted].tolist(), strict=True)
 
     def requests_table(self, wanted: Array) -> Requests:
         """Unlike `events_of`, it has the requests with no ads too."""

@@ -18,7 +18,7 @@ Column = Sequence[Any]
 Picked = dict[Path, Column]
 
 NULL = msgspec.Raw(b"null")
-_UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
+UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _read_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
@@ -28,7 +28,7 @@ def decoded(decode: Callable[[Any], Any], column: Column, blank: Any) -> list[An
     for text in column:
         try:
             value = decode(text)
-        except _UNREADABLE:
+        except UNREADABLE:
             value = None
         found.append(blank if value is None else value)
     return found

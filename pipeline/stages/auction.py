@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.ads import BID, amounts_of, ids_of
+from pipeline.ads import AD_TEXT, BID, REQUEST_TEXT, USER_TEXT, amounts_of, ids_of
 from pipeline.auction.arms import Split, Terms
 from pipeline.auction.rules import MAX_BID, Candidates, Winners, sell
-from pipeline.events import REQUESTS, Events
-from pipeline.features.envelope import VALID
-from pipeline.features.parse import Parsed, Texts, parse
-from pipeline.features.reasons import explain
+from pipeline.events import Events
+from pipeline.features.picking import NULL, UNREADABLE
 from pipeline.kernels import Array
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.model.learner import Learner
 from pipeline.model.versions import Loaded
 from pipeline.settings import Settings
-from pipeline.stages.score import BadRequest, UnknownModel
+from pipeline.stages.score import BadRequest, model_named, read_request
 
 # Values stay as they were spelled: decoded, a long number would be rounded, and become another feature.
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_NULL = msgspec.Raw(b"null")
 
 
 class Outcome(NamedTuple):
@@ -41,19 +38,18 @@ class Auctioneer:
         self._has_arms = bool(settings.arms)
 
     def run(self, models: Mapping[str, Loaded], body: bytes, now_ms: int) -> Outcome:
-        members, parsed = self._read(body, now_ms)
-        (verdict,) = parsed.verdicts
-        ((user_id, request_id, _),) = parsed.requests(np.ones(1, np.bool_))
+        members, body = self._completed(body, now_ms)
+        parsed, asked_model = read_request(body, now_ms)
+        (user_id,), (request_id,) = ids_of(parsed.events.heap, parsed.verdicts["place"], [USER_TEXT, REQUEST_TEXT])
         terms = self._split.terms_of(user_id)
         if not self._has_arms:
-            terms = terms._replace(arm=_arm_in(members), model=parsed.label(verdict) or terms.model)
-        if (loaded := models.get(terms.model)) is None:
-            raise UnknownModel(f'there is no model "{terms.model[:60]}". This scorer has: {", ".join(models)}.')
+            terms = terms._replace(arm=_arm_in(members), model=asked_model)
+        loaded = model_named(models, terms.model)
 
         rows, heap = parsed.events
         _check_candidates(parsed.events)
         winners, pctrs = hold_auctions(loaded.learner, parsed.events, terms, self._slots)
-        *_, ad_ids = ids_of(heap, rows["place"][winners.candidates])
+        (ad_ids,) = ids_of(heap, rows["place"][winners.candidates], [AD_TEXT])
         results = [
             {"position": self._slots[slot], "pctr": pctr, "price": price}
             for slot, pctr, price in zip(winners.slots.tolist(), pctrs.tolist(), winners.prices.tolist(), strict=True)
@@ -61,26 +57,26 @@ class Auctioneer:
         served_by = {"arm": terms.arm, "model": terms.model, "version": loaded.version}
         answer = {
             "request_id": request_id,
-            "timestamp": int(verdict["time"]),
+            "timestamp": int(parsed.verdicts["time"][0]),
             **served_by,
             "winners": [{"ad_id": ad_id, **result} for ad_id, result in zip(ad_ids, results, strict=True)],
         }
         return Outcome(answer, _event(members, served_by, winners.candidates, results))
 
-    def _read(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], Parsed]:
-        """The request with an id and a time, as JSON members and as features."""
+    def _completed(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], bytes]:
+        """The request with an id and a time, as members and as text."""
         try:
             members: dict[str, Any] = _MEMBERS.decode(body.removeprefix(codecs.BOM_UTF8))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            _parsed(body, now_ms)
+        except UNREADABLE:
+            read_request(body, now_ms)  # which says why
             raise BadRequest("not valid JSON.") from None
         made_up: dict[str, Any] = {}
-        if members.get("request_id", _NULL) == _NULL:
+        if members.get("request_id", NULL) == NULL:
             made_up["request_id"] = self._new_id()
-        if members.get("timestamp", _NULL) == _NULL:
+        if members.get("timestamp", NULL) == NULL:
             made_up["timestamp"] = now_ms
         members |= made_up
-        return members, _parsed(msgspec.json.encode(members) if made_up else body, now_ms)
+        return members, msgspec.json.encode(members) if made_up else body
 
 
 def hold_auctions(learner: Learner, requests: Events, terms: Terms, slots: Sequence[int]) -> tuple[Winners, Array]:
@@ -105,13 +101,6 @@ def _bids(requests: Events) -> Array:
     return amounts_of(requests.heap, requests.rows["place"], BID)
 
 
-def _parsed(body: bytes, now_ms: int) -> Parsed:
-    (parsed,) = parse(Texts.of([body]), REQUESTS, now_ms, to_score=True)
-    if parsed.verdicts["fault"][0] != VALID:
-        raise BadRequest(explain(parsed.verdicts[0], body).text)
-    return parsed
-
-
 def _check_candidates(request: Events) -> None:
     bids, ads = _bids(request), request.rows["ad"].tolist()
     if not (in_range := (bids >= 0) & (bids <= MAX_BID)).all():
@@ -125,7 +114,7 @@ def _check_candidates(request: Events) -> None:
 
 
 def _arm_in(members: Mapping[str, msgspec.Raw]) -> str | None:
-    arm = msgspec.json.decode(members.get("arm", _NULL))
+    arm = msgspec.json.decode(members.get("arm", NULL))
     return None if arm is None else arm if isinstance(arm, str) else str(int(arm))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.features.envelope import VALID
 from pipeline.features.parse import Texts, parse
+from pipeline.features.picking import UNREADABLE
 from pipeline.features.reasons import explain
 from pipeline.kernels import Array
 from pipeline.stages.score import BadRequest
@@ -17,7 +18,6 @@ from pipeline.stages.score import BadRequest
 MAX_CALLBACKS = 1000
 """In one HTTP call."""
 
-_UNREADABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
@@ -46,7 +46,7 @@ def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
         return check_events([body], stream, now_ms, listed=False)
     try:
         items = _read_list(body)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise BadRequest(f"the list is not valid JSON: {error}.") from None
     if len(items) > MAX_CALLBACKS:
         raise TooMany(f"the list has more than {MAX_CALLBACKS:,} items. Send them in several calls.")
@@ -55,7 +55,7 @@ def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
 
 def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bool) -> Checked:
     """All or nothing. Each stays as it was spelled, so that ids stay exact, and one with no timestamp is given now."""
-    lines = [_stamped(text, now_ms) for text in texts]
+    lines = [_stamped(text.removeprefix(codecs.BOM_UTF8), now_ms) for text in texts]
     users = np.empty(len(lines), np.int64)
     for parsed in parse(Texts.of(lines), stream, now_ms):
         verdicts = parsed.verdicts
@@ -68,7 +68,7 @@ def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bo
 
 def _stamped(text: bytes, now_ms: int) -> bytes:
     # What is wrong with any other text is for the parser to say.
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         if _read_time(text).timestamp is None:
             members = text.strip()[1:-1].strip()
             # Last, since of two members with one name the last counts, and there may be a null one.

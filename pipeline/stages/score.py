@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.ads import ids_of
+from pipeline.ads import AD_TEXT, REQUEST_TEXT, USER_TEXT, ids_of
 from pipeline.errors import PctrError
 from pipeline.events import REQUESTS
 from pipeline.features.envelope import VALID
@@ -17,6 +17,7 @@ from pipeline.instances import START
 from pipeline.kernels import Array
 from pipeline.model.versions import Loaded
 from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
+from pipeline.printable import printable
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.by_user import partition_of
 from pipeline.stages.ingest import Selection
@@ -35,22 +36,26 @@ class UnknownModel(PctrError):
     pass
 
 
-def read_request(body: bytes) -> tuple[Parsed, str]:
+def read_request(body: bytes, now_ms: int = FOREVER - 1) -> tuple[Parsed, str]:
     """A request to score, and the name of the model that it asks for."""
-    (parsed,) = parse(Texts.of([body]), REQUESTS, FOREVER - 1, to_score=True)
+    (parsed,) = parse(Texts.of([body]), REQUESTS, now_ms, to_score=True)
     verdict = parsed.verdicts[0]
     if verdict["fault"] != VALID:
         raise BadRequest(explain(verdict, body).text)
     return parsed, parsed.label(verdict) or DEFAULT_MODEL
 
 
+def model_named(models: Mapping[str, Loaded], name: str) -> Loaded:
+    if name not in models:
+        raise UnknownModel(f'there is no model "{printable(name[:60])}". This scorer has: {", ".join(models)}.')
+    return models[name]
+
+
 def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
     """The answer to POST /v1/score."""
     parsed, name = read_request(body)
-    if (loaded := models.get(name)) is None:
-        raise UnknownModel(f'there is no model "{name[:60]}". This scorer has: {", ".join(models)}.')
-    rows, heap = parsed.events
-    *_, ad_ids = ids_of(heap, rows["place"])
+    loaded, (rows, heap) = model_named(models, name), parsed.events
+    (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
     predictions = loaded.learner.predict(heap, rows["place"]).tolist()
     ads = [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]
     return {"model": name, "version": loaded.version, "ads": ads}
@@ -88,11 +93,8 @@ def score_stream(
         predictions = [loaded.learner.predict(heap, rows["place"]) for loaded in models.values()]
 
         ends = np.cumsum(requests.ads)
-        # A request's ids are those of its first ad. One with no ads has a place of its own.
-        is_empty = requests.ads == 0
-        firsts = np.where(is_empty, len(rows) + np.cumsum(is_empty) - 1, ends - requests.ads).tolist()
-        *owners, ad_ids = ids_of(heap, np.append(rows["place"], parsed.verdicts["place"][wanted][is_empty]))
-        user_ids, request_ids = (list(map(ids.__getitem__, firsts)) for ids in owners)
+        user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], [USER_TEXT, REQUEST_TEXT])
+        (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
         shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist()))
         records: list[bytes] = []
         for (name, loaded), pctr in zip(models.items(), predictions, strict=True):

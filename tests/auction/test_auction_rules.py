@@ -61,3 +61,9 @@ def test_a_share_of_requests_is_picked_at_random_evenly_and_at_the_reserve_price
     assert np.bincount(winners.candidates % 5) / count == pytest.approx([0, 0.05, 0.05, 0.05, 0.85], abs=0.01)
     assert set(winners.prices) == {0.01, 3.0}
     assert (winners.prices == 0.01).mean() == pytest.approx(0.2, abs=0.01)
+
+
+def test_between_equal_predictions_a_price_is_exactly_the_next_bid():
+    bids = np.arange(1000, 0, -1) / 100
+    winners = sell(Candidates(np.zeros(1000, np.int64), np.arange(1000), bids, np.full(1000, 0.018)), terms(), 999)
+    assert winners.prices.tolist() == bids[1:].tolist()

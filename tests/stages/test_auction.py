@@ -42,8 +42,8 @@ def test_candidates_are_ranked_in_the_first_slot_and_each_winner_is_predicted_in
     misplaced = [ad | {"position": n} for n, ad in enumerate(ADS)]
     assert lower[second] != first[second]
     assert auction(request(ads=misplaced), slots=(3, 9)).answer["winners"] == [
-        {"ad_id": best, "position": 3, "pctr": first[best], "price": second_value / first[best]},
-        {"ad_id": second, "position": 9, "pctr": lower[second], "price": third_value / first[second]},
+        {"ad_id": best, "position": 3, "pctr": first[best], "price": pytest.approx(second_value / first[best])},
+        {"ad_id": second, "position": 9, "pctr": lower[second], "price": pytest.approx(third_value / first[second])},
     ]
 
 

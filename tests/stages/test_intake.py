@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS
-from pipeline.stages.intake import MAX_CALLBACKS, TooMany, check_callbacks
+from pipeline.stages.intake import MAX_CALLBACKS, TooMany, check_callbacks, check_events
 from pipeline.stages.score import BadRequest
 
 NOW = 1_790_000_000_000
@@ -19,6 +19,10 @@ def test_a_callback_with_no_timestamp_happened_now_and_is_written_on_one_line(bo
     (line,) = lines(body % IDS)
     assert json.loads(line) == {"user_id": "u", "request_id": "r", "ad_id": "a", "timestamp": NOW}
     assert len(line.splitlines()) == 1
+
+
+def test_an_event_with_a_byte_order_mark_is_given_its_time_too():
+    assert check_events([b"\xef\xbb\xbf{%b}" % IDS], IMPRESSIONS, NOW, listed=False).lines == lines(b"{%b}" % IDS)
 
 
 def test_ids_and_times_stay_as_they_were_spelled():
