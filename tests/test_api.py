@@ -3,13 +3,16 @@
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 
 import msgspec
 import pytest
 from click.testing import CliRunner
 
 import pipeline
+from pipeline.adapters.model_file import read_model
+from pipeline.api.mistakes import Lifetime
+from pipeline.api.spelling import spelled
 from pipeline.cli.main import main
 
 
@@ -30,9 +33,16 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
     with (tmp_path / "impressions.jsonl").open("a") as file:
         file.write("{}\n")
     options = ["--method", "default,pointwise", "--warmup", "4d", "--sample-users", 0.9, "--since", "2026-01-06"]
+    options += ["--skip", "2026-01-07..2026-01-08", "--save-model", tmp_path / "command.pctr"]
     printed = json.loads(pctr("replay", tmp_path, "--json", *options))
     result = pipeline.replay(
-        tmp_path, methods=["default", "pointwise"], warmup=timedelta(days=4), sample_users=0.9, since="2026-01-06"
+        tmp_path,
+        methods=["default", "pointwise"],
+        warmup=timedelta(days=4),
+        sample_users=0.9,
+        since="2026-01-06",
+        skip=[(date(2026, 1, 7), 1_767_830_400_000)],
+        save_model=tmp_path / "api.pctr",
     )
 
     plain = json.loads(msgspec.json.encode(result))
@@ -41,9 +51,24 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
     for name, model in plain["models"].items():
         assert model.items() <= printed["models"][name].items()
     assert result.models["default"].nrig is not None
+    by_api, by_command = (read_model(tmp_path / name).manifest for name in ("api.pctr", "command.pctr"))
+    assert (by_api.checksum, by_api.sieve) == (result.models["default"].checksum, by_command.sieve)
     (rejection,) = result.rejections
     assert "impressions.jsonl:" in rejection
     assert rejection.endswith("user_id is missing.")
+
+
+def test_other_libraries_kinds_of_time_and_text_are_written_as_the_plain_ones():
+    stamp, name = type("Stamp", (datetime,), {}), type("Name", (str,), {})
+    assert spelled({"at": stamp(2026, 1, 5), "id": name("u")}) == spelled({"at": datetime(2026, 1, 5), "id": "u"})
+
+
+def test_what_needs_its_threads_refuses_to_work_after_a_fork(monkeypatch):
+    lifetime = Lifetime("Scorer")
+    lifetime.require_alive()
+    monkeypatch.setattr("os.getpid", lambda: 0)
+    with pytest.raises(pipeline.PctrError, match="before a fork"):
+        lifetime.require_alive()
 
 
 @pytest.mark.parametrize(
@@ -53,6 +78,11 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
         (lambda: pipeline.replay("nowhere"), "nowhere is not a folder"),
         (lambda: pipeline.replay("nowhere", warmup="long"), '"long" is not a duration'),
         (lambda: pipeline.replay("nowhere", sample_users=10), "at most 1"),
+        (lambda: pipeline.replay("nowhere", since="7d", warmup=5), '"5" is not a duration'),
+        (lambda: pipeline.replay("nowhere", skip=[("1h", "2h")]), "1h is not before 2h"),
+        (lambda: pipeline.replay("nowhere", skip=("2026-01-01", "2026-01-02")), "a list of pairs"),
+        (lambda: pipeline.replay("nowhere", save_model="nowhere/model"), "nowhere/model: No such file"),
+        (lambda: pipeline.Scorer.from_file("nowhere"), "nowhere: No such file"),
         (lambda: pipeline.Scorer.from_file(__file__), "is not a model file"),
     ],
 )

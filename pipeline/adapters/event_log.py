@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
-from msgspec.structs import replace
 from prometheus_client import Counter
 
 from pipeline.adapters.kafka import producer
 from pipeline.adapters.kafka_errors import connection_error, failure
-from pipeline.adapters.topics import TopicNames, require_own_shape, require_writable_inputs
+from pipeline.adapters.topics import TopicNames, refusal_to_write
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.events import STREAMS
 from pipeline.limits import MAX_EVENT_BYTES
@@ -52,7 +51,7 @@ class EventLog:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._loop = settings, asyncio.get_running_loop()
         self._topics = TopicNames.of(settings).inputs
-        self._refusals = [_refusal(settings, stream) for stream in STREAMS]
+        self._refusals = [refusal_to_write(settings, stream) for stream in STREAMS]
         self._meters = [(_WRITTEN.labels(stream), _FAILURES.labels(stream)) for stream in STREAMS]
         self._waiting: set[asyncio.Future[str | None]] = set()
         self._errors: deque[KafkaError] = deque(maxlen=20)
@@ -160,13 +159,3 @@ class EventLog:
 def _settle(outcome: asyncio.Future[str | None], cause: str | None) -> None:
     if not outcome.done():
         outcome.set_result(cause)
-
-
-def _refusal(settings: Settings, stream: str) -> str | None:
-    other_inputs = dict.fromkeys(other for other in STREAMS if other != stream)
-    try:
-        require_own_shape(settings, stream)
-        require_writable_inputs(replace(settings, topics=replace(settings.topics, **other_inputs)))
-    except PctrError as error:
-        return str(error)
-    return None

@@ -13,9 +13,10 @@ from confluent_kafka import KafkaError, Message
 from pipeline.adapters.folder import Lines
 from pipeline.adapters.kafka import Cluster, producer
 from pipeline.adapters.kafka_errors import failure, reporting
-from pipeline.adapters.topics import TopicNames, require_own_shape, require_writable_inputs
+from pipeline.adapters.topics import TopicNames, refusal_to_write
 from pipeline.adapters.transactions import send
 from pipeline.ads import NO_AD, WORD
+from pipeline.errors import PctrError
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.events import EVENT, STREAMS, Events
 from pipeline.features.envelope import EMPTY, TOO_LONG, VALID
@@ -39,12 +40,14 @@ class EventSender:
     """Records get the time of writing, since retention would delete them at once if they had their events' times."""
 
     def __init__(self, settings: Settings, *, in_own_shape: bool = True) -> None:
-        """Lines in pctr's own shape are refused for a stream that has a mapping."""
-        require_writable_inputs(settings)
+        """It needs leave to write only to the streams that it is given lines for, and to one at least."""
         self._settings, self._topics = settings, TopicNames.of(settings).inputs
-        self._mapped = [stream for stream, name in enumerate(STREAMS) if in_own_shape and settings.is_mapped(name)]
-        counts = Cluster(settings).partition_counts(self._topics)
-        self._partitions = np.array([counts[topic] for topic in self._topics])
+        self._refusals = [refusal_to_write(settings, stream, in_own_shape=in_own_shape) for stream in STREAMS]
+        ours = [topic for topic, refusal in zip(self._topics, self._refusals, strict=True) if not refusal]
+        if not ours:
+            raise PctrError(self._refusals[0])
+        counts = Cluster(settings).partition_counts(ours)
+        self._partitions = np.array([counts.get(topic, 0) for topic in self._topics])
         self._failures: list[KafkaError] = []
         self._producer = producer(
             settings,
@@ -60,14 +63,14 @@ class EventSender:
             },
         )
         with reporting(settings, "find the input topics"):
-            for topic in self._topics:
+            for topic in ours:
                 self._producer.list_topics(topic, timeout=_DELIVERY_TIMEOUT_MS / 1000)
 
     def send(self, streams: Array, users: Array, lines: list[bytes]) -> None:
         """`users` is any hash of each line's user, and picks its partition."""
-        for mapped in self._mapped:
-            if mapped in streams:
-                require_own_shape(self._settings, STREAMS[mapped])
+        for stream, refusal in enumerate(self._refusals):
+            if refusal and stream in streams:
+                raise PctrError(refusal)
         client, topics, partitions = self._producer, self._topics, (users % self._partitions[streams]).tolist()
         with reporting(self._settings, "write events"):
             for stream, partition, line in zip(streams.tolist(), partitions, lines, strict=True):
@@ -84,8 +87,9 @@ class EventSender:
         self.send(streams, users, [line for *_, line in part.events])
 
     def flush(self) -> None:
+        """Waits for every event, even after one has failed, so that the others are not lost with it."""
         while self._producer.flush(0.1):
-            self._raise_any_failure()
+            pass  # Python sees a signal only between calls.
         self._raise_any_failure()
 
     def close(self) -> None:
@@ -96,8 +100,10 @@ class EventSender:
             self._failures.append(error)
 
     def _raise_any_failure(self) -> None:
+        """Once, so that the sender can go on when Kafka is back."""
         if self._failures:
-            raise failure(self._settings, "write events, so some have been sent and some not", self._failures[0])
+            failures, self._failures = self._failures, []
+            raise failure(self._settings, "write events, so some have been sent and some not", failures[0])
 
 
 class LineSorter:

@@ -46,21 +46,25 @@ class TopicNames:
 
 
 def require_writable_inputs(settings: Settings) -> None:
-    for name, spec in _specs(settings).items():
-        if _is_someone_elses(settings, spec):
-            raise PctrError(
-                f"topics.{spec.attribute} names {name}, which pctr takes to be someone else's and will not write to. "
-                "If it may, set topics.write_overridden_inputs = true."
-            )
+    for spec in catalogue().topics:
+        if spec.kind == "input" and (refusal := refusal_to_write(settings, spec.name, in_own_shape=False)):
+            raise PctrError(refusal)
 
 
-def require_own_shape(settings: Settings, stream: str) -> None:
-    """For whatever writes events with pctr's field names, which a mapping would then fail to find."""
-    if settings.is_mapped(stream):
-        raise PctrError(
+def refusal_to_write(settings: Settings, stream: str, *, in_own_shape: bool = True) -> str | None:
+    """Why events may not be written to a stream's topic. A mapping would not find the fields of pctr's own shape."""
+    if in_own_shape and settings.is_mapped(stream):
+        return (
             f"{stream} are read through a mapping, so events in pctr's own shape cannot be written there. "
             "Send them in the topic's shape with a Kafka client, or give that stream an unmapped topic of its own."
         )
+    name = getattr(TopicNames.of(settings), stream)
+    if _is_someone_elses(settings, spec := _specs(settings)[name]):
+        return (
+            f"topics.{spec.attribute} names {name}, which pctr takes to be someone else's and will not write to. "
+            "If it may, set topics.write_overridden_inputs = true."
+        )
+    return None
 
 
 def create_topics(settings: Settings, partitions: int | None = None) -> list[str]:

@@ -1,28 +1,36 @@
 """Replays history from a program."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 
+from pipeline.adapters.files import replacing
+from pipeline.adapters.model_file import model_parts
+from pipeline.adapters.moments import parse_time
 from pipeline.adapters.replaying import PastEvents
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.api.configuring import load_settings
+from pipeline.api.mistakes import naming_files
 from pipeline.counts import summarise
 from pipeline.errors import PctrError
 from pipeline.evaluation import tuning
 from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.lineup import line_up
 from pipeline.evaluation.replay import Replay
+from pipeline.evaluation.saving import trained_on
 from pipeline.features.reasons import Reason
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import Quality
+from pipeline.model.sieve import Stretch
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Selection
-from pipeline.times import FOREVER, NEVER, Duration, parse_instant
+from pipeline.times import FOREVER, NEVER, Duration
 
+Time = datetime | date | str | int
+"""As `--since` takes it."""
 _MOST_REJECTIONS = 100
 
 
@@ -61,20 +69,23 @@ def replay(
     settings: Settings | None = None,
     *,
     methods: str | Sequence[str] | None = None,
-    since: datetime | str | None = None,
-    until: datetime | str | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
+    skip: Iterable[tuple[Time, Time]] = (),
     warmup: timedelta | str | None = None,
     sample_users: float = 1.0,
     tune: bool | None = None,
+    save_model: str | Path | None = None,
 ) -> ReplayResult:
     """Learns from an event folder, or else from the topics, as `pctr replay` does with the options of these names."""
     if not 0 < sample_users <= 1:
         raise PctrError(f"sample_users is {sample_users}. Give a share of the users, above 0 and at most 1.")
     try:
-        selection = Selection(_instant_ms(since, NEVER), _instant_ms(until, FOREVER), sample_users)
+        since_ms, until_ms = NEVER if since is None else _ms(since), FOREVER if until is None else _ms(until)
+        skipped = [_stretch(*ends) for ends in skip]
         warmup_ms = _duration_ms(warmup)
-    except ValueError as error:
-        raise PctrError(f"since and until must be times, and warmup a duration: {error}.") from None
+    except (TypeError, ValueError) as error:
+        raise PctrError(f"since and until take times, skip a list of pairs, and warmup a duration: {error}.") from None
     choice = methods if methods is None or isinstance(methods, str) else ",".join(methods)
     settings, names = line_up(ready_to_learn(settings or load_settings()), choice)
     tune = methods is not None if tune is None else tune
@@ -85,20 +96,33 @@ def replay(
         if len(rejections) < _MOST_REJECTIONS:
             rejections.append(f"{place}: {reason.text}")
 
-    with closing(Replay(settings, selection)) as run:
+    with naming_files(), ExitStack() as stack:
+        # Opened first, so that a wrong path is said before the work and not after.
+        model_out = stack.enter_context(replacing(Path(save_model))) if save_model else None
+        run = stack.enter_context(closing(Replay(settings, Selection(since_ms, until_ms, sample_users), skipped)))
         PastEvents(None if folder is None else Path(folder), settings).feed(run, note)
-        history = run.history(warmup_ms, only=None if to_tune else [Recipe.of(settings, name) for name in names])
+        only = None if to_tune or model_out else [Recipe.of(settings, name) for name in names]
+        history = run.history(warmup_ms, only=only)
         settings, tuned, _ = tuning.tune(history, settings, to_tune)
         models = {row.name: row.summary() for row in compare(history, settings, names, tuned).rows}
+        if model_out:
+            model_out.writelines(model_parts(trained_on(history, settings, names[0], skipped)))
     summary = summarise(history.counts, live=False) | {"models": models, "rejections": rejections}
     return msgspec.convert(summary, ReplayResult)
 
 
-def _instant_ms(time: datetime | str | None, otherwise: int) -> int:
-    return otherwise if time is None else parse_instant(str(time))
+def _ms(time: Time) -> int:
+    return parse_time(str(time))
+
+
+def _stretch(start: Time, end: Time) -> Stretch:
+    start_ms, end_ms = _ms(start), _ms(end)
+    if start_ms >= end_ms:
+        raise ValueError(f"{start} is not before {end}")
+    return start_ms, end_ms
 
 
 def _duration_ms(duration: timedelta | str | None) -> int | None:
     if isinstance(duration, timedelta):
         duration = f"{duration.total_seconds():.3f}s"
-    return None if duration is None else Duration.parse(duration)
+    return None if duration is None else Duration.parse(str(duration))

@@ -12,6 +12,7 @@ from pipeline.adapters.model_file import read_model
 from pipeline.adapters.serving import Serving
 from pipeline.adapters.topics import TopicNames
 from pipeline.api.configuring import load_settings
+from pipeline.api.mistakes import Lifetime, naming_files
 from pipeline.api.spelling import Event, spelled
 from pipeline.errors import PctrError
 from pipeline.model.versions import Loaded
@@ -58,12 +59,23 @@ class Scorer:
         if not serving.ready.wait(timeout_s):
             serving.close()
             raise PctrError(f"No version was loaded within {timeout_s:g} s. The log of `pipeline` says why.")
-        return cls(serving.current, serving.close)
+        lifetime = Lifetime("Scorer")
+
+        def current() -> AbstractContextManager[Mapping[str, Loaded]]:
+            lifetime.require_alive()
+            return serving.current()
+
+        def close() -> None:
+            lifetime.end()
+            serving.close()
+
+        return cls(current, close)
 
     @classmethod
     def from_file(cls, file: str | Path) -> Self:
         """One version, as `pctr model export` wrote it. It needs no Kafka and no settings."""
-        loaded = read_model(Path(file))
+        with naming_files():
+            loaded = read_model(Path(file))
         name = loaded.manifest.model if loaded.manifest else DEFAULT_MODEL
         return cls(lambda: nullcontext({DEFAULT_MODEL: loaded, name: loaded}), default_name=name)
 

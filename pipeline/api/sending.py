@@ -1,5 +1,6 @@
 """Sends events from a program."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Self
@@ -8,8 +9,8 @@ import numpy as np
 
 from pipeline.adapters.sending import EventSender
 from pipeline.api.configuring import load_settings
+from pipeline.api.mistakes import Lifetime
 from pipeline.api.spelling import Event, spelled
-from pipeline.errors import PctrError
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.settings import Settings
 from pipeline.stages.intake import check_events
@@ -24,7 +25,9 @@ class Sender:
     """
 
     def __init__(self, settings: Settings | None = None) -> None:
-        self._sender, self._is_closed = EventSender(settings or load_settings()), False
+        self._sender, self._lifetime = EventSender(settings or load_settings()), Lifetime("Sender")
+        # It also runs at exit, so a program that forgets to close loses nothing.
+        self._finish = weakref.finalize(self, _finish, self._sender, self._lifetime)
 
     def __enter__(self) -> Self:
         return self
@@ -43,19 +46,25 @@ class Sender:
 
     def flush(self) -> None:
         """Returns once Kafka has every event so far, and raises `KafkaTrouble` if it has not taken one."""
+        self._lifetime.require_alive()
         self._sender.flush()
 
     def close(self) -> None:
         """Flushes first."""
-        self._is_closed = True
-        with closing(self._sender):
-            self.flush()
+        self._finish()
 
     def _send(self, stream: int, events: Event | Iterable[Event]) -> None:
-        if self._is_closed:
-            raise PctrError("This Sender is closed, so nothing would wait for the events to be delivered.")
-        if isinstance(events, Mapping | str | bytes):
+        self._lifetime.require_alive()
+        if isinstance(events, Mapping | str | bytes | bytearray) or not isinstance(events, Iterable):
             lines, users = check_events([spelled(events)], stream, now_ms(), listed=False)
         else:
-            lines, users = check_events([spelled(event) for event in events], stream, now_ms(), listed=True)
+            texts = [spelled(event, f"item {index}") for index, event in enumerate(events)]
+            lines, users = check_events(texts, stream, now_ms(), listed=True)
         self._sender.send(np.full(len(lines), stream), users, lines)
+
+
+def _finish(sender: EventSender, lifetime: Lifetime) -> None:
+    lifetime.end()
+    if not lifetime.is_forked:
+        with closing(sender):
+            sender.flush()

@@ -1,6 +1,7 @@
 """Turns a caller's event into JSON."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 
 from pipeline.stages.score import BadRequest
 
-Event = Mapping[str, Any] | str | bytes
+Event = Mapping[str, Any] | str | bytes | bytearray
 """Its fields, or its JSON."""
 
 
@@ -17,6 +18,11 @@ def _plain(value: object) -> object:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
+    # msgspec takes no subclasses, such as pandas' Timestamp.
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, str):
+        return str.__str__(value)
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
@@ -24,8 +30,10 @@ def _plain(value: object) -> object:
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
-def spelled(event: Event) -> bytes:
+def spelled(event: Event, place: str = "the event") -> bytes:
+    if isinstance(event, bytes | bytearray):
+        return bytes(event)
     try:
-        return event if isinstance(event, bytes) else event.encode() if isinstance(event, str) else _encode(event)
+        return event.encode() if isinstance(event, str) else _encode(event)
     except (TypeError, ValueError, RecursionError) as error:
-        raise BadRequest(f"the event cannot be written as JSON: {error}.") from None
+        raise BadRequest(f"{place} cannot be written as JSON: {error}.") from None

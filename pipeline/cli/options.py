@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pipeline.adapters.config import load_settings
-from pipeline.times import Duration, now_ms, parse_instant
+from pipeline.adapters.moments import parse_time
+from pipeline.times import Duration
 
 Command = Callable[..., None]
 
@@ -62,19 +62,5 @@ class _Parsed(click.ParamType):
             self.fail(f"{error}.", param, ctx)
 
 
-def _parse_time(text: str) -> int:
-    """As an event's timestamp is read. Also a date, or a duration, which means that long ago."""
-    with suppress(ValueError):
-        return now_ms() - Duration.parse(text)
-    with suppress(ValueError):
-        if "-" in text:
-            return parse_instant(text)
-
-        from pipeline.features.parse import parse_timestamp
-
-        return parse_timestamp(text)
-    raise ValueError(f'"{text}" is not a time. Use RFC 3339, a date, milliseconds since 1970, or an age such as "7d"')
-
-
 DURATION = _Parsed("duration", Duration.parse)
-TIME = _Parsed("time", _parse_time)
+TIME = _Parsed("time", parse_time)

@@ -32,9 +32,10 @@ def command(folder: Path, settings: Settings) -> None:
 
     from pipeline.adapters.folder import EventFolder
     from pipeline.adapters.sending import EventSender, LineSorter
-    from pipeline.adapters.topics import TopicNames
+    from pipeline.adapters.topics import TopicNames, require_writable_inputs
     from pipeline.events import STREAMS
 
+    require_writable_inputs(settings)
     source, report, left_out = EventFolder(folder), RejectionReport(), 0
     sent = np.zeros(len(STREAMS), np.int64)
     with closing(EventSender(settings, in_own_shape=False)) as sender, closing(LineSorter(settings)) as sorter:

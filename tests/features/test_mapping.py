@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.adapters.config import dump_settings, load_settings, undump_settings
-from pipeline.adapters.topics import TopicNames, require_own_shape, require_writable_inputs
+from pipeline.adapters.topics import TopicNames, refusal_to_write, require_writable_inputs
 from pipeline.cli.main import main
 from pipeline.counts import under
 from pipeline.errors import PctrError
@@ -179,7 +179,7 @@ def test_a_replay_warns_of_an_optional_path_that_no_record_has(flat, tmp_path):
 
 def test_numbers_in_quotes_are_read_whatever_their_neighbours(flat):
     plain = [impression(slot=slot) for slot in (1, 2, None, 3, 4)]
-    quoted = [impression(slot=slot, ts=str(NOW_MS)) for slot in ("1", "2", None, 3, "4")]
+    quoted = [impression(slot=slot, ts=str(NOW_MS)) for slot in ("1", "2", None, 3, "40.0E-1")]
     assert Read(flat, quoted).content == Read(flat, plain).content
 
 
@@ -187,9 +187,8 @@ def test_one_stream_can_be_mapped_alone_and_only_it_refuses_pctrs_shape():
     settings = with_variables(mapping_impressions_ad_id="100%.0")
     read = Read(settings, [callback(ad_id="other", **{"100%": ["a1"]})], IMPRESSIONS)
     assert read.content == Read(Settings(), [callback()], IMPRESSIONS).content
-    require_own_shape(settings, "engagements")
-    with pytest.raises(PctrError, match="impressions are read through a mapping"):
-        require_own_shape(settings, "impressions")
+    assert refusal_to_write(settings, "engagements") is None
+    assert "impressions are read through a mapping" in refusal_to_write(settings, "impressions")
 
 
 def test_a_shared_topic_is_someone_elses_if_any_stream_names_it():

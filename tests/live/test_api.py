@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from confluent_kafka.admin import NewTopic
+from msgspec.structs import replace
 
 import pipeline
 from pipeline.adapters.event_log import EventLog
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.topics import create_topics
 from pipeline.events import IMPRESSIONS
+from pipeline.settings import Topics
 from tests.live.commands import T0, callback, request
 from tools.harness import environment_for, output, wait_for
 
@@ -52,6 +54,8 @@ def test_the_manuals_examples_run_and_a_scorer_follows_versions_and_pins(setting
         wait_for(lambda: scorer.score(names["request"]).ads[0].pctr > first.ads[0].pctr, "the click to be learned")
         output("model", "pin", first.version, settings=settings)
         wait_for(lambda: scorer.score(names["request"]) == first, "the pin")
+    with pytest.raises(pipeline.PctrError, match="closed"):
+        scorer.score(names["request"])
 
 
 def test_a_sender_sends_nothing_of_a_call_with_an_invalid_event_and_loses_nothing_of_earlier_calls(settings):
@@ -72,6 +76,16 @@ def test_a_sender_sends_nothing_of_a_call_with_an_invalid_event_and_loses_nothin
     assert [counts.used for counts in pipeline.replay(settings=settings).events.values()] == [1, 1, 0]
 
 
+def test_a_sender_writes_its_own_streams_beside_a_topic_that_is_someone_elses_and_need_not_be_closed(settings):
+    create_topics(settings, partitions=1)
+    sender = pipeline.Sender(replace(settings, topics=Topics(requests="theirs")))
+    with pytest.raises(pipeline.PctrError, match="someone else's"):
+        sender.requests(request(1, 0))
+    sender.impressions(callback(1, 1))
+    del sender
+    assert pipeline.replay(settings=settings).events["impressions"].read == 1
+
+
 def test_a_scorer_with_the_wrong_prefix_says_so_at_once(settings):
     with pytest.raises(pipeline.PctrError, match="has no topic"):
         pipeline.Scorer.follow(settings)
@@ -86,7 +100,14 @@ def test_an_event_that_kafka_refuses_is_an_error_for_a_sender_and_for_a_call(set
         with closing(EventLog(settings)) as events:
             await events.write(IMPRESSIONS, [large])
 
-    with pytest.raises(pipeline.KafkaTrouble, match="too large"), pipeline.Sender(settings) as sender:
+    def send():
         sender.impressions(large)
+        sender.flush()
+
+    with pipeline.Sender(settings) as sender:
+        with pytest.raises(pipeline.KafkaTrouble, match="too large"):
+            send()
+        sender.impressions(callback(1, 0))
+    assert pipeline.replay(settings=settings).events["impressions"].read == 1
     with pytest.raises(pipeline.KafkaTrouble, match="too large"):
         asyncio.run(write())
