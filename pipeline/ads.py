@@ -54,12 +54,30 @@ def sizes_of(heap: Array, places: Array) -> Array:
     return sizes
 
 
+def base_features(heap: Array, places: Array) -> tuple[Array, Array]:
+    """Those of all these ads, and for each feature the index of its ad."""
+    counts = heap[places] >> 16 & 0xFFFF
+    ads = np.repeat(np.arange(len(places)), counts)
+    return heap[np.arange(len(ads)) + (places + HEADER_WORDS - (np.cumsum(counts) - counts))[ads]], ads
+
+
+def positions(heap: Array, places: Array) -> Array:
+    """Of these ads, with NO_POSITION for one that has none."""
+    found: Array = (heap[places] >> 32) - 1
+    return found
+
+
+def text_edges(heap: Array, places: Array) -> Array:
+    """Five rows: at which byte of the heap these ads' user_id, request_id, ad_id and arm start, and the last ends."""
+    edges = [8 * (places.astype(np.int64) + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))]
+    for shift in 0, 16, 32, 48:
+        edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
+    return np.array(edges)
+
+
 def ids_of(heap: Array, places: Array, which: Sequence[int] = (USER_TEXT, REQUEST_TEXT, AD_TEXT)) -> list[list[str]]:
     """The user_id, request_id and ad_id of the ad at each place, or only some of those columns."""
-    text = heap.tobytes()
-    edges = [8 * (places + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))]
-    for shift in 0, 16, 32:
-        edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
+    text, edges = heap.tobytes(), text_edges(heap, places)
     spans = (zip(edges[column].tolist(), edges[column + 1].tolist(), strict=True) for column in which)
     return [[text[start:end].decode(errors="replace") for start, end in column] for column in spans]
 

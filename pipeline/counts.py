@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pipeline.streams import STREAMS
+
 STREAM_OUTCOMES = ("used", "duplicate", "unmatched", "ignored", "rejected")
 INSTANCE_KINDS = ("negative", "positive", "session_pair", "pseudo_pair")
 _MOST_NAMES = 100
@@ -38,7 +40,7 @@ def count_by_name(counts: Counts, group: str, totals: Mapping[str, int]) -> None
 def summarise(counts: Counts, *, live: bool) -> dict[str, Any]:
     """The `events` and `instances` of `pctr replay --json` and `pctr status --json`."""
     events = {}
-    for stream in "requests", "impressions", "engagements":
+    for stream in STREAMS:
         ended = {outcome: counts[f"{stream}.{outcome}"] for outcome in STREAM_OUTCOMES}
         events[stream] = {"read": counts[f"{stream}.read"], **ended}
         if live:

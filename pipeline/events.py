@@ -9,9 +9,9 @@ from pipeline.ads import NO_AD, WORD, gather, size_of
 from pipeline.kernels import Array
 from pipeline.ordering import sort_order
 from pipeline.packing import join_rows, record_type, take_rows
+from pipeline.streams import STREAMS
 
-STREAMS = ("requests", "impressions", "engagements")
-REQUESTS, IMPRESSIONS, ENGAGEMENTS = range(3)
+REQUESTS, IMPRESSIONS, ENGAGEMENTS = range(len(STREAMS))
 
 EVENT = record_type(
     time="i8",

@@ -8,11 +8,11 @@ from msgspec.structs import asdict, force_setattr
 
 from pipeline.errors import PctrError
 from pipeline.paths import alternatives, gathered, list_levels
+from pipeline.streams import STREAMS
 from pipeline.times import Duration
 
 DEFAULT_MODEL = "default"
 ROLES = ("ingest", "join", "train", "score", "monitor")
-_INPUTS = ("requests", "impressions", "engagements")
 _ALWAYS_READ = ("type_field", "request_id", "user_id", "timestamp", "ad_id")
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
@@ -153,7 +153,7 @@ class Mappings(Section, frozen=True):
     engagements: EngagementMapping = field(default_factory=EngagementMapping)
 
     def __post_init__(self) -> None:
-        for place, section in (("mapping", self), *((f"mapping.{name}", getattr(self, name)) for name in _INPUTS)):
+        for place, section in (("mapping", self), *((f"mapping.{name}", getattr(self, name)) for name in STREAMS)):
             for name, value in asdict(section).items():
                 try:
                     if name == "ads":
@@ -164,7 +164,7 @@ class Mappings(Section, frozen=True):
                         raise ValueError("it cannot be empty. Give the path of a field")
                 except ValueError as error:
                     raise PctrError(f"{place}.{name}: {str(error).removesuffix('.')}.") from None
-        if self.type_field != "type" and not any(getattr(self, name).types for name in _INPUTS):
+        if self.type_field != "type" and not any(getattr(self, name).types for name in STREAMS):
             raise PctrError("mapping.type_field is set, but no stream lists its values. Set mapping.STREAM.types.")
 
     def path(self, stream: str, member: str) -> str:
@@ -308,7 +308,7 @@ class Settings(Section, frozen=True):
         for name, model in self.models.items():
             if (model.pseudo_window or 0) > self.join.pseudo_window:
                 raise PctrError(f"models.{name}.pseudo_window is longer than join.pseudo_window.")
-        for first, second in combinations(_INPUTS, 2):
+        for first, second in combinations(STREAMS, 2):
             # A flat record can be both a request and its impression, but a click is never known without a type.
             is_flat = second == "impressions" and self.mapping.requests.ads != "ads"
             if second in self.sharing_with(first) and not is_flat and not getattr(self.mapping, second).types:
@@ -319,7 +319,7 @@ class Settings(Section, frozen=True):
 
     def sharing_with(self, stream: str) -> tuple[str, ...]:
         """The streams that are read from this one's topic, itself included."""
-        sharing = (other for other in _INPUTS if self._input_topic(other) == self._input_topic(stream))
+        sharing = (other for other in STREAMS if self._input_topic(other) == self._input_topic(stream))
         return tuple(sharing) if self.mapping.enabled else (stream,)
 
     def is_mapped(self, stream: str) -> bool:

@@ -14,8 +14,8 @@ from pipeline import settings as sections
 from pipeline.adapters.rocks import RocksStore
 from pipeline.counts import summarise, total
 from pipeline.evaluation.replay import Replay
-from pipeline.events import STREAMS, Events
-from pipeline.features.parse import Texts
+from pipeline.events import Events
+from pipeline.features.texts import Texts
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.sources import QUIET_MS, SOURCE, Source
 from pipeline.join.table import MemoryStore
@@ -26,6 +26,7 @@ from pipeline.stages.ingest import Ingest, Selection
 from pipeline.stages.join import Join
 from pipeline.stages.merge import Merge
 from pipeline.stages.train import Trainer
+from pipeline.streams import STREAMS
 from pipeline.targets import all_kinds
 from pipeline.times import DAY_MS, FOREVER, NEVER, Duration
 from tests import oracle

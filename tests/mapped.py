@@ -2,8 +2,8 @@
 
 import orjson
 
-from pipeline.events import STREAMS
 from pipeline.settings import EngagementMapping, Mappings, RequestMapping, StreamMapping
+from pipeline.streams import STREAMS
 
 MAPPING = Mappings(
     type_field="meta.what",

@@ -5,7 +5,7 @@ import numpy as np
 import orjson
 
 from pipeline.events import REQUESTS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import InstanceBatch
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded

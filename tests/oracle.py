@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeline.events import IMPRESSIONS, REQUESTS
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.times import FOREVER
 
 STREAMS = ("requests", "impressions", "engagements")

@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline.evaluation.replay import Replay
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import InstanceBatch, Instances, Mark
 from pipeline.join.sources import SOURCE, Source
 from pipeline.model.learner import Recipe

@@ -6,7 +6,7 @@ from random import Random
 from click.testing import CliRunner
 
 from pipeline.cli.main import main
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import MINUTE_MS, SECOND_MS
 
 START_MS = 1_767_225_600_000

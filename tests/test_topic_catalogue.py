@@ -13,13 +13,13 @@ from pipeline.adapters.catalogue import catalogue
 from pipeline.adapters.dead_letters import DeadLetter
 from pipeline.adapters.topics import TopicNames, require_writable_inputs
 from pipeline.errors import PctrError
-from pipeline.events import STREAMS
 from pipeline.features.envelope import AD_MEMBERS, EVENT_MEMBERS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.model.versions import Manifest
 from pipeline.settings import Settings, Topics
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import score_stream
+from pipeline.streams import STREAMS
 from pipeline.times import FOREVER
 from tests import specimens
 from tests.features.parsing import NOW_MS, OMIT, reason_for, request, spell

@@ -4,7 +4,8 @@ from random import Random
 
 import orjson
 
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, STREAMS
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.streams import STREAMS
 from tests.driver import EPOCH_MS
 
 CLICK_RATES = {"liked": 0.3, "plain": 0.1, "dull": 0.02}

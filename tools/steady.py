@@ -11,6 +11,7 @@ from pipeline import Sender
 from pipeline.agents.status import read_status
 from pipeline.evaluation.simulator import simulate
 from pipeline.settings import ROLES
+from pipeline.streams import STREAMS
 from tools.harness import RunningWorker, wait_for
 from tools.measuring import cost_of_running
 from tools.workbench import TINY, events_read
@@ -37,7 +38,7 @@ def _play(settings, events, per_s, started):
         start, sent = time.monotonic(), 0
         while True:
             due = list(itertools.islice(endless, int(per_s * (time.monotonic() - start)) - sent))
-            for stream in "requests", "impressions", "engagements":
+            for stream in STREAMS:
                 if batch := [event for name, event in due if name == stream]:
                     getattr(sender, stream)(batch)
             sent += len(due)

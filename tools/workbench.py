@@ -25,8 +25,8 @@ from pipeline.adapters.catalogue import catalogue
 from pipeline.adapters.kafka import Cluster, client_config
 from pipeline.adapters.processes import LOOPBACK
 from pipeline.adapters.topics import create_topics
-from pipeline.events import STREAMS
 from pipeline.settings import ROLES, Settings, Topics
+from pipeline.streams import STREAMS
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, measured, total_bytes
 

@@ -15,8 +15,9 @@ from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, Transactor
 from pipeline.errors import PctrError
 from pipeline.features.envelope import VALID
 from pipeline.features.mapping import Translator
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
 from pipeline.features.reasons import explain
+from pipeline.features.texts import Texts
 from pipeline.settings import Settings
 from pipeline.times import now_ms
 

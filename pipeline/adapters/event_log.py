@@ -14,9 +14,9 @@ from pipeline.adapters.kafka import producer
 from pipeline.adapters.kafka_errors import connection_error, failure
 from pipeline.adapters.topics import TopicNames, refusal_to_write
 from pipeline.errors import KafkaTrouble, PctrError
-from pipeline.events import STREAMS
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Settings
+from pipeline.streams import STREAMS
 
 log = logging.getLogger(__name__)
 

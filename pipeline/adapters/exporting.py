@@ -14,7 +14,7 @@ from pipeline.evaluation.exports.vocabulary import names_for_export
 from pipeline.evaluation.exports.vw import VwText
 from pipeline.evaluation.exports.wide import Heading, WideTable, plain_headings
 from pipeline.evaluation.history import History
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 
 _PARQUET, _VW = ".parquet", ".vw"

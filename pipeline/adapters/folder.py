@@ -8,10 +8,10 @@ from typing import IO, NamedTuple
 
 from pipeline.adapters.compression import DAMAGE, LIBRARIES, suffix_for
 from pipeline.errors import PctrError
-from pipeline.events import STREAMS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.printable import printable
+from pipeline.streams import STREAMS
 
 _CHUNK_BYTES = 2 << 20
 _MOST_LINES = 1 << 16

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader, offset_of, place_of, written_times
 from pipeline.adapters.topics import TopicNames
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 from pipeline.settings import Settings
 

@@ -11,13 +11,14 @@ from pipeline.adapters.history import InputTopics, Records
 from pipeline.counts import count_by_name, under
 from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
-from pipeline.events import REQUESTS, STREAMS
+from pipeline.events import REQUESTS
 from pipeline.features.mapping import Share, Translator
-from pipeline.features.parse import Texts
 from pipeline.features.reasons import Reason
+from pipeline.features.texts import Texts
 from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Ingested
+from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 
 _READ = [f"{stream}.read" for stream in STREAMS]

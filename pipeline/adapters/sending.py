@@ -18,7 +18,7 @@ from pipeline.adapters.transactions import send
 from pipeline.ads import NO_AD, WORD
 from pipeline.errors import PctrError
 from pipeline.evaluation.sorting import TimeSorter
-from pipeline.events import EVENT, STREAMS, Events
+from pipeline.events import EVENT, Events
 from pipeline.features.envelope import EMPTY, TOO_LONG, VALID
 from pipeline.features.mapping import Translator
 from pipeline.features.parse import parse
@@ -27,6 +27,7 @@ from pipeline.kernels import Array
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
+from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.kafka import Cluster, Offsets
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.states import IngestState, JoinState, state_of
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 _WAITS_MS = (MINUTE_MS, 5 * MINUTE_MS, 15 * MINUTE_MS, HOUR_MS, 6 * HOUR_MS, DAY_MS)

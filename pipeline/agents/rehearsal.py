@@ -12,13 +12,13 @@ from pipeline.agents.record_batches import Answer
 from pipeline.evaluation.ab.logged import Audit
 from pipeline.evaluation.replay import Replay
 from pipeline.events import REQUESTS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.sources import SOURCE
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded, Version
 from pipeline.monitor.facts import Facts
-from pipeline.settings import DEFAULT_MODEL, Model, Settings
+from pipeline.settings import DEFAULT_MODEL, METHOD_NAMES, Model, Settings
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.stages.ingest import Ingest, Selection
 from pipeline.stages.monitor import Monitor, Saved
@@ -27,8 +27,7 @@ from pipeline.stages.train import Trainer
 from pipeline.targets import all_kinds
 from pipeline.times import FOREVER
 
-# One model for each learner.
-_SETTINGS = Settings(models={DEFAULT_MODEL: Model(bits=10), "pseudo": Model(bits=10)})
+_SETTINGS = Settings(models={name: Model(bits=10) for name in METHOD_NAMES})
 
 
 def rehearse() -> None:

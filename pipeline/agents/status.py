@@ -14,8 +14,8 @@ from pipeline.agents.lag import Lag
 from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
 from pipeline.counts import Counts, summarise, total, under
-from pipeline.events import STREAMS
 from pipeline.settings import ROLES, Settings
+from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER, SECOND_MS, now_ms
 
 _SILENT_MS = 10 * SECOND_MS

@@ -7,7 +7,7 @@ import click
 from pipeline.evaluation.names import Names
 from pipeline.features.choices import Features
 from pipeline.features.names import POSITION_FIELD, key_of
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.printable import printable
 from pipeline.settings import Settings
 

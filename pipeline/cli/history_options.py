@@ -15,13 +15,14 @@ from pipeline.cli.rejections import RejectionReport
 from pipeline.errors import PctrError
 from pipeline.printable import printable
 from pipeline.settings import Settings
+from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER
 
 if TYPE_CHECKING:
     from pipeline.evaluation.history import History
     from pipeline.evaluation.replay import Replay
     from pipeline.evaluation.tuning import Tuning
-    from pipeline.features.parse import Texts
+    from pipeline.features.texts import Texts
     from pipeline.model.learner import Recipe
 
 
@@ -37,8 +38,7 @@ class Source(NamedTuple):
     def require_apart(self, *outputs: Path | None) -> None:
         """Refuses outputs that would replace an input, or one another."""
         inputs = self.folder.glob("*.jsonl*") if self.folder else ()
-        streams = "requests", "impressions", "engagements"
-        taken = {file.resolve() for file in inputs if file.name.partition(".")[0] in streams}
+        taken = {file.resolve() for file in inputs if file.name.partition(".")[0] in STREAMS}
         for file in filter(None, outputs):
             if file.resolve() in taken:
                 raise PctrError(f"{file} is an input or another output of this command. Choose another name.")

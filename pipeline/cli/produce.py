@@ -33,7 +33,7 @@ def command(folder: Path, settings: Settings) -> None:
     from pipeline.adapters.folder import EventFolder
     from pipeline.adapters.sending import EventSender, LineSorter
     from pipeline.adapters.topics import TopicNames, require_writable_inputs
-    from pipeline.events import STREAMS
+    from pipeline.streams import STREAMS
 
     require_writable_inputs(settings)
     source, report, left_out = EventFolder(folder), RejectionReport(), 0

@@ -66,7 +66,7 @@ def command(
     from pipeline.evaluation.exports.rows import Wanted
     from pipeline.evaluation.saving import trained_on
     from pipeline.evaluation.tuning import open_settings
-    from pipeline.features.parse import Texts
+    from pipeline.features.texts import Texts
     from pipeline.model.learner import Recipe
 
     source.require_apart(instances, predictions, save_model, wishes.report)

@@ -25,7 +25,7 @@ from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.verdict import FEWEST_CLICKS, subject_of
 from pipeline.evaluation.sweeps import Sweep, Variation, sweep, usual_variations
 from pipeline.features.names import full_name
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.settings import Settings
 
 MOST_ADS_UNASKED = 200_000

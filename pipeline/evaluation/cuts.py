@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.ads import base_features
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.features.base import INTEGER, REAL
-from pipeline.features.lookup import base_features
 from pipeline.features.names import CONTRACT_NAMES, is_name
 from pipeline.kernels import Array
 from pipeline.targets import DEFAULT_TARGET

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct
 
-from pipeline.ads import AD_TEXT, NO_POSITION, WORD, ids_of
+from pipeline.ads import AD_TEXT, NO_POSITION, WORD, base_features, ids_of, positions
 from pipeline.errors import PctrError
 from pipeline.evaluation.names import Names
 from pipeline.features.base import CATEGORY, REAL, VALUE_MASK, field_of, type_of
@@ -21,9 +21,8 @@ from pipeline.features.families import (
     USER_MATCH,
 )
 from pipeline.features.likeness import cosine_of, empty_sums
-from pipeline.features.lookup import base_features, positions
 from pipeline.features.names import POSITION_FIELD
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.model.learner import Learner, Recipe
 from pipeline.stages.score import BadRequest, read_request
 

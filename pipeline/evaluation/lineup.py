@@ -5,17 +5,6 @@ from msgspec.structs import replace
 from pipeline.errors import PctrError
 from pipeline.settings import DEFAULT_MODEL, METHOD_NAMES, Settings
 
-_LEARNING_SETTINGS = (
-    "pair_weight",
-    "pseudo_weight",
-    "pseudo_window",
-    "pairing",
-    "learning_rate",
-    "l2",
-    "platt_slope",
-    "platt_intercept",
-)
-
 
 def line_up(settings: Settings, choice: str | None) -> tuple[Settings, list[str]]:
     """The names in a choice such as "default,pseudo" or "all", and settings that have a model for each.
@@ -23,6 +12,7 @@ def line_up(settings: Settings, choice: str | None) -> tuple[Settings, list[str]
     A method that is not configured gets the default model's features and targets, so that only the method differs.
     """
     from pipeline.features.choices import Features
+    from pipeline.model.methods import PARAMETERS
 
     # So that a mistake is reported before a long log is read.
     for name in settings.models:
@@ -34,6 +24,6 @@ def line_up(settings: Settings, choice: str | None) -> tuple[Settings, list[str]
         if name not in (*known, "all"):
             raise PctrError(f'--method: "{name}" is no method or configured model. Use {", ".join(known)} or all.')
         names += known if name == "all" else [name]
-    plain = replace(settings.models[DEFAULT_MODEL], **dict.fromkeys(_LEARNING_SETTINGS))
+    plain = replace(settings.models[DEFAULT_MODEL], **dict.fromkeys(PARAMETERS), pairing=None)
     added = {name: replace(plain, method=name) for name in names if name not in settings.models}
     return replace(settings, models=settings.models | added), list(dict.fromkeys(names))

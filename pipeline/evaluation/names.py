@@ -24,7 +24,8 @@ from pipeline.features.base import (
 )
 from pipeline.features.lookup import features_by_record, features_of_values
 from pipeline.features.names import AD_BAGS, CONTRACT_NAMES, Field, key_of
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 from pipeline.times import FOREVER
 

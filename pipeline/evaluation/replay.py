@@ -9,7 +9,7 @@ from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import default_warmup_ms
 from pipeline.events import REQUESTS, Events
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import Instances
 from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
 from pipeline.join.table import MemoryStore, Table

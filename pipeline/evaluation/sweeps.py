@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from pipeline.evaluation.history import History
 from pipeline.evaluation.trials import Trial, run_trials
 from pipeline.evaluation.tuning import parameters_of, with_model
-from pipeline.model.methods import METHODS
+from pipeline.model.methods import PARAMETERS
 from pipeline.model.metrics import Quality
 from pipeline.settings import Model, Settings
 from pipeline.times import Duration
 
 Rejoin = Callable[[Settings], AbstractContextManager[History]]
 
-_PARAMETERS = {"pseudo_window"}.union(*(method.defaults for method in METHODS.values()))
 """The settings that only some methods have."""
 _PAIR_WEIGHTS = (0.0, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 20.0)
 _PSEUDO_WINDOWS = tuple(Duration.parse(text) for text in ("1m", "5m", "30m", "2h", "8h", "1d"))
@@ -34,7 +33,7 @@ class Variation(NamedTuple):
         """Those that it can make a difference to."""
         *path, key = self.setting.split(".")
         named = [name for name in names if path[:1] != ["models"] or name == path[1]]
-        if path == ["join"] or key not in _PARAMETERS:
+        if path == ["join"] or key not in PARAMETERS:
             return named
         return [name for name in named if key in parameters_of(settings, name)]
 

@@ -33,12 +33,6 @@ _LADDERS: dict[str, Sequence[float]] = {
 _START = METHODS["pointwise"].defaults | {"pair_weight": 1.0, "pseudo_window": Duration.parse("1m")}
 """Close to `pointwise`, and the rate moves first. Otherwise heavy pairs get chosen as a stand-in for a higher rate."""
 _PLATT = ("platt_slope", "platt_intercept")
-_TUNABLE = {
-    "pointwise": ("learning_rate", "l2"),
-    "pairwise": ("learning_rate", "l2", *_PLATT),
-    "combined": ("learning_rate", "pair_weight", "l2"),
-    "pseudo": ("learning_rate", "pair_weight", "pseudo_window", "l2"),
-}
 
 
 class Tuning(NamedTuple):
@@ -52,9 +46,8 @@ class Tuning(NamedTuple):
 
 def open_settings(settings: Settings, name: str) -> tuple[str, ...]:
     """Those that tuning would choose: the ones of its method that the user has left unset."""
-    return tuple(
-        key for key in _TUNABLE.get(settings.method_of(name), ()) if getattr(settings.models[name], key) is None
-    )
+    tunable = METHODS[settings.method_of(name)].tunable
+    return tuple(key for key in tunable if getattr(settings.models[name], key) is None)
 
 
 def parameters_of(settings: Settings, name: str) -> dict[str, float | str]:
@@ -97,7 +90,7 @@ def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: d
     for recipe, predicted in zip(fresh, warmup.predict_all(fresh, with_checksums=False), strict=True):
         quality = warmup.quality(predicted.pctr, recipe.learning.target)
         # Pairs alone say nothing of the click rate. Platt's sigmoid will supply it.
-        share = quality.nrig if recipe.learning.method == "pairwise" else quality.rig
+        share = quality.rig if recipe.learning.learns_singles else quality.nrig
         assert share is not None
         known[recipe] = share * quality.shown * entropy(quality.clicks / quality.shown)
     gains = [known[recipe] for recipe in recipes]

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from pipeline.errors import PctrError
-from pipeline.features.families import GROUPS
+from pipeline.features.families import GROUPS, KINDS
 from pipeline.features.names import CONTRACT_NAMES, full_name, key_of
 from pipeline.limits import MAX_POSITION
 from pipeline.settings import Settings
@@ -42,6 +42,8 @@ class Features(msgspec.Struct, frozen=True, omit_defaults=True):
     cuts: tuple[tuple[str, tuple[float, ...]], ...] = ()
     vectors: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{16})?\Z")] = ""
     """The digest of its word vectors, which travel in snapshots."""
+    kinds: Annotated[int, msgspec.Meta(ge=1)] = 35
+    """How many of the kinds of family it knows. The default is what the first release had."""
 
     @classmethod
     def of(cls, settings: Settings, name: str, vectors: str = "") -> "Features":
@@ -66,9 +68,12 @@ class Features(msgspec.Struct, frozen=True, omit_defaults=True):
                 numbers=tuple(sorted(numbers)),
                 cuts=tuple(sorted(cuts)),
                 vectors=vectors,
+                kinds=len(KINDS),
             )
 
     def __post_init__(self) -> None:
+        if self.kinds > len(KINDS):
+            raise BadSetting("it uses features that this release lacks. Use the release that wrote it")
         with _about("drop: "):
             for dropped in self.drop:
                 check = _check_group if is_group(dropped) else key_of

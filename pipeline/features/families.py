@@ -24,9 +24,13 @@ class Kind(NamedTuple):
 _FAINT, _WEAK, _USUAL, _LIKELY, _STRONG = 0.001, 0.005, 0.02, 0.06, 0.15
 
 KINDS: list[Kind] = []
+"""A new one goes last: a version uses as many as there were when it was trained, so its scores never change."""
+_MOST_KINDS = 63
+"""Kernels are told of each by a bit."""
 
 
 def _kind(group: str | None, title: str, variance: float = _USUAL) -> int:
+    assert len(KINDS) < _MOST_KINDS
     KINDS.append(Kind(group, title, variance))
     return len(KINDS) - 1
 

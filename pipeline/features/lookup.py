@@ -6,32 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.ads import HEADER_WORDS, TEXT_SIZES, WORD
+from pipeline.ads import WORD, base_features
 from pipeline.events import REQUESTS
 from pipeline.features.base import AD, AD_FEATURES, CONTEXT, USER, USER_ID
 from pipeline.features.names import Field
-from pipeline.features.parse import Parsed, Texts, parse
+from pipeline.features.parse import Parsed, parse
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 from pipeline.times import FOREVER
-
-
-def base_features(heap: Array, places: Array) -> tuple[Array, Array]:
-    """Those of all these ads, and for each feature the index of its ad."""
-    counts = heap[places] >> 16 & 0xFFFF
-    ads = np.repeat(np.arange(len(places)), counts)
-    return heap[np.arange(len(ads)) + (places + HEADER_WORDS - (np.cumsum(counts) - counts))[ads]], ads
-
-
-def positions(heap: Array, places: Array) -> Array:
-    """Of these ads, with NO_POSITION for one that has none."""
-    found: Array = (heap[places] >> 32) - 1
-    return found
-
-
-def text_edges(heap: Array, places: Array) -> Array:
-    """Five rows: at which byte of the heap these ads' user_id, request_id, ad_id and arm start, and the last ends."""
-    start = 8 * (places.astype(np.int64) + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))
-    return np.cumsum([start, *(heap[places + TEXT_SIZES] >> shift & 0xFFFF for shift in range(0, 64, 16))], axis=0)
 
 
 def features_by_record(parsed: Parsed) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
-from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS
+from pipeline.events import ENGAGEMENTS, REQUESTS
 from pipeline.features.envelope import MEMBERS, MISSING, NOT_JSON, WHOLE
 from pipeline.features.picking import Column, Picker, Writer, decoded, first_of, unquoting
 from pipeline.features.reasons import Reason
@@ -22,6 +22,7 @@ from pipeline.kernels import Array
 from pipeline.limits import MAX_ADS, MAX_EVENT_BYTES
 from pipeline.paths import Path, alternatives, gathered, list_levels
 from pipeline.settings import Mappings, Settings
+from pipeline.streams import STREAMS
 
 _NUMBER = unquoting(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 # Fewer digits are more likely a date, such as 20260921.

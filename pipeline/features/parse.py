@@ -23,7 +23,7 @@ from pipeline.features.envelope import (
     read_events,
 )
 from pipeline.features.tape import TOKEN
-from pipeline.features.texts import Texts as Texts
+from pipeline.features.texts import Texts
 from pipeline.intrinsics import LANES
 from pipeline.kernels import Array, Record
 from pipeline.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD

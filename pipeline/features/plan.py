@@ -27,7 +27,8 @@ class Plan(NamedTuple):
     @classmethod
     def of(cls, features: Features, vectors: Vectors) -> "Plan":
         dropped = features.dropped_fields
-        kinds = {number for number, kind in enumerate(KINDS) if not (kind.group and features.drops_group(kind.group))}
+        known = enumerate(KINDS[: features.kinds])
+        kinds = {number for number, kind in known if not (kind.group and features.drops_group(kind.group))}
         if POSITION_FIELD in dropped:
             kinds.discard(POSITION)
         crosses = [(key_of(first), key_of(second)) for first, second in features.crosses]

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.events import ENGAGEMENTS, STREAMS
+from pipeline.events import ENGAGEMENTS
 from pipeline.join.joiner import Limits, retention_ms
 from pipeline.join.sources import QUIET_MS
 from pipeline.kernels import Array
 from pipeline.settings import Join
+from pipeline.streams import STREAMS
 from pipeline.times import NEVER
 
 _HISTORY_STEP_MS = 50

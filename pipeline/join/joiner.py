@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from pipeline.counts import Counts
-from pipeline.events import REQUESTS, STREAMS, Events, in_time_order
+from pipeline.events import REQUESTS, Events, in_time_order
 from pipeline.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
 from pipeline.join.blocks import Blocks
 from pipeline.join.held import Held
@@ -17,6 +17,7 @@ from pipeline.join.window import Formed
 from pipeline.join.windows import Windows
 from pipeline.kernels import Array
 from pipeline.settings import Join, Settings
+from pipeline.streams import STREAMS
 from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import FOREVER, NEVER
 

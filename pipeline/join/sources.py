@@ -25,8 +25,8 @@ SOURCE = record_type(
 )
 
 # Progress is the median of the last five times, which two strays cannot move.
-_SAMPLE = 5
-_STRAYS = _SAMPLE // 2
+SAMPLE = 5
+_STRAYS = SAMPLE // 2
 _BELIEVABLE_LEAD_MS = MINUTE_MS
 # A callback's time is its client's, and one client whose clock is fast sends a screenful of them in a row.
 _STRAY_CALLBACKS = 16
@@ -43,14 +43,14 @@ class Source(msgspec.Struct):
     low_ms: int = NEVER
     """The latest median, less the disorder in its batch. Expiry goes by this."""
     read_ms: int = NEVER
-    recent: list[int] = msgspec.field(default_factory=lambda: [NEVER] * (_SAMPLE - 1))
+    recent: list[int] = msgspec.field(default_factory=lambda: [NEVER] * (SAMPLE - 1))
 
     def observe(self, times: Array) -> None:
         """The times of its next valid events."""
         if not len(times):
             return
         series = np.concatenate([self.recent, times])
-        medians = _running_median(series[1 - _SAMPLE - len(times) :])
+        medians = running_median(series[1 - SAMPLE - len(times) :])
         setbacks = np.maximum.accumulate(medians) - times
         disorder_ms = np.partition(setbacks, -1 - _STRAYS)[-1 - _STRAYS] if len(times) > _STRAYS else 0
         self.low_ms = max(NEVER, int(medians[-1]) - max(0, int(disorder_ms)))
@@ -76,8 +76,9 @@ def _borne_out_ms(series: Array) -> int:
     return int(np.partition(series, rank)[rank])
 
 
-def _running_median(series: Array) -> Array:
-    a, b, c, d, e = (series[start : len(series) - _SAMPLE + 1 + start] for start in range(_SAMPLE))
+def running_median(series: Array) -> Array:
+    """Of each five in a row."""
+    a, b, c, d, e = (series[start : len(series) - SAMPLE + 1 + start] for start in range(SAMPLE))
     # Neither the least nor the greatest of four can be the median of five.
     low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
     medians: Array = np.clip(e, np.minimum(low, high), np.maximum(low, high))

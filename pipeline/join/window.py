@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.counts import Counts
-from pipeline.events import STREAMS
 from pipeline.instances import INSTANCE, Mark
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
 from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
@@ -15,6 +14,7 @@ from pipeline.kernels import Array
 from pipeline.ordering import sort_order
 from pipeline.packing import Format, join_rows, take_rows
 from pipeline.settings import Join
+from pipeline.streams import STREAMS
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024

@@ -52,8 +52,11 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def skips_outages(self) -> bool:
-        """The published methods learn everything, as published."""
-        return self.method == "default"
+        return METHODS[self.method].skips_outages
+
+    @property
+    def learns_singles(self) -> bool:
+        return NEGATIVE in METHODS[self.method].learns_from
 
     def narrowed(self, instances: Array) -> Array:
         """The rows that it uses, each pair weighted as it is to be learned. The join makes more than any one needs.
@@ -62,7 +65,7 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
         """
         method = METHODS[self.method]
         weights = np.full(PSEUDO_PAIR + 1, _UNUSED)
-        weights[[SERVED, NEGATIVE, POSITIVE]] = NEGATIVE in method.learns_from
+        weights[[SERVED, NEGATIVE, POSITIVE]] = self.learns_singles
         for kind, weight in (SESSION_PAIR, self.pair_weight), (PSEUDO_PAIR, self.pseudo_weight):
             weights[kind] = weight if weight and kind in method.learns_from else _UNUSED
         wants = _Wants(weights, self.target, self.on_click, method.pseudo_pairs_per_callback, self.pseudo_window_ms)
@@ -97,41 +100,72 @@ def _narrow(instances: Array, wants: _Wants, out: Array) -> int:
 
 
 class Method(NamedTuple):
+    """All that the rest of pctr knows of a way to learn."""
+
+    summary: str
+    """For the report's glossary."""
     learn: Callable[[Model, Examples, Array, Learning, Array], None]
     """Learns the rows in order. For each SERVED one it writes what `predict` would answer at that point."""
     predict: Callable[[Model, Examples, Learning, Array], None]
-    learns_from: tuple[int, ...]
-    pairing: str
-    pseudo_pairs_per_callback: int
     defaults: dict[str, float]
     """The numbers that a model may set for this method. It ignores any others."""
+    tunable: tuple[str, ...] = ()
+    """The settings that a replay chooses on its warm-up, in the order in which it tries them."""
+    learns_from: tuple[int, ...] = (NEGATIVE, POSITIVE)
+    pairing: str = "on_click"
+    pseudo_pairs_per_callback: int = np.iinfo(INSTANCE["rank"]).max
+    skips_outages: bool = False
 
 
-def _published(*learns_from: int, **defaults: float) -> Method:
+def _published(summary: str, learns_from: tuple[int, ...], tunable: tuple[str, ...], **defaults: float) -> Method:
+    """It learns everything, even in an outage, as published."""
     return Method(
+        summary=summary,
         learn=lambda model, examples, rows, learning, out: sgd.learn(model, examples, rows, learning.descent, out),
         predict=lambda model, examples, learning, out: sgd.predict(model, examples, learning.descent, out),
-        learns_from=learns_from,
-        pairing="on_click",
-        pseudo_pairs_per_callback=np.iinfo(INSTANCE["rank"]).max,
         defaults={"learning_rate": 0.004, "l2": 1e-4, "platt_slope": 1.0, "platt_intercept": 0.0} | defaults,
+        tunable=tunable,
+        learns_from=learns_from,
     )
 
 
-METHODS: dict[str, Method] = {
+METHODS: dict[MethodName, Method] = {
     "default": Method(
+        summary="The method of pctr: it keeps track of how sure it is of each weight, and needs no tuning.",
         learn=lambda model, examples, rows, _, out: bayes.learn(model, examples, rows, out),
         predict=lambda model, examples, _, out: bayes.predict(model, examples, out),
+        defaults={"pair_weight": 0.003, "pseudo_weight": 0.01},
         learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
         pairing="both",
         pseudo_pairs_per_callback=1,
-        defaults={"pair_weight": 0.003, "pseudo_weight": 0.01},
+        skips_outages=True,
     ),
-    "pointwise": _published(NEGATIVE, POSITIVE),
-    "pairwise": _published(SESSION_PAIR, pair_weight=1.0),
-    "combined": _published(NEGATIVE, POSITIVE, SESSION_PAIR, pair_weight=1.0),
-    # A click brings it many pairs, each as heavy as the click itself, so it takes smaller steps.
+    "pointwise": _published(
+        "Plain logistic regression, which learns from one ad at a time. The usual baseline.",
+        learns_from=(NEGATIVE, POSITIVE),
+        tunable=("learning_rate", "l2"),
+    ),
+    "pairwise": _published(
+        "Learns only from a clicked and a skipped ad of one request.",
+        learns_from=(SESSION_PAIR,),
+        tunable=("learning_rate", "l2", "platt_slope", "platt_intercept"),
+        pair_weight=1.0,
+    ),
+    "combined": _published(
+        "Learns from single ads and from those pairs.",
+        learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR),
+        tunable=("learning_rate", "pair_weight", "l2"),
+        pair_weight=1.0,
+    ),
     "pseudo": _published(
-        NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR, learning_rate=0.001, pair_weight=1.0, pseudo_weight=1.0
+        "As combined, with pairs from different requests of one user too.",
+        learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
+        tunable=("learning_rate", "pair_weight", "pseudo_window", "l2"),
+        # A click brings it many pairs, each as heavy as the click itself, so it takes smaller steps.
+        learning_rate=0.001,
+        pair_weight=1.0,
+        pseudo_weight=1.0,
     ),
 }
+PARAMETERS = frozenset({"pseudo_window"}).union(*(method.defaults for method in METHODS.values()))
+"""The numbers among a model's settings that some method reads."""

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.ads import NO_AD, WORD, is_heap_of
-from pipeline.events import EVENT, REQUESTS, STREAMS, Events
+from pipeline.events import EVENT, REQUESTS, Events
 from pipeline.join.sources import SOURCE
 from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS
 from pipeline.packing import Format
+from pipeline.streams import STREAMS
 
 _FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD), squeezed=True)
 _MOST_OFFSET = 2**48

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.counts import Counts, count_by_name
-from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS, Events
+from pipeline.events import ENGAGEMENTS, REQUESTS, Events
 from pipeline.features.envelope import EMPTY, VALID
 from pipeline.features.mapping import Share, Translation
-from pipeline.features.parse import Parsed, Texts, kind_digests, parse
+from pipeline.features.parse import Parsed, kind_digests, parse
 from pipeline.features.reasons import Reason, explain
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
+from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER
 
 

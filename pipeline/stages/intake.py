@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 
 from pipeline.features.envelope import VALID
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
 from pipeline.features.picking import UNREADABLE
 from pipeline.features.reasons import explain
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 from pipeline.stages.score import BadRequest
 

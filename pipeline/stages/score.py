@@ -11,8 +11,9 @@ from pipeline.ads import AD_TEXT, REQUEST_TEXT, USER_TEXT, ids_of
 from pipeline.errors import PctrError
 from pipeline.events import REQUESTS
 from pipeline.features.envelope import VALID
-from pipeline.features.parse import Parsed, Requests, Texts, parse
+from pipeline.features.parse import Parsed, Requests, parse
 from pipeline.features.reasons import explain
+from pipeline.features.texts import Texts
 from pipeline.instances import START
 from pipeline.kernels import Array
 from pipeline.model.versions import Loaded

@@ -5,10 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.cli.main import main
-from pipeline.events import STREAMS
 from pipeline.model.learner import Learner, Recipe
 from pipeline.settings import METHOD_NAMES
 from pipeline.stages.score import read_request
+from pipeline.streams import STREAMS
 from tests.driver import by_stream, history_of
 from tests.features.worlds import log_of, settings_for
 

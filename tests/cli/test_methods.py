@@ -9,8 +9,9 @@ from click.testing import CliRunner
 
 from pipeline.adapters.config import load_settings
 from pipeline.cli.main import main
-from pipeline.events import ENGAGEMENTS, REQUESTS, STREAMS
+from pipeline.events import ENGAGEMENTS, REQUESTS
 from pipeline.settings import METHOD_NAMES
+from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 from tests.driver import EPOCH_MS, by_stream
 from tests.model.worlds import before, feed

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from pipeline.adapters.compression import zstd
 from pipeline.cli.main import main
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 from tests.features.parsing import NOW_MS, OMIT, callback, request
 

@@ -3,7 +3,7 @@ import pytest
 
 from pipeline.evaluation.cuts import fit_cuts
 from pipeline.evaluation.names import Names
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from tests.driver import by_stream, history_of
 from tests.features.worlds import log_of, nrig, settings_for
 

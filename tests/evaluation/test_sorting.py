@@ -7,7 +7,8 @@ import pytest
 from pipeline.ads import ids_of
 from pipeline.evaluation import sorting
 from pipeline.events import IMPRESSIONS, REQUESTS
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.times import FOREVER, NEVER
 from tests.driver import EPOCH_MS
 

@@ -5,8 +5,9 @@ import json
 from pipeline.ads import HEADER_WORDS, ids_of
 from pipeline.events import REQUESTS
 from pipeline.features.envelope import VALID
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
 from pipeline.features.reasons import explain
+from pipeline.features.texts import Texts
 
 NOW_MS = 1_790_000_000_000
 OMIT = object()

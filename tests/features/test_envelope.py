@@ -7,7 +7,8 @@ import pytest
 
 from pipeline.ads import BID, HEADER_WORDS, NO_POSITION
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.limits import MAX_TIME_MS
 from pipeline.times import FOREVER, HOUR_MS
 from tests.features.parsing import NOW_MS, OMIT, Raw, callback, content, events_of, features, ids, reason_for, request

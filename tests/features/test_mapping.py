@@ -14,12 +14,13 @@ from pipeline.adapters.topics import TopicNames, refusal_to_write, require_writa
 from pipeline.cli.main import main
 from pipeline.counts import under
 from pipeline.errors import PctrError
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, STREAMS, Events
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
 from pipeline.features.mapping import Translator
 from pipeline.features.texts import Texts
 from pipeline.limits import MAX_ADS, MAX_EVENT_BYTES
 from pipeline.settings import Settings, Topics
 from pipeline.stages.ingest import Ingest, Selection
+from pipeline.streams import STREAMS
 from tests.features.parsing import NOW_MS, callback, request
 from tests.mapped import MAPPING, PAGE_VIEW, framed, theirs
 from tests.traffic import traffic, write_folder

@@ -8,7 +8,8 @@ from pipeline.evaluation.names import Names
 from pipeline.events import REQUESTS
 from pipeline.features.lookup import features_by_record
 from pipeline.features.names import full_name, key_of
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 
 REQUEST = {
     "user_id": 7,

@@ -9,8 +9,9 @@ import pytest
 
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
 from pipeline.features.envelope import EMPTY, NOT_JSON, VALID
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
 from pipeline.features.reasons import explain
+from pipeline.features.texts import Texts
 from pipeline.times import HOUR_MS
 from tests.features.generating import any_event, any_spelling, any_value, damaged, is_json
 from tests.features.parsing import NOW_MS, content, dense_request, request

@@ -8,8 +8,9 @@ from pipeline.ads import NO_AD
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
 from pipeline.features.plan import Plan
+from pipeline.features.texts import Texts
 from pipeline.features.vectors import LoadedName, Vectors
 from pipeline.model.learner import Recipe
 from pipeline.settings import Model, Settings

@@ -9,8 +9,8 @@ from openapi_spec_validator import validate
 
 from pipeline.adapters.history import InputTopics
 from pipeline.adapters.topics import create_topics
-from pipeline.events import STREAMS
 from pipeline.settings import Arm
+from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 from tests.brokers import scratch_settings
 from tests.live.commands import call, fetch, ready

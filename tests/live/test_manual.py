@@ -19,8 +19,8 @@ from pipeline.adapters.catalogue import catalogue
 from pipeline.adapters.processes import free_port, spawn, stop
 from pipeline.adapters.topics import create_topics
 from pipeline.cli.main import main
-from pipeline.events import STREAMS
 from pipeline.settings import Http
+from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 from tests.brokers import scratch_settings
 from tests.live.commands import call, callback, ready, request, send, status_when

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from pipeline.adapters.kafka import Cluster, client_config
 from pipeline.adapters.topics import create_topics
 from pipeline.agents.status import read_status
-from pipeline.events import STREAMS
 from pipeline.settings import Topics
+from pipeline.streams import STREAMS
 from tests.live.commands import T0, callback, ready, refusal, request, send, status_when
 from tools.harness import RunningWorker, differences_from_replay, output, pctr, tailed, wait_for
 

@@ -5,7 +5,8 @@ import pytest
 
 from pipeline.auction.arms import bin_of
 from pipeline.events import REQUESTS
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded

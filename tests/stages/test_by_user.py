@@ -5,7 +5,8 @@ import pytest
 from pipeline.ads import NO_AD, ids_of
 from pipeline.errors import FormatError
 from pipeline.events import IMPRESSIONS, REQUESTS, Events
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.join.sources import SOURCE, Source
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.times import FOREVER, NEVER

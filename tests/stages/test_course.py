@@ -12,7 +12,7 @@ from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
 from pipeline.events import ENGAGEMENTS, REQUESTS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import START, InstanceBatch, Instances
 from pipeline.model.learner import Recipe
 from pipeline.model.sieve import Sieve

@@ -6,7 +6,8 @@ import pytest
 
 from pipeline.counts import under
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.stages.ingest import Ingest, Selection
 from tests.features.parsing import NOW_MS, OMIT, callback, dense_request, request
 

@@ -4,7 +4,7 @@ import numpy as np
 import orjson
 import pytest
 
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
 from pipeline.settings import Model, Settings

@@ -16,12 +16,12 @@ import orjson
 from pipeline.adapters.replaying import PastEvents
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.spool import Spool
-from pipeline.events import STREAMS
 from pipeline.instances import NEGATIVE, POSITIVE
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import METHODS
 from pipeline.settings import DEFAULT_MODEL, Model, Settings
 from pipeline.stages.ingest import Selection
+from pipeline.streams import STREAMS
 from tools.benchmark.ratios import report
 from tools.benchmark.vowpal import cheapest, labels_in, vowpal_wabbit
 from tools.peers import load

@@ -7,7 +7,7 @@ from confluent_kafka import KafkaException
 
 from pipeline.adapters.kafka import producer
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import DAY_MS, MINUTE_MS
 
 _REQUESTS_PER_DAY = 100_000

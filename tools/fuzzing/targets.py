@@ -21,8 +21,7 @@ import orjson
 from pipeline.adapters.vectors import load_vectors
 from pipeline.cli.tables import describe_version
 from pipeline.errors import FormatError, PctrError
-from pipeline.events import STREAMS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.table import MemoryStore
 from pipeline.model.learner import Recipe
@@ -34,6 +33,7 @@ from pipeline.stages.join import Join
 from pipeline.stages.merge import Merge
 from pipeline.stages.score import score_one, score_stream
 from pipeline.stages.train import Trainer
+from pipeline.streams import STREAMS
 from tests import specimens
 from tests.features.generating import damaged, is_json
 from tests.features.parsing import NOW_MS, request

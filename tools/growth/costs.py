@@ -7,9 +7,9 @@ from pipeline.adapters.model_file import read_model
 from pipeline.adapters.sending import EventSender
 from pipeline.agents.status import read_status
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.events import STREAMS
 from pipeline.model.versions import cells_in_use
 from pipeline.settings import ROLES, Join, Topics
+from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, cpu_s, folder_mb

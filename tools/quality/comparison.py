@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 from pipeline.ads import ids_of
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.tuning import tune
-from pipeline.events import STREAMS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.limits import MAX_TIME_MS
 from pipeline.model.learner import Recipe
 from pipeline.settings import DEFAULT_MODEL, Model, Settings
 from pipeline.stages.ingest import Selection
+from pipeline.streams import STREAMS
 from tools.quality.peer import best_of_grid
 
 _LINES_AT_ONCE = 2000

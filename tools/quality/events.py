@@ -4,7 +4,7 @@ import numpy as np
 import orjson
 
 from pipeline.evaluation.simulator import START_MS
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 
 
 class Log(dict):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 from tools.measuring import total_bytes
 

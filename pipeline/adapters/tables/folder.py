@@ -6,10 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.errors import PctrError
+from pipeline.streams import STREAMS
 
-_EVENT_FILES = [
-    f"{stream}.jsonl{ending}" for stream in ("requests", "impressions", "engagements") for ending in ("", ".gz", ".zst")
-]
+_EVENT_FILES = [f"{stream}.jsonl{ending}" for stream in STREAMS for ending in ("", ".gz", ".zst")]
 
 
 @contextmanager

@@ -23,13 +23,15 @@ from pipeline.evaluation.simulator.serving import Served
 from pipeline.evaluation.simulator.traffic import Requests
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.tuning import Tuning, tune
-from pipeline.events import REQUESTS, STREAMS, Events
-from pipeline.features.parse import Texts, parse
+from pipeline.events import REQUESTS, Events
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.instances import Instances
 from pipeline.model.learner import Learner, Recipe
 from pipeline.settings import DEFAULT_MODEL, Arm, Experiment, Settings
 from pipeline.stages.auction import hold_auctions
 from pipeline.stages.ingest import Ingest, Selection
+from pipeline.streams import STREAMS
 from pipeline.targets import all_kinds
 from pipeline.times import DAY_MS, MINUTE_MS
 

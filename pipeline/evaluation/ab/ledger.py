@@ -10,7 +10,8 @@ from pipeline.auction.arms import BINS
 from pipeline.auction.rules import MAX_BID
 from pipeline.errors import PctrError
 from pipeline.events import REQUESTS
-from pipeline.features.parse import Texts, parse
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, kernel
 from pipeline.model.scoreboard import find

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.replay import Replay
 from pipeline.events import REQUESTS
-from pipeline.features.parse import Texts
+from pipeline.features.texts import Texts
 from pipeline.kernels import Array
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.sieve import Stretch

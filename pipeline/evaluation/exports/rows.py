@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import sizes_of
+from pipeline.ads import sizes_of, text_edges
 from pipeline.evaluation.exports.columns import Column, Escapes
 from pipeline.evaluation.history import History
-from pipeline.features.lookup import text_edges
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
 from pipeline.kernels import Array
 from pipeline.packing import take_rows

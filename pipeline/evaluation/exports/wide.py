@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import BID, NO_POSITION, PRICE, SERVED_PCTR, amounts_of
+from pipeline.ads import BID, NO_POSITION, PRICE, SERVED_PCTR, amounts_of, base_features, positions
 from pipeline.errors import PctrError
 from pipeline.evaluation.exports.columns import Column, amounts, joined, numbers, where
 from pipeline.evaluation.exports.records import IN_JSON, ad_ids
@@ -25,7 +25,6 @@ from pipeline.features.base import (
     USER_ID,
     WORD,
 )
-from pipeline.features.lookup import base_features, positions
 from pipeline.instances import NEGATIVE, Instances
 from pipeline.kernels import Array
 from pipeline.packing import take_rows

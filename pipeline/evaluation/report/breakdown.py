@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_POSITION, WORD
+from pipeline.ads import NO_POSITION, WORD, base_features
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.slices import Curve, Part, Scored, by_number, by_time, by_value, count_earlier
 from pipeline.features.base import AD_ID, ADVERTISER, INTEGER, REAL, VALUE_MASK
-from pipeline.features.lookup import base_features
 from pipeline.features.names import POSITION_FIELD, full_name, key_of
 from pipeline.kernels import Array
 

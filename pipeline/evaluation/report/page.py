@@ -16,6 +16,7 @@ from pipeline.evaluation.report import charts, verdict, wording
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
 from pipeline.evaluation.slices import by_prediction
 from pipeline.evaluation.sweeps import Sweep
+from pipeline.model.methods import METHODS
 from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
@@ -73,6 +74,7 @@ def _template() -> jinja2.Template:
         "charts": charts,
         "version": version("pctr"),
         "FEWEST_CLICKS": verdict.FEWEST_CLICKS,
+        "METHODS": METHODS,
         "TONES": verdict.TONES,
         "SIGNIFICANT": verdict.SIGNIFICANT,
         "NEW_AD_IMPRESSIONS": NEW_AD_IMPRESSIONS,

@@ -15,9 +15,10 @@ from pipeline.evaluation.simulator.serving import Served
 from pipeline.evaluation.simulator.traffic import Requests
 from pipeline.evaluation.simulator.users import DEVICES, Users
 from pipeline.evaluation.simulator.vocabulary import POSTS
+from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 
-STREAMS = REQUESTS, IMPRESSIONS, ENGAGEMENTS = ("requests", "impressions", "engagements")
+REQUESTS, IMPRESSIONS, ENGAGEMENTS = STREAMS
 
 Event = tuple[int, str, bytes, bytes]
 """Its timestamp in milliseconds, its stream, its user's id, and its JSON with no newline."""

@@ -12,11 +12,11 @@ from pipeline.evaluation.validation.findings import Finding
 from pipeline.evaluation.validation.sample import Sample
 from pipeline.evaluation.validation.search import Search, Traced
 from pipeline.evaluation.validation.unmatched import explain_unmatched
-from pipeline.events import STREAMS
 from pipeline.instances import SERVED, Instances
 from pipeline.kernels import Array
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Ingested
+from pipeline.streams import STREAMS
 from pipeline.targets import DEFAULT_TARGET, all_kinds
 
 QUANTILES = {"p1": 0.01, "p10": 0.1, "p50": 0.5, "p90": 0.9, "p99": 0.99}

@@ -1,12 +1,12 @@
 """How far out of order one file or partition is, as the live join would see it."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from pipeline.join.sources import SAMPLE, running_median
 from pipeline.kernels import Array
 from pipeline.times import NEVER
 
-_RECENT = 4
+_RECENT = SAMPLE - 1
 _STEPS_PER_DOUBLING = 8
 _STEPS = 50 * _STEPS_PER_DOUBLING
 
@@ -24,8 +24,7 @@ class Disorder:
         if not len(times):
             return
         series = np.concatenate([self._recent, times])
-        medians = np.sort(sliding_window_view(series, _RECENT + 1))[:, _RECENT // 2]
-        progress = np.maximum.accumulate(np.append(self._progress_ms, medians))
+        progress = np.maximum.accumulate(np.append(self._progress_ms, running_median(series)))
         setbacks = progress[:-1] - times
         setbacks = setbacks[setbacks > 0]
         self._recent, self._progress_ms = series[-_RECENT:], int(progress[-1])

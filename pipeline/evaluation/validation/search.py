@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.ads import text_edges
 from pipeline.evaluation.exports.columns import Column
 from pipeline.evaluation.validation.fingerprints import fingerprints
 from pipeline.evaluation.validation.sample import Ids, Sampled
 from pipeline.evaluation.validation.spellings import UNRELATED, Difference, differences
-from pipeline.features.lookup import text_edges
 from pipeline.instances import NEGATIVE, SERVED, Instances
 from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS

@@ -17,7 +17,7 @@ from pipeline.evaluation.validation.findings import (
     too_many,
 )
 from pipeline.evaluation.validation.sample import Sample
-from pipeline.events import STREAMS
+from pipeline.streams import STREAMS
 from pipeline.times import Duration
 
 _WITHOUT = {"requests": "nothing can match", "impressions": "no ad is learned", "engagements": "no ad is ever clicked"}
