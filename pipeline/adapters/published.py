@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -69,7 +70,8 @@ class WeightsReader:
         self._model = self._owner = model
         self._cluster, self._place = cluster, (TopicNames.of(settings).weights, 0)
         # Few at a time, since the client holds the GIL while it copies them.
-        self._reader = Reader(settings, batch_records=1, wait_ms=wait_ms)
+        self._connect = partial(Reader, settings, batch_records=1, wait_ms=wait_ms)
+        self._reader = self._connect()
         self._assembler = Assembler()
         self._messages: deque[bytes] = deque()
 
@@ -104,6 +106,9 @@ class WeightsReader:
 
     def _seek(self, owner: str, offset: int) -> None:
         first = self._cluster.start_offsets(self._place[:1])[self._place]
+        # On the old connection, a seek would queue behind a fetch that is waiting for more records.
+        self._reader.close()
+        self._reader = self._connect()
         self._reader.seek({self._place: max(first, offset)})
         self._owner, self._assembler = owner, Assembler()
         self._messages.clear()

@@ -65,11 +65,19 @@ def test_a_healthy_pipeline_says_so_and_shows_everything(dashboard):
     expect(page.get_by_role("button", pressed=True)).to_have_text("7d")
 
 
+def test_a_bucket_with_hardly_a_click_does_not_flatten_the_calibration_chart(dashboard):
+    pipeline = Pipeline()
+    for bucket in pipeline.figures["series"][-20:]:
+        bucket["models"]["default"]["predicted"] *= 300
+    plot = dashboard(pipeline).locator("#model-charts .plot").last
+    expect(plot.locator("text.y").last).to_have_text("4")
+
+
 def test_trouble_appears_by_itself_and_a_command_can_be_copied_through_a_refresh(dashboard):
     page = dashboard(pipeline := Pipeline())
     pipeline.status["pins"]["default"] = 400
     pipeline.status["models"]["default"]["held"] = "It is miscalibrated."
-    pipeline.status["processes"]["join"] = {"wait_ms": 5 * MINUTE_MS, "committed_ms": now_ms() - HOUR_MS}
+    pipeline.status["processes"]["join"] |= {"wait_ms": 5 * MINUTE_MS, "committed_ms": now_ms() - HOUR_MS}
     expect(page.locator("#verdict")).to_have_text("Unhealthy: 3 problems")
     assert page.locator("#findings .tag").all_inner_texts() == ["critical", "warning", "warning"]
     assert page.locator(".role.critical h3").all_inner_texts() == ["join"]

@@ -43,9 +43,10 @@ export function sparkline(values, slots) {
 }
 
 export class Chart {
-  /** `format(digits)` gives a function that writes a value. `reference` is a value to rule a line at, and `around` values to keep in view. */
-  constructor(parent, { title, hint, format, digits, unit = 1, reference, around = [] }) {
-    Object.assign(this, { title, format, digits, unit, reference, around, times: [], lines: [], pointerX: null });
+  /** `format(digits)` gives a function that writes a value. `reference` is a value to rule a line at, and `around` values to keep in view.
+   * Values above `ceiling` are drawn at it, so that an outage does not flatten the rest. */
+  constructor(parent, { title, hint, format, digits, unit = 1, reference, around = [], ceiling = Infinity }) {
+    Object.assign(this, { title, format, digits, unit, reference, around, ceiling, times: [], lines: [], pointerX: null });
     this.plot = el("div.plot");
     parent.append(el("figure", el("figcaption", title, el("span.faint", hint)), this.plot));
     const point = (pointerX) => Object.assign(this, { pointerX }).draw();
@@ -60,7 +61,8 @@ export class Chart {
   }
 
   draw() {
-    const { times, lines, reference } = this;
+    const { times, reference } = this;
+    const lines = this.lines.map(({ pen, values }) => ({ pen, values: values.map((value) => value && Math.min(value, this.ceiling)) }));
     const values = lines.flatMap((line) => line.values).filter((value) => value != null);
     if (!values.length) return fill(this.plot, el("p.empty", "Not enough data yet."));
 

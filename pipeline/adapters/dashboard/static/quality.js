@@ -14,7 +14,7 @@ const weighted = (name, weight) => (of) => (of[name] == null ? [0, 0] : [of[name
 const MODEL_MEASURES = [
   { title: "NRIG", hint: "higher is better", format: fixed, digits: 3, reference: 0, around: [0.01], parts: weighted("nrig", "shown") },
   { title: "AUC", hint: "0.5 is a guess", format: fixed, digits: 3, reference: 0.5, around: [0.6], parts: weighted("auc", "clicks") },
-  { title: "Calibration", hint: "predicted ÷ seen", format: fixed, digits: 2, reference: 1, around: [0.8, 1.2], parts: (of) => [of.predicted, of.clicks] },
+  { title: "Calibration", hint: "predicted ÷ seen", format: fixed, digits: 2, reference: 1, around: [0.8, 1.2], ceiling: 4, parts: (of) => [of.predicted, of.clicks] },
 ];
 const ARM_MEASURES = [
   { title: "CTR", hint: "clicks per impression", format: percent, digits: 2, unit: 100, reference: 0, parts: (of) => [of.clicks, of.impressions] },
