@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from pipeline.cli.options import setting_flag, with_settings
+from pipeline.cli.options import NumberRange, setting_flag, with_settings
 from pipeline.errors import PctrError
 from pipeline.settings import ROLES, Arm, Experiment, Http, Mappings, Security, Settings, Topics
 from pipeline.times import DAY_MS, MINUTE_MS, Duration, now_ms
@@ -38,7 +38,7 @@ _READY_WITHIN_S = 300.0
 @click.command("demo", epilog=_EXAMPLES)
 @click.option(
     "--seconds",
-    type=click.FloatRange(0),
+    type=NumberRange(0),
     metavar="N",
     help="Stops this long after it is ready. [default: at Ctrl-C, or after an hour]",
 )

@@ -9,6 +9,7 @@ import msgspec
 
 from pipeline.cli.experiment_tables import describe_experiment
 from pipeline.cli.history_options import Source, read_into, with_history_options
+from pipeline.cli.options import NumberRange
 from pipeline.cli.progress import progress
 from pipeline.errors import PctrError
 from pipeline.printable import printable
@@ -26,7 +27,7 @@ Examples:
 @click.option("--split", metavar="ARM=SHARE,...", help="The arms' intended sizes. [default: their bins in the config]")
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0, 1),
+    type=NumberRange(0, 1),
     metavar="FRACTION",
     help="A metric holds only if a fall of more than this is ruled out. [default: 0.05]",
 )
@@ -59,8 +60,6 @@ def command(
 
     if model not in settings.models:
         raise PctrError(f'--model: there is no model "{printable(model)}". Use one of: {", ".join(settings.models)}.')
-    if tolerance is not None and math.isnan(tolerance):
-        raise click.BadParameter("nan is not a fraction.", param_hint="--tolerance")
     usual, recipe = Plan.of(settings), Recipe.of(settings, model)
     plan = Plan(
         usual.shares if split is None else _shares(split),

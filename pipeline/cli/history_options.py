@@ -1,7 +1,6 @@
 """What the commands that learn from history share: the options that choose the events, and reading them."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from pipeline.cli.options import DURATION, TIME, Command, with_kafka_settings
+from pipeline.cli.options import DURATION, TIME, Command, NumberRange, with_kafka_settings
 from pipeline.cli.progress import progress
 from pipeline.cli.rejections import RejectionReport
 from pipeline.errors import PctrError
@@ -82,7 +81,7 @@ def with_history_options(command: Command) -> Command:
     )
     @click.option(
         "--sample-users",
-        type=click.FloatRange(0, 1, min_open=True),
+        type=NumberRange(0, 1, min_open=True),
         default=1.0,
         metavar="FRACTION",
         help="Uses only this share of the users, chosen by hash.",
@@ -94,8 +93,6 @@ def with_history_options(command: Command) -> Command:
     ) -> None:
         from pipeline.adapters.vectors import ready_to_learn
 
-        if math.isnan(sample_users):  # which no range excludes
-            raise click.BadParameter("nan is not a fraction.", param_hint="--sample-users")
         arguments["settings"] = ready_to_learn(arguments["settings"])
         source = Source(folder, since, until, warmup, sample_users, arguments.pop("skipped"))
         command(source=source, **arguments)

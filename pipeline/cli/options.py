@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,16 @@ def with_kafka_settings(command: Command) -> Command:
     )
     prefix = setting_flag("--prefix", "prefix", metavar="TEXT", help="Goes before each topic's name. [default: pctr.]")
     return servers(prefix(with_settings(command)))
+
+
+class NumberRange(click.FloatRange):
+    """click's own lets nan through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail("nan is not a number.", param, ctx)
+        return number
 
 
 class _Parsed(click.ParamType):

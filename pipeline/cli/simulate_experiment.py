@@ -1,6 +1,5 @@
 """`pctr simulate-experiment`: the paper's online experiment, on simulated users."""
 
-import math
 from typing import TYPE_CHECKING
 
 import click
@@ -8,7 +7,7 @@ import msgspec
 
 from pipeline.cli.comparison_table import describe_values
 from pipeline.cli.experiment_tables import describe_changes, describe_experiment
-from pipeline.cli.options import with_settings
+from pipeline.cli.options import NumberRange, with_settings
 from pipeline.cli.progress import progress
 from pipeline.errors import PctrError
 from pipeline.settings import Settings
@@ -37,7 +36,7 @@ Examples:
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Picks the world and its luck.")
 @click.option(
     "--random-share",
-    type=click.FloatRange(0, 1),
+    type=NumberRange(0, 1),
     default=0.2,
     show_default=True,
     metavar="FRACTION",
@@ -65,8 +64,6 @@ def command(
     from pipeline.evaluation.ab.closed_loop import ClosedLoop, with_published_arms
     from pipeline.evaluation.ab.results import Plan, results_of
 
-    if math.isnan(random_share):
-        raise click.BadParameter("nan is not a fraction.", param_hint="--random-share")
     if configured_arms and not settings.arms:
         raise PctrError("--configured-arms: the config has no arms. Add [arms.NAME] sections, each with its bins.")
     settings = ready_to_learn(settings if configured_arms else with_published_arms(settings, random_share))

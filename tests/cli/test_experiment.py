@@ -138,6 +138,11 @@ def test_an_arms_name_cannot_drive_the_terminal(log):
     assert log.run("--json").stdout.isascii()
 
 
+@pytest.mark.parametrize("option", ["--tolerance", "--sample-users"])
+def test_nan_is_no_fraction(log, option):
+    assert "nan is not a number" in log.run(option, "nan").output
+
+
 def test_an_arm_that_shows_no_ads_loses(log):
     log.crowd("control", 100, ctr=0.2)
     for user in range(100):

@@ -52,8 +52,8 @@ def test_a_shared_topic_gives_the_model_of_three_clean_ones_and_then_keeps_time(
     assert "rejected again: meta.at" in refusal(pctr("dead-letters", "--resend", fix, settings=shared))
     fix.write_text(json.dumps(letter).replace("soon", str(callback(1, 1)["timestamp"])))
     assert output("dead-letters", "--resend", fix, settings=shared) == "Sent 1 records back.\n"
-    with Sender(shared) as sender, pytest.raises(PctrError, match="read through a mapping"):
-        sender.engagements(callback(1, 1))
+    with pytest.raises(PctrError, match="read through a mapping"):
+        Sender(shared)
 
     # The partitions are never quiet from here on, and there is only one click.
     stopping = threading.Event()
