@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.options import TIME, with_kafka_settings
+from pipeline.cli.options import TIME, NumberRange, with_kafka_settings
 from pipeline.cli.progress import progress
 from pipeline.settings import Settings
 from pipeline.times import FOREVER, NEVER
@@ -25,7 +25,7 @@ Examples:
 @click.option("--until", type=TIME, default=FOREVER, help="Leaves out events from this time on.")
 @click.option(
     "--sample-users",
-    type=click.FloatRange(0, 1, min_open=True),
+    type=NumberRange(0, 1, min_open=True),
     default=1.0,
     metavar="FRACTION",
     help="Uses only this share of the users. It hides the cause if user ids differ between topics.",
