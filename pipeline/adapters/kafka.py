@@ -25,7 +25,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from pipeline.adapters.kafka_errors import connection_error, failure, is_refusal
-from pipeline.errors import PctrError
+from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.settings import Security, Settings
 
 Offsets = dict[tuple[str, int], int]
@@ -36,6 +36,8 @@ T = TypeVar("T")
 _CONNECT_TIMEOUT_S = 8.0
 _ALL_DOWN_PATIENCE_S = 2.0
 _REQUEST_TIMEOUT_S = 10.0
+_CREATION_S = 60.0
+"""A busy broker takes a while to make the folders of hundreds of partitions."""
 _RETRY_EVERY_S = 0.05
 # What a cluster answers while a topic is being made or a leader is being elected.
 _PASSING_ERRORS = {
@@ -209,10 +211,16 @@ class Cluster:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise failure(self._settings, f"create {topic}", error.args[0]) from None
         names = [topic.topic for topic in topics]
-        self._ask("find the new topics", self._require_known, names)
-        # Only a partition's leader can answer this.
-        self.end_offsets(names)
-        return made
+        deadline = time.monotonic() + _CREATION_S
+        while True:
+            try:
+                self._ask("find the new topics", self._require_known, names)
+                # Only a partition's leader can answer this.
+                self.end_offsets(names)
+                return made
+            except KafkaTrouble:
+                if time.monotonic() > deadline:
+                    raise
 
     def _metadata(self, topic: str) -> TopicMetadata | None:
         metadata = self._admin.list_topics(topic, timeout=_REQUEST_TIMEOUT_S).topics[topic]
