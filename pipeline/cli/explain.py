@@ -91,7 +91,7 @@ def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
     settings = ready_to_learn(line_up(settings, name)[0], [name])
     with read_history(Source(folder), settings) as history:
         learner = Learner(Recipe.of(tune_models(history, settings, [name]).settings, name))
-        with progress("Learning", len(history.shown)) as advance:
+        with progress("Learning", history.size) as advance:
             for instances in history.batches():
                 advance(count_kinds(instances.rows, learner.recipe.learning.target)["negative"])
                 learner.learn(instances)

@@ -100,7 +100,7 @@ def command(
         if prediction_file and predictions_out:
             prediction_file.write(history, comparison.rows[: len(names)], predictions_out)
         if model_out:
-            with progress(f"Saving {names[0]}", len(history.shown)) as advance:
+            with progress(f"Saving {names[0]}", history.size) as advance:
                 model_out.writelines(model_parts(trained_on(history, settings, names[0], source.skipped, advance)))
     summary = summarise(history.counts, live=False) | {
         "warmup_ms": history.scored_from_ms - history.start_ms,

@@ -97,7 +97,7 @@ class Study:
     def _filled(self, asked: Findings, history: History, comparison: Comparison) -> Findings:
         """Only for the model that the report is about, since tuning the others at every value would take minutes."""
         subject = subject_of(comparison)
-        if len(history.shown) > MOST_ADS_UNASKED or subject.quality.clicks < FEWEST_CLICKS:
+        if history.size > MOST_ADS_UNASKED or subject.quality.clicks < FEWEST_CLICKS:
             return asked
         models = [subject.name]
         return Findings(

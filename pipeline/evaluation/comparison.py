@@ -1,17 +1,18 @@
 """Models side by side on one history, as plain data for the table, the JSON and the report."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from pipeline.evaluation.history import History
+from pipeline.evaluation.history import History, PerAd
 from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
 from pipeline.evaluation.tuning import parameters_of
 from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
-from pipeline.model.metrics import Quality, measure, request_aucs
+from pipeline.model.metrics import Quality, measure_parts, request_aucs
 from pipeline.model.outage import Unlearned
 from pipeline.settings import Settings
 from pipeline.targets import DEFAULT_TARGET
@@ -38,8 +39,8 @@ class Contrast(msgspec.Struct, frozen=True, kw_only=True):
 
 class Row(NamedTuple):
     name: str
-    pctr: Array
-    """For each of the history's shown ads. The incumbent's is NaN where the ad carried no probability."""
+    answers: PerAd
+    """The incumbent's is NaN where the ad carried no probability."""
     target: int
     quality: Quality
     nrig_interval: Interval | None
@@ -55,8 +56,12 @@ class Row(NamedTuple):
     """Which of them were chosen on the warm-up."""
     unlearned: Unlearned = Unlearned()
 
+    @property
+    def pctr(self) -> Array:
+        return self.answers.whole
+
     def summary(self) -> dict[str, Any]:
-        rest = {name: value for name, value in self._asdict().items() if name not in ("name", "pctr", "target")}
+        rest = {name: value for name, value in self._asdict().items() if name not in ("name", "answers", "target")}
         return dict(msgspec.to_builtins(rest.pop("quality")) | msgspec.to_builtins(rest))
 
 
@@ -82,42 +87,52 @@ def compare(
     recipes = [Recipe.of(settings, name) for name in names]
     predicted = history.predict_all(recipes, advance)
     rows = [
-        _row(history, name, pctr, recipe.learning.target)._replace(
+        _row(history, name, answers, recipe.learning.target)._replace(
             method=recipe.learning.method,
             checksum=checksum,
             parameters=parameters_of(settings, name),
             tuned=(tuned or {}).get(name, ()),
             unlearned=unlearned,
         )
-        for name, recipe, (pctr, checksum, unlearned) in zip(names, recipes, predicted, strict=True)
+        for name, recipe, (answers, checksum, unlearned) in zip(names, recipes, predicted, strict=True)
     ]
-    served, incumbent = history.shown["pctr"], None
-    usable = (served >= 0) & (served <= 1)
-    if (usable & history.scored).any():
-        incumbent = f"{INCUMBENT} (logged)" if INCUMBENT in names else INCUMBENT
-        rows.append(_row(history, incumbent, np.where(usable, served, np.nan), DEFAULT_TARGET))
+    unusable = 0
+
+    def usable(_: int, shown: Array) -> Array:
+        nonlocal unusable
+        is_unusable = (shown["pctr"] < 0) | (shown["pctr"] > 1)
+        unusable += int((is_unusable & (shown["request_time"] >= history.scored_from_ms)).sum())
+        return np.where(is_unusable, np.nan, shown["pctr"])
+
+    logged = _row(history, f"{INCUMBENT} (logged)" if INCUMBENT in names else INCUMBENT, history.per_ad(usable))
+    incumbent = logged.name if logged.quality.shown else None
+    rows += [logged] if incumbent else []
     baseline = _USUAL_BASELINE if _USUAL_BASELINE in names else names[0]
     for other in (row for row in rows if row.name in (baseline, incumbent)):
         for row in rows:
             if row is not other and row.target == other.target:
                 row.versus[other.name] = _contrast(history, row, other)
-    return Comparison(rows, baseline, incumbent, int((history.scored & ~usable & ~np.isnan(served)).sum()))
+    return Comparison(rows, baseline, incumbent, unusable)
 
 
-def _row(history: History, name: str, pctr: Array, target: int) -> Row:
-    ads = history.scored & ~np.isnan(pctr)
-    scored, clicked = pctr[ads], history.labels(target)[ads]
-    quality = measure(scored, clicked, history.shown["request"][ads])
-    return Row(name, pctr, target, quality, interval(resampled_nrig(scored, clicked, history.shown["user"][ads])), {})
+def judged(history: History, target: int, answers: PerAd, *others: PerAd) -> tuple[Quality, Array]:
+    """The quality of some predictions and their resampled NRIG, on the scored ads that the others predict too."""
+    parts = partial(history.scored_parts, target, answers, *others)
+    quality = measure_parts(lambda: ((part.pctrs[0], part.clicked, part.request) for part in parts()))
+    return quality, resampled_nrig(((part.pctrs[0], part.clicked, part.user) for part in parts()), quality.calibration)
+
+
+def _row(history: History, name: str, answers: PerAd, target: int = DEFAULT_TARGET) -> Row:
+    quality, nrigs = judged(history, target, answers)
+    return Row(name, answers, target, quality, interval(nrigs), {})
 
 
 def _contrast(history: History, row: Row, other: Row) -> Contrast:
-    ads = history.scored & ~np.isnan(row.pctr + other.pctr)
-    clicked, request, user = history.labels(row.target)[ads], history.shown["request"][ads], history.shown["user"][ads]
-    both = row.pctr[ads], other.pctr[ads]
-    ours, theirs = (measure(pctr, clicked, request) for pctr in both)
-    our_nrigs, their_nrigs = (resampled_nrig(pctr, clicked, user) for pctr in both)
-    our_aucs, their_aucs = (request_aucs(pctr, clicked, request) for pctr in both)
+    both = row.answers, other.answers
+    (ours, our_nrigs), (theirs, their_nrigs) = (judged(history, row.target, *pair) for pair in (both, both[::-1]))
+    parts = history.scored_parts(row.target, *both)
+    aucs = [[request_aucs(pctr, part.clicked, part.request) for pctr in part.pctrs] for part in parts]
+    our_aucs, their_aucs = np.hstack(aucs)
     return Contrast(
         shown=ours.shown,
         relative={metric: _relative(getattr(ours, metric), getattr(theirs, metric)) for metric in METRICS},

@@ -4,13 +4,15 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.ads import WORD
 from pipeline.counts import Counts
+from pipeline.evaluation.shards import Shards
 from pipeline.evaluation.shown import SHOWN, shown_ads
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from pipeline.kernels import Array
@@ -19,40 +21,66 @@ from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
 from pipeline.model.scoreboard import find
 from pipeline.model.state import checksum
-from pipeline.packing import join_rows, take_rows
+from pipeline.packing import take_rows
 from pipeline.targets import DEFAULT_TARGET
 
+_NUMBER = np.dtype(np.float64)
 _MOST_THREADS = 4
 """Each holds a model."""
 _UNSCORED_SHARE_OF_WARMUP = 1 / 4
 
 
+class PerAd:
+    """A value for each shown ad."""
+
+    def __init__(self, shown: Shards, values: Shards) -> None:
+        self._shown, self.shards = shown, values
+
+    @cached_property
+    def whole(self) -> Array:
+        """In memory, in the order that the ads were shown."""
+        whole = np.empty(self.shards.size, self.shards.row_type)
+        for shard in range(self.shards.count):
+            whole.put(self._shown[shard]["number"], self.shards[shard])
+        return whole
+
+
 class Predicted(NamedTuple):
-    pctr: Array
-    """For each row of `History.shown`, what the model answered at the ad's request."""
+    answers: PerAd
+    """What the model answered at each ad's request."""
     checksum: str | None
     """Of the final weights, unless it was not asked for."""
     unlearned: Unlearned
 
+    @property
+    def pctr(self) -> Array:
+        return self.answers.whole
+
+
+class Scored(NamedTuple):
+    """The ads of one shard that were requested after the warm-up."""
+
+    pctrs: list[Array]
+    clicked: Array
+    request: Array
+    user: Array
+
 
 class _Pupil:
-    def __init__(self, recipe: Recipe) -> None:
-        self._learner = Learner(recipe)
-        self._answers: list[Array] = [np.empty(0)]
+    def __init__(self, recipe: Recipe, shards: int) -> None:
+        self.learner, self.answers = Learner(recipe), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
-        used, predictions = self._learner.learn(instances)
-        self._answers.append(predictions[used["kind"] == SERVED])
-
-    def predicted(self, shown_among_served: Array, *, with_checksum: bool = True) -> Predicted:
-        """Every target has the same SERVED rows in the same order, so one index suits all models."""
-        model, pctr = self._learner.model, np.concatenate(self._answers)[shown_among_served]
-        unlearned = Unlearned.of(model, self._learner.recipe.learning.skips_outages)
-        return Predicted(pctr, checksum(model.digest()) if with_checksum else None, unlearned)
+        used, predictions = self.learner.learn(instances)
+        served = used["kind"] == SERVED
+        self.answers.add(predictions[served], used["request"][served])
 
 
 class History:
-    """Memory holds some 50 bytes for each shown ad. The instances themselves stay wherever `batches` finds them."""
+    """What it knows of each shown ad is on disk, and the instances stay wherever `batches` finds them.
+
+    `scored_parts` goes through the ads in bounded memory. `shown`, `scored`, `labels` and `pctr` hold them all at once.
+    """
 
     def __init__(
         self,
@@ -63,37 +91,85 @@ class History:
         scored_from_ms: int,
         counts: Counts,
         recipes: Sequence[Recipe] = (),
+        shards: int = 1,
     ) -> None:
         """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by."""
         self.batches, self.start_ms, self.scored_from_ms, self.counts = batches, start_ms, scored_from_ms, counts
-        pupils = {recipe: _Pupil(recipe) for recipe in recipes}
-        served: list[Array] = []
-        shown: list[Array] = []
-        self._clicked: dict[int, list[Array]] = defaultdict(list)
+        pupils = {recipe: _Pupil(recipe, shards) for recipe in recipes}
+        served, self._shown, self._shown_among_served = (
+            Shards(shards, WORD),
+            Shards(shards, SHOWN),
+            Shards(shards, WORD),
+        )
+        self._clicked: dict[int, Shards] = defaultdict(lambda: Shards(shards, WORD))
         for instances in first_pass:
             rows = _unlabelled(instances)
-            served.append(rows["key"][rows["kind"] == SERVED])
-            shown.append(shown_ads(take_rows(rows, rows["kind"] == NEGATIVE), instances.heap))
+            is_served = rows["kind"] == SERVED
+            served.add(rows["key"][is_served], rows["request"][is_served])
+            shown = shown_ads(take_rows(rows, ~is_served), instances.heap, self.size)
+            self._shown.add(shown, shown["request"])
             clicks = take_rows(instances.rows, instances.rows["kind"] == POSITIVE)
             for target in set(clicks["target"].tolist()):
-                self._clicked[target].append(clicks["key"][clicks["target"] == target])
+                own = take_rows(clicks, clicks["target"] == target)
+                self._clicked[target].add(own["key"], own["request"])
             for pupil in pupils.values():
                 pupil.learn(instances)
-        self.shown = join_rows(shown, SHOWN)
-        """A row for each shown ad, warm-up included, in the order that they were shown."""
-        self.scored: Array = self.shown["request_time"] >= scored_from_ms
+        for shard in range(shards):
+            self._shown_among_served.put(shard, find(served[shard], self._shown[shard]["key"]))
+        self._predicted = {recipe: self._predicted_by(pupil) for recipe, pupil in pupils.items()}
+        self._labels: dict[int, PerAd] = {}
+
+    @property
+    def size(self) -> int:
+        """How many ads were shown, warm-up included."""
+        return self._shown.size
+
+    @cached_property
+    def shown(self) -> Array:
+        """A row for each, in the order that they were shown."""
+        return PerAd(self._shown, self._shown).whole
+
+    @cached_property
+    def scored(self) -> Array:
         """Which of them were requested after the warm-up."""
-        self._shown_among_served = find(join_rows(served, WORD), self.shown["key"])
-        self._predicted = {recipe: pupil.predicted(self._shown_among_served) for recipe, pupil in pupils.items()}
-        self._labels: dict[int, Array] = {}
+        scored: Array = self.shown["request_time"] >= self.scored_from_ms
+        return scored
 
     def labels(self, target: int = DEFAULT_TARGET) -> Array:
         """Whether each shown ad was ever clicked. `target` is a recipe's `learning.target`."""
+        return self._labels_for(target).whole
+
+    def per_ad(self, values_of: Callable[[int, Array], Array], row_type: np.dtype[Any] = _NUMBER) -> PerAd:
+        """`values_of` is given each shard's number and its rows of `shown`."""
+        values = Shards(self._shown.count, row_type)
+        for shard in range(values.count):
+            values.put(shard, values_of(shard, self._shown[shard]))
+        return PerAd(self._shown, values)
+
+    def scored_parts(self, target: int, *predictions: PerAd) -> Iterator[Scored]:
+        """Without the ads for which any of the predictions is NaN."""
+        for shard in range(self._shown.count):
+            shown, pctrs = self._shown[shard], [each.shards[shard] for each in predictions]
+            kept = (shown["request_time"] >= self.scored_from_ms) & ~np.isnan(sum(pctrs))
+            clicked = self._labels_for(target).shards[shard]
+            yield Scored([pctr[kept] for pctr in pctrs], clicked[kept], shown["request"][kept], shown["user"][kept])
+
+    def _labels_for(self, target: int) -> PerAd:
+        def labels(shard: int, shown: Array) -> Array:
+            clicked = np.zeros(len(shown), np.bool_)
+            clicked[find(shown["key"], self._clicked[target][shard])] = True
+            return clicked
+
         if target not in self._labels:
-            labels = np.zeros(len(self.shown), np.bool_)
-            labels[find(self.shown["key"], join_rows(self._clicked[target], WORD))] = True
-            self._labels[target] = labels
+            self._labels[target] = self.per_ad(labels, np.dtype(np.bool_))
         return self._labels[target]
+
+    def _predicted_by(self, pupil: _Pupil, *, with_checksum: bool = True) -> Predicted:
+        """Every target has the same SERVED rows in the same order, so one index suits all models."""
+        answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
+        model, learning = pupil.learner.model, pupil.learner.recipe.learning
+        digest = checksum(model.digest()) if with_checksum else None
+        return Predicted(answers, digest, Unlearned.of(model, learning.skips_outages))
 
     def quality(self, pctr: Array, target: int = DEFAULT_TARGET) -> Quality:
         """Of predictions for all the shown ads, on those after the warm-up."""
@@ -119,12 +195,12 @@ class History:
         def predict(recipe: Recipe) -> Predicted:
             if recipe in self._predicted:
                 return self._predicted[recipe]
-            pupil = _Pupil(recipe)
+            pupil = _Pupil(recipe, self._shown.count)
             for instances in self.batches():
                 if abandoned.is_set():
                     raise InterruptedError
                 pupil.learn(instances)
-            return pupil.predicted(self._shown_among_served, with_checksum=with_checksums)
+            return self._predicted_by(pupil, with_checksum=with_checksums)
 
         results = []
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
@@ -159,7 +235,6 @@ class History:
         warmup = History(batches(), batches, start_ms=self.start_ms, scored_from_ms=self.start_ms, counts=Counts())
         if len(times := warmup.shown["request_time"]):
             warmup.scored_from_ms = int(np.quantile(times, _UNSCORED_SHARE_OF_WARMUP))
-            warmup.scored = times >= warmup.scored_from_ms
         return warmup
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pipeline.counts import Counts
 from pipeline.evaluation.history import History
+from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import default_warmup_ms
@@ -95,6 +96,7 @@ class Replay:
             scored_from_ms=self._first_request_ms + warmup_ms,
             counts=self.counts,
             recipes=only or (),
+            shards=shards_for(self.rows),
         )
 
 

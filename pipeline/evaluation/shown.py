@@ -1,4 +1,4 @@
-"""What an evaluation keeps in memory of each shown ad."""
+"""What an evaluation keeps of each shown ad."""
 
 import numpy as np
 
@@ -7,12 +7,13 @@ from pipeline.hashing import FNV_START, extend, mix
 from pipeline.kernels import Array, kernel
 from pipeline.packing import record_type
 
-SHOWN = record_type(key="i8", request="i8", request_time="i8", user="i8", pctr="f8")
-"""`request` and `user` are hashes. `pctr` is the prediction that was served, as the ad carried it, or NaN."""
+SHOWN = record_type(number="i8", key="i8", request="i8", request_time="i8", user="i8", pctr="f8")
+"""`number` counts ads as they are shown. `request` and `user` are hashes. `pctr` is what the ad carried, or NaN."""
 
 
-def shown_ads(negatives: Array, heap: Array) -> Array:
+def shown_ads(negatives: Array, heap: Array, first: int) -> Array:
     shown = np.empty(len(negatives), SHOWN)
+    shown["number"] = np.arange(first, first + len(shown))
     _fill(negatives, heap, heap.view(np.uint8), heap.view(np.float64), shown)
     return shown
 

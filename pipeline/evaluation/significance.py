@@ -1,9 +1,11 @@
 """How far a difference in quality can be trusted."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from pipeline.kernels import Array
-from pipeline.model.metrics import normalised_losses
+from pipeline.model.metrics import losses
 
 Interval = tuple[float, float]
 
@@ -16,15 +18,18 @@ _AUC_DIGITS = 12
 """So that two differences which are equal as fractions tie."""
 
 
-def resampled_nrig(pctr: Array, clicked: Array, user: Array) -> Array:
+def resampled_nrig(parts: Iterable[tuple[Array, Array, Array]], calibration: float | None) -> Array:
     """NRIG on each bootstrap sample of users, or NaN. The same users give the same samples, so two models' pair up.
 
-    The predictions are scaled once, on all the ads: the loss is so flat in the scale that refitting adds nothing.
+    A part has some ads' predictions, labels and users. They are scaled once, by the `calibration` of all: the loss is
+    so flat in the scale that refitting adds nothing.
     """
-    if not (clicked.any() and pctr.any()):
+    if not calibration:
         return np.full(_RESAMPLES, np.nan)
-    group = user % _USER_GROUPS
-    sums = np.array([np.bincount(group, weights) for weights in (None, clicked, normalised_losses(pctr, clicked))])
+    sums = np.zeros((3, _USER_GROUPS))
+    for pctr, clicked, user in parts:
+        group, columns = user % _USER_GROUPS, (None, clicked, losses(pctr / calibration, clicked))
+        sums += [np.bincount(group, column, _USER_GROUPS) for column in columns]
     sums = sums[:, sums[0] > 0]
     groups = sums.shape[1]
     if groups < 2:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.evaluation import tuning
-from pipeline.evaluation.history import History
-from pipeline.evaluation.significance import resampled_nrig
+from pipeline.evaluation.comparison import judged
+from pipeline.evaluation.history import History, PerAd
 from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import Quality
@@ -41,11 +41,9 @@ def run_trials(
         if tune:
             batch = [Trial(tuning.tune(history, settings, [model]).settings, model) for settings, model in batch]
         predictions = history.predict_all([Recipe.of(*trial) for trial in batch], advance, with_checksums=False)
-        outcomes += [_score(history, trial, each.pctr) for trial, each in zip(batch, predictions, strict=True)]
+        outcomes += [_score(history, trial, each.answers) for trial, each in zip(batch, predictions, strict=True)]
     return [outcomes[distinct.index(trial)] for trial in trials]
 
 
-def _score(history: History, trial: Trial, pctr: Array) -> Outcome:
-    target, scored = Recipe.of(*trial).learning.target, history.scored
-    resampled = resampled_nrig(pctr[scored], history.labels(target)[scored], history.shown["user"][scored])
-    return Outcome(history.quality(pctr, target), resampled, tuning.parameters_of(*trial))
+def _score(history: History, trial: Trial, answers: PerAd) -> Outcome:
+    return Outcome(*judged(history, Recipe.of(*trial).learning.target, answers), tuning.parameters_of(*trial))

@@ -1,7 +1,7 @@
 """How good predictions are: as probabilities (RIG, NRIG, log loss, calibration) and as a ranking (AUC)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -12,6 +12,9 @@ _MARGIN = 1e-15
 _SIEVE_CELLS_PER_CLICK = 64
 _MOST_SIEVE_BITS = 26
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+Part = tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]]
+"""Some ads' predictions, labels and requests."""
 
 
 class Quality(Struct, frozen=True, kw_only=True):
@@ -38,17 +41,25 @@ def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
     if not len(pctr) == len(clicked) == len(request):
         raise ValueError(f"{len(pctr)} predictions, {len(clicked)} labels and {len(request)} requests do not line up")
 
-    shown, clicks = len(pctr), int(np.count_nonzero(clicked))
-    if not shown or not np.isfinite(pctr).all():
+    return measure_parts(lambda: [(pctr, clicked, request)])
+
+
+def measure_parts(parts: Callable[[], Iterable[Part]]) -> Quality:
+    """For more ads than memory holds. It goes through them twice. A request's ads must be in one part."""
+    shown = clicks = ranked = 0
+    predicted = loss = auc = 0.0
+    for pctr, clicked, request in parts():
+        shown, clicks, predicted = shown + len(pctr), clicks + int(clicked.sum()), predicted + float(pctr.sum())
+        if math.isfinite(predicted):
+            aucs = request_aucs(pctr, clicked, request)
+            ranked, auc, loss = ranked + len(aucs), auc + float(aucs.sum()), loss + float(losses(pctr, clicked).sum())
+    if not shown or not math.isfinite(predicted):
         return Quality(shown=shown, clicks=clicks)
 
-    aucs = request_aucs(pctr, clicked, request)
-
     def scaled_loss(scale: float) -> float:
-        return float(losses(pctr * scale, clicked).mean())
+        return sum(float(losses(pctr * scale, clicked).sum()) for pctr, clicked, _ in parts()) / shown
 
-    auc = float(aucs.mean()) if len(aucs) else None
-    return quality_of(shown, clicks, float(pctr.mean()), scaled_loss(1), scaled_loss, auc)
+    return quality_of(shown, clicks, predicted / shown, loss / shown, scaled_loss, auc / ranked if ranked else None)
 
 
 def quality_of(
@@ -73,11 +84,6 @@ def quality_of(
 def entropy(rate: float) -> float:
     """In nats. The rate must be neither 0 nor 1."""
     return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
-
-
-def normalised_losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Each ad's log loss, once the predictions are scaled so that their mean is the click rate. Neither may be 0."""
-    return losses(pctr / (pctr.mean() / clicked.mean()), clicked)
 
 
 def losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from pipeline.ads import ids_of
-from pipeline.evaluation import replay, sorting, spool
+from pipeline.evaluation import replay, shards, sorting, spool
+from pipeline.evaluation.comparison import compare
 from pipeline.events import ENGAGEMENTS
 from pipeline.model.learner import Recipe
 from pipeline.settings import Model, Settings
@@ -18,6 +21,12 @@ def in_many_batches(monkeypatch):
     monkeypatch.setattr(replay, "STEP_ROWS", 200)
     monkeypatch.setattr(sorting, "_PAGE_BYTES", 4096)
     monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(shards, "_ROWS_PER_SHARD", 400)
+    monkeypatch.setattr(shards, "_BUFFER_BYTES", 3000)
+
+
+def plain(predictions):
+    return [(predicted.pctr, *predicted[1:]) for predicted in predictions]
 
 
 def ids_in(history):
@@ -30,7 +39,7 @@ def test_models_side_by_side_from_disk_predict_as_each_does_alone(request):
     request.getfixturevalue("in_many_batches")
     with history_of(EVERY_METHOD, LOG) as history:
         assert len(list(history.batches())) > 10
-        np.testing.assert_equal(history.predict_all(RECIPES), alone)
+        np.testing.assert_equal(plain(history.predict_all(RECIPES)), plain(alone))
 
 
 @pytest.mark.usefixtures("in_many_batches")
@@ -43,7 +52,7 @@ def test_the_warm_up_is_the_log_as_it_stood_then():
         warmup = whole.warmup()
         assert ids_in(warmup) == ids_in(cut)
         assert warmup.labels().tolist() == cut.labels().tolist() != whole.labels()[: len(cut.shown)].tolist()
-        np.testing.assert_equal(warmup.predict_all(RECIPES), cut.predict_all(RECIPES))
+        np.testing.assert_equal(plain(warmup.predict_all(RECIPES)), plain(cut.predict_all(RECIPES)))
 
 
 @pytest.mark.usefixtures("in_many_batches")
@@ -67,4 +76,20 @@ def test_a_trial_predicts_the_same_without_reading_the_whole_model(monkeypatch):
         usual = history.predict_all(RECIPES)
         monkeypatch.delattr("pipeline.model.state.Model.digest")
         trials = history.predict_all(RECIPES, with_checksums=False)
-    np.testing.assert_equal(trials, [predicted._replace(checksum=None) for predicted in usual])
+    np.testing.assert_equal(plain(trials), plain(predicted._replace(checksum=None) for predicted in usual))
+
+
+def test_a_comparison_by_shards_holds_no_whole_column_and_gives_the_same_figures(request, monkeypatch):
+    def figures():
+        with history_of(EVERY_METHOD, LOG) as history:
+            rows = compare(history, EVERY_METHOD, ["default", "pointwise"]).rows
+            summaries = json.dumps([row.summary() for row in rows])
+            return history._shown.count, json.loads(summaries, parse_float=lambda text: round(float(text), 9))
+
+    one, whole = figures()
+    request.getfixturevalue("in_many_batches")
+    monkeypatch.delattr("pipeline.evaluation.history.PerAd.whole")
+    many, sharded = figures()
+    assert (one, sharded) == (1, whole)
+    assert many > 3
+    assert whole[0]["versus"]["pointwise"]["auc_requests"]

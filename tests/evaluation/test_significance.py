@@ -9,6 +9,10 @@ from pipeline.evaluation.significance import interval, resampled_nrig, signed_ra
 from pipeline.model.metrics import measure
 
 
+def resampled(pctr, clicked, user):
+    return resampled_nrig([(pctr, clicked, user)], pctr.mean() / clicked.mean())
+
+
 def ads(count):
     rng = np.random.default_rng(0)
     pctr = expit(rng.normal(-2, 1, count))
@@ -26,19 +30,19 @@ def test_the_interval_agrees_with_scipys_bootstrap():
         method="percentile",
         random_state=0,
     )
-    assert interval(resampled_nrig(pctr, clicked, user)) == pytest.approx(tuple(theirs.confidence_interval), abs=0.006)
+    assert interval(resampled(pctr, clicked, user)) == pytest.approx(tuple(theirs.confidence_interval), abs=0.006)
 
 
 def test_more_copies_of_the_same_users_do_not_narrow_the_interval():
     once = ads(500)
     tenfold = [np.tile(column, 10) for column in once]
-    assert interval(resampled_nrig(*tenfold)) == pytest.approx(interval(resampled_nrig(*once)))
+    assert interval(resampled(*tenfold)) == pytest.approx(interval(resampled(*once)))
 
 
 def test_there_is_no_interval_from_one_user_or_one_click():
     pctr, clicked, user = ads(500)
-    assert interval(resampled_nrig(pctr, clicked, 0 * user)) is None
-    assert interval(resampled_nrig(pctr, np.arange(500) == 0, user)) is None
+    assert interval(resampled(pctr, clicked, 0 * user)) is None
+    assert interval(resampled(pctr, np.arange(500) == 0, user)) is None
 
 
 def test_five_wins_out_of_five_have_the_textbook_p_value_and_ties_have_none():
