@@ -1,0 +1,209 @@
+"""What any release has stored, this one goes on from. `tools/fixtures.py` wrote the folders, which never change."""
+
+import shutil
+import struct
+from contextlib import closing
+
+import msgspec
+import numpy as np
+import orjson
+import pytest
+from click.testing import CliRunner
+
+from pipeline.adapters import checkpoints, releases, rocks
+from pipeline.adapters.dead_letters import DeadLetter
+from pipeline.adapters.disk_copy import DiskCopy
+from pipeline.adapters.framing import Assembler
+from pipeline.adapters.model_file import read_model
+from pipeline.agents.monitor import MonitorState
+from pipeline.agents.states import IngestState, JoinState, ScoreState, TrainState, state_of
+from pipeline.cli.simulate import command as simulate
+from pipeline.events import REQUESTS
+from pipeline.instances import InstanceBatch
+from pipeline.join.table import BLOCK, BLOCK_RANGE, ENTRIES, HELD, META
+from pipeline.model.learner import Learner
+from pipeline.model.state import checksum
+from pipeline.model.versions import Loaded, Manifest, Version
+from pipeline.packing import decode_json
+from pipeline.settings import ROLES
+from pipeline.stages.monitor import Monitor
+from pipeline.stages.score import score_one
+from pipeline.times import DAY_MS
+from tests import oracle
+from tests.driver import EPOCH_MS, InMemory, OnRocks, expected, settings_with
+from tests.formats.catalogue import FOLDERS, records_in, stored_formats
+from tests.formats.stopped import Stopped
+
+
+class Release:
+    def __init__(self, folder):
+        self.folder = folder
+        self.story, self.recorded = (orjson.loads(self.read(f"{name}.json")) for name in ("story", "recorded"))
+        self.log, self.settings = self.story["log"], settings_with(**self.story["join"])
+        self.batch = InstanceBatch.unpack(self.read("instances.bin"))
+        self.manifest = Manifest.decode(self.read("manifest.json"))
+
+    def read(self, name):
+        return (self.folder / name).read_bytes()
+
+    def records(self, topic):
+        return records_in(self.folder / f"{topic}.json")
+
+    def checkpoint(self, role):
+        record = self.read(f"checkpoints/{role}.json")
+        return decode_json(record, checkpoints.Checkpoint, "a checkpoint", checkpoints._FORMAT)
+
+    def state(self, role, shape):
+        return state_of(self.checkpoint(role), shape)
+
+    def changelog(self):
+        disk = InMemory()
+        for key, value in self.records("join-changelog"):
+            disk.commit({key: value})
+        return disk
+
+    def finished(self, disk=None):
+        """The pipeline, once it has gone on from its window, its waiting batches and its ingest's checkpoint."""
+        run, ingested = Stopped(self.settings, disk or self.changelog()), self.story["ingested"]
+        assert run.marks() == [self.state("join", JoinState).mark]
+        run.resume(self.log[:ingested], self.state("ingest", IngestState).sources, self.recorded["wall_ms"])
+        run.ingest_counts.update(self.checkpoint("ingest").counts)
+        run.unjoined += [value for _, value in self.records("by-user")]
+        run.finish(self.log[ingested:])
+        return run
+
+    def require_all_joined(self, run):
+        joined, earlier = run.joined(), oracle.canonical(self.batch.instances.exported())
+        assert joined._replace(instances=sorted(earlier + joined.instances)) == expected(self.settings, self.log)
+
+    def require_scores(self, loaded, name, which):
+        probes = [orjson.dumps(event) for stream, event in self.log if stream == REQUESTS]
+        recorded = self.recorded["models"][name][which]
+        answers = [score_one({"default": loaded}, probe)["ads"] for probe in probes[-len(recorded) :]]
+        np.testing.assert_allclose([[ad["pctr"] for ad in ads] for ads in answers], recorded, rtol=1e-6)
+
+    def chain(self):
+        loaded = Loaded.of(Version.unpack(self.read("snapshot.bin")))
+        loaded.advance(Version.unpack(self.read("delta.bin")))
+        return loaded
+
+
+@pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
+def release(request):
+    return Release(request.param)
+
+
+def test_every_stored_format_has_a_fixture_at_its_present_version():
+    held = {pair for folder in FOLDERS for pair in Release(folder).recorded["formats"].items()}
+    assert set(stored_formats().items()) - held == set(), "Run python -m tools.fixtures"
+
+
+def test_every_role_has_a_checkpoint_among_the_newest_fixtures():
+    assert [Release(FOLDERS[-1]).checkpoint(role).role for role in ROLES] == list(ROLES)
+
+
+def test_the_window_holds_every_kind_of_record(release):
+    values, formats = release.changelog().store.values, release.recorded["formats"]
+    assert {key[:1] for key in values} == {META, BLOCK, BLOCK_RANGE, ENTRIES, HELD}
+    assert {tag.encode() + struct.pack("<H", formats[tag]) for tag in ("PCWE", "PCHE")} <= {
+        value[:6] for value in values.values()
+    }
+    assert any(value is None for _, value in release.records("join-changelog"))
+
+
+def test_the_join_goes_on_from_its_changelog_and_the_batches_that_were_waiting(release):
+    release.require_all_joined(release.finished())
+
+
+def test_the_join_goes_on_from_its_state_folder(release, tmp_path):
+    with closing(OnRocks(shutil.copytree(release.folder / "state/join/0", tmp_path / "state"))) as disk:
+        origin = decode_json(disk.store.get(rocks._ORIGIN_KEY), rocks._Origin, "the state", rocks._FORMAT)
+        assert (origin.topic_id, origin.offset) == ("topic", release.recorded["changelog_offset"])
+        release.require_all_joined(release.finished(disk))
+
+
+def test_retraining_from_a_batch_of_instances_gives_the_published_weights(release):
+    learner = Learner(release.chain().learner.recipe)
+    learner.learn(release.batch.instances)
+    assert checksum(learner.model.digest()) == release.manifest.checksum
+
+
+@pytest.mark.parametrize("source", ["the topics", "a scorer's copy", "a file"])
+def test_a_model_gives_the_same_scores_and_learns_on_to_the_same_weights(release, source):
+    loaded = {
+        "the topics": release.chain,
+        "a scorer's copy": lambda: DiskCopy(release.folder / "state/http/models/default.copy").read().loaded,
+        "a file": lambda: read_model(release.folder / "default.model"),
+    }[source]()
+    assert msgspec.structs.replace(loaded.manifest, weights=release.manifest.weights) == release.manifest
+    release.require_scores(loaded, "default", "scores")
+    loaded.learner.learn(release.finished().instances_from(0))
+    assert checksum(loaded.model.digest()) == release.recorded["models"]["default"]["later_checksum"]
+
+
+def test_a_model_of_a_published_method_gives_the_same_scores_before_and_after_learning_on(release):
+    """Its checksum depends on the last bit of the system's `exp`."""
+    loaded = read_model(release.folder / "pseudo.model")
+    release.require_scores(loaded, "pseudo", "scores")
+    loaded.learner.learn(release.finished().instances_from(0))
+    release.require_scores(loaded, "pseudo", "later_scores")
+
+
+def test_the_trainer_and_the_scorer_find_their_places(release):
+    state, manifest = release.state("train", TrainState), release.manifest
+    assert (state.manifest, state.done, state.user_partitions) == (manifest, release.batch.through, 1)
+    assert state.passed == sum(manifest.counts.values()) > 0
+    assert state.shelf.find(manifest.version) == manifest.address
+    assert tuple(position.resume for position in release.checkpoint("train").positions) == manifest.bookmark.offsets
+    assert release.state("score", ScoreState).since_ms == 0
+    assert [position.read for position in release.checkpoint("score").positions] == [48]
+
+
+def test_a_pin_and_a_command_still_name_their_versions(release):
+    pin, command = (
+        decode_json(release.read(f"{shape.__name__.lower()}.json"), shape, "a wish", releases._FORMAT)
+        for shape in (releases.Pin, releases.Command)
+    )
+    snapshot, restart = Version.unpack(release.read("snapshot.bin")).manifest, command.restart
+    assert (pin.id, pin.manifest, pin.copy) == ("p", release.manifest, releases.Copy("default.p", 2, 1))
+    assert (command.id, command.title, command.copy) == ("c", "rewind to version 1", releases.Copy("default.c", 3, 1))
+    assert (restart.through, restart.bookmark) == (snapshot.through, snapshot.bookmark)
+    assert restart.sieve.skipped == ((EPOCH_MS + DAY_MS, EPOCH_MS + 2 * DAY_MS),)
+
+
+def test_the_monitor_goes_on_to_the_same_figures(release):
+    run, sums = release.finished(), dict(release.records("quality"))
+    (task,) = run.tasks
+    task.monitor = Monitor(release.settings, release.state("monitor", MonitorState).saved)
+    task.monitor.restore_window(dict(release.records("monitor-changelog")))
+    task.monitor.restore_sums(sums)
+    task.quality.append(sums)
+    run.scores[0] += [value for _, value in release.records("scores")]
+    figures, kinds = (
+        run.figures("2h"),
+        [instance.kind for instance in expected(release.settings, release.log).instances],
+    )
+    total, model = figures["total"], figures["models"]["default"]
+    assert (total["impressions"], total["clicks"]) == (kinds.count("negative"), kinds.count("positive"))
+    assert (total["revenue"], sorted(figures["arms"])) == (0.5 * total["clicks"], ["a", "b"])
+    assert {key: model[key] for key in release.recorded["monitor"]} == pytest.approx(release.recorded["monitor"])
+
+
+def test_a_dead_letter_still_holds_its_record(release):
+    letter = DeadLetter.decode(release.read("dead-letter.json"))
+    assert (letter.topic, letter.partition, letter.offset, letter.code) == ("pctr.impressions", 1, 7, "not_json")
+    assert (letter.value_base64, letter.key, letter.headers) == (b'{"caf\xe9"', "é", [("trace", b"\0\1"), ("x", None)])
+
+
+def test_a_message_in_pieces_is_put_together(release):
+    pieces = msgspec.json.decode(release.read("pieces.json"), type=list[tuple[bytes, list[tuple[str, bytes]]]])
+    assembler = Assembler()
+    assert [assembler.add(*piece) for piece in pieces] == [None] * (len(pieces) - 1) + [
+        release.read("dead-letter.json")
+    ]
+
+
+def test_the_simulator_knows_its_own_folder(release, tmp_path):
+    folder = shutil.copytree(release.folder / "simulated", tmp_path / "events")
+    assert CliRunner().invoke(simulate, [str(folder), "--requests", "2"]).exit_code == 0
+    assert (folder / "requests.jsonl").read_text().count("\n") == 2
