@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from pipeline.cli.tables import METRIC_TITLES, cell, table
+from pipeline.cli.tables import cell, metric_titles, table
 
 if TYPE_CHECKING:
     from pipeline.evaluation.comparison import Comparison, Contrast, Row
@@ -34,20 +34,20 @@ def _absolute(rows: Sequence["Row"]) -> str:
     lines = [
         [
             row.name,
-            *(getattr(row.quality, metric) for metric in METRIC_TITLES),
+            *(getattr(row.quality, metric) for metric in metric_titles()),
             _interval(row.nrig_interval, ".4f"),
             row.quality.shown,
             row.quality.clicks,
         ]
         for row in rows
     ]
-    return "After the warm-up:\n" + table([["", *METRIC_TITLES.values(), "NRIG, 95%", "shown", "clicks"], *lines])
+    return "After the warm-up:\n" + table([["", *metric_titles().values(), "NRIG, 95%", "shown", "clicks"], *lines])
 
 
 def _relative(contrasts: Mapping[str, "Contrast"]) -> str:
-    lines: list[list[object]] = [["", *METRIC_TITLES.values(), "NRIG difference, 95%", "AUC p-value"]]
+    lines: list[list[object]] = [["", *metric_titles().values(), "NRIG difference, 95%", "AUC p-value"]]
     for name, contrast in contrasts.items():
-        changes = [None if (change := contrast.relative[key]) is None else f"{change:+.2%}" for key in METRIC_TITLES]
+        changes = [None if (change := contrast.relative[key]) is None else f"{change:+.2%}" for key in metric_titles()]
         p = contrast.auc_p_value
         p_text = f"<{_SMALLEST_P}" if p is not None and p < _SMALLEST_P else cell(p)
         lines.append([name, *changes, _interval(contrast.nrig_difference_interval, "+.4f"), p_text])

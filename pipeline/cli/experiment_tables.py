@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from pipeline.cli.tables import METRIC_TITLES, table
+from pipeline.cli.tables import metric_titles, table
 from pipeline.printable import printable
 from pipeline.times import format_instant
 
@@ -54,7 +54,7 @@ def _days(results: "Results") -> str:
 
 
 def _quality(results: "Results") -> str:
-    first, *rest = (METRIC_TITLES[name] for name in _QUALITIES)
+    first, *rest = (metric_titles()[name] for name in _QUALITIES)
     rows: list[list[object]] = [["", "shown", f"served: {first}", *rest, f"{results.model}: {first}", *rest]]
     for arm, both in results.quality.items():
         metrics = (getattr(quality, name, None) for quality in (both.served, both.model) for name in _QUALITIES)

@@ -7,6 +7,7 @@ import click
 
 from pipeline.cli.options import with_settings
 from pipeline.cli.progress import progress
+from pipeline.cli.tables import cell, metric_titles
 from pipeline.settings import Settings
 from pipeline.times import format_instant
 
@@ -61,14 +62,7 @@ def _describe(folder: Path, summary: "Summary") -> str:
     best = summary.best
     events = ", ".join(f"{count:,} {stream}" for stream, count in summary.events.items())
     rate = f" ({summary.clicks / summary.shown:.2%})" if summary.shown else ""
-    metrics = {
-        "NRIG": best.nrig,
-        "RIG": best.rig,
-        "AUC": best.auc,
-        "log loss": best.log_loss,
-        "calibration": best.calibration,
-    }
-    scores = "   ".join(f"{name} {'n/a' if value is None else f'{value:.4f}'}" for name, value in metrics.items())
+    scores = "   ".join(f"{title} {cell(getattr(best, name))}" for name, title in metric_titles().items())
     return (
         f"Wrote {events} to {folder}.\n"
         f"{summary.shown:,} ads were shown and {summary.clicks:,} clicked{rate}.\n"

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pipeline.cli.options import with_kafka_settings
-from pipeline.cli.tables import METRIC_TITLES, describe_counts, describe_version, listed, table
+from pipeline.cli.tables import describe_counts, describe_version, listed, metric_titles, table
 from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
@@ -73,7 +73,7 @@ def _versions(status: dict[str, Any]) -> list[str]:
 
 
 def _quality(status: dict[str, Any]) -> list[list[str]]:
-    monitor, titles, parts = status["monitor"], [METRIC_TITLES[name] for name in _METRICS], []
+    monitor, titles, parts = status["monitor"], [metric_titles()[name] for name in _METRICS], []
     models = [[name, of["shown"], of["clicks"], *map(of.get, _METRICS)] for name, of in monitor["models"].items()]
     if any(row[1] for row in models):
         parts.append([table([["model", "shown", "clicks", *titles], *models])])

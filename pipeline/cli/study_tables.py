@@ -1,12 +1,12 @@
 """Sweeps and ablations, as plain text."""
 
-from pipeline.cli.tables import METRIC_TITLES, cell, table
+from pipeline.cli.tables import cell, metric_titles, table
 from pipeline.evaluation.ablations import Ablation
 from pipeline.evaluation.sweeps import Sweep
 
 
 def describe_sweep(sweep: Sweep) -> str:
-    columns = METRIC_TITLES | ({"shown": "shown", "clicks": "clicks"} if sweep.joins_again else {})
+    columns = metric_titles() | ({"shown": "shown", "clicks": "clicks"} if sweep.joins_again else {})
     rows: list[list[object]] = [["", sweep.setting, *columns.values()]]
     for model in sweep.points[0].models:
         is_fixed = model in sweep.unaffected and not sweep.joins_again

@@ -6,7 +6,12 @@ from typing import Any
 from pipeline.printable import printable
 from pipeline.times import format_instant
 
-METRIC_TITLES = {"nrig": "NRIG", "rig": "RIG", "auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}
+
+def metric_titles() -> dict[str, str]:
+    """A function, so that `pctr --help` need not import numpy."""
+    from pipeline.model.metrics import METRIC_TITLES
+
+    return METRIC_TITLES
 
 
 def cell(value: object) -> str:
@@ -36,7 +41,8 @@ def listed(counts: Mapping[str, int]) -> str:
 
 
 def describe_metrics(metrics: Mapping[str, Any]) -> str:
-    return "  ".join(f"{title} {cell(metrics[name])}" for name, title in METRIC_TITLES.items())
+    """A version from an earlier release may lack some."""
+    return "  ".join(f"{title} {cell(metrics.get(name))}" for name, title in metric_titles().items())
 
 
 def describe_version(manifest: Mapping[str, Any]) -> str:

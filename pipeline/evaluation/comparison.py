@@ -12,13 +12,12 @@ from pipeline.evaluation.significance import Interval, interval, resampled_nrig,
 from pipeline.evaluation.tuning import parameters_of
 from pipeline.kernels import Array
 from pipeline.model.learner import Recipe
-from pipeline.model.metrics import Quality, measure_parts, request_aucs
+from pipeline.model.metrics import METRIC_TITLES, Quality, measure_parts, request_aucs
 from pipeline.model.outage import Unlearned
 from pipeline.settings import Settings
 from pipeline.targets import DEFAULT_TARGET
 
 INCUMBENT = "incumbent"
-METRICS = ("nrig", "rig", "auc", "log_loss", "calibration")
 _USUAL_BASELINE = "pointwise"
 
 
@@ -135,7 +134,7 @@ def _contrast(history: History, row: Row, other: Row) -> Contrast:
     our_aucs, their_aucs = np.hstack(aucs)
     return Contrast(
         shown=ours.shown,
-        relative={metric: _relative(getattr(ours, metric), getattr(theirs, metric)) for metric in METRICS},
+        relative={metric: _relative(getattr(ours, metric), getattr(theirs, metric)) for metric in METRIC_TITLES},
         nrig_difference=None if ours.nrig is None or theirs.nrig is None else ours.nrig - theirs.nrig,
         nrig_difference_interval=interval(our_nrigs - their_nrigs),
         auc_requests=len(our_aucs),

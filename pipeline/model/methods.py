@@ -105,7 +105,10 @@ class Method(NamedTuple):
     summary: str
     """For the report's glossary."""
     learn: Callable[[Model, Examples, Array, Learning, Array], None]
-    """Learns the rows in order. For each SERVED one it writes what `predict` would answer at that point."""
+    """Learns the rows in order. For each SERVED one it writes what `predict` would answer at that point.
+
+    Of the cells, it may change only those of its rows' coordinates: a version looks at no others.
+    """
     predict: Callable[[Model, Examples, Learning, Array], None]
     defaults: dict[str, float]
     """The numbers that a model may set for this method. It ignores any others."""

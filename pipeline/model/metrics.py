@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Annotated, get_type_hints
 
 import numpy as np
 from msgspec import Struct
@@ -18,19 +19,27 @@ Part = tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]]
 
 
 class Quality(Struct, frozen=True, kw_only=True):
-    """A metric that is undefined on the data is None."""
+    """A metric that is undefined on the data is None. Each is annotated with its title."""
 
-    nrig: float | None = None
+    nrig: Annotated[float | None, "NRIG"] = None
     """RIG after scaling the predictions so that their mean is the click rate."""
-    rig: float | None = None
+    rig: Annotated[float | None, "RIG"] = None
     """The share of the click rate's entropy that the predictions remove."""
-    auc: float | None = None
+    auc: Annotated[float | None, "AUC"] = None
     """Within each request that has a clicked and an unclicked ad, then averaged over those requests."""
-    log_loss: float | None = None
-    calibration: float | None = None
+    log_loss: Annotated[float | None, "log loss"] = None
+    calibration: Annotated[float | None, "calibration"] = None
     """The mean prediction over the click rate."""
     shown: int = 0
     clicks: int = 0
+
+
+METRIC_TITLES: dict[str, str] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Quality, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+"""Tables, comparisons and the report show whatever is here."""
 
 
 def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:

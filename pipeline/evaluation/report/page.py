@@ -17,6 +17,7 @@ from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, s
 from pipeline.evaluation.slices import by_prediction
 from pipeline.evaluation.sweeps import Sweep
 from pipeline.model.methods import METHODS
+from pipeline.model.metrics import METRIC_TITLES
 from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
@@ -75,6 +76,7 @@ def _template() -> jinja2.Template:
         "version": version("pctr"),
         "FEWEST_CLICKS": verdict.FEWEST_CLICKS,
         "METHODS": METHODS,
+        "METRIC_TITLES": METRIC_TITLES,
         "TONES": verdict.TONES,
         "SIGNIFICANT": verdict.SIGNIFICANT,
         "NEW_AD_IMPRESSIONS": NEW_AD_IMPRESSIONS,
