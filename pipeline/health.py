@@ -200,9 +200,7 @@ def _calibration(status: Status) -> Iterator[Finding]:
     for model, settled in status["monitor"]["settled"].items():
         predicted, clicks = settled["predicted"], settled["clicks"]
         is_far = max(predicted, clicks) > _CALIBRATION_FACTOR * min(predicted, clicks)
-        is_sure = abs(predicted - clicks) > _CALIBRATION_SIGMAS * math.sqrt(max(predicted, clicks))
-        # In an outage it is the clicks that are wrong, and going back would not help.
-        if is_far and is_sure and model not in _outages(status):
+        if is_far and abs(predicted - clicks) > _CALIBRATION_SIGMAS * math.sqrt(max(predicted, clicks)):
             yield Finding(
                 "warning",
                 f"Calibration is off: {model} predicted {predicted:,.0f} clicks lately, and there were {clicks:,}.",

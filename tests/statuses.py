@@ -97,7 +97,7 @@ class Pipeline:
         self.answers.wait(60)
         if self.is_down:
             raise KafkaTrouble(UNREACHABLE)
-        return copy.deepcopy(self.status) | {"monitor": recent_figures(self.figures)}
+        return copy.deepcopy(self.status) | {"monitor": recent_figures(self.figures, self.status["models"])}
 
     def history(self, span):
         self.spans.append(span)

@@ -31,6 +31,7 @@ from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.times import now_ms
 
 _FETCH_WAIT_S = 0.1
+_PATIENT_WAIT_S, _PATIENT_BYTES = 1.0, 64 << 10
 _ROOM_WAIT_S = 0.01
 _WATCH_GROUP_S = 0.5
 _SHOW_OFFSETS_S = 0.5
@@ -47,6 +48,8 @@ class Hooks(NamedTuple):
     """The task that reads a partition."""
     on_error: Callable[[PctrError], None]
     """Called in the consumer's thread."""
+    is_patient: bool = False
+    """Whether the broker may gather a trickle of records before it answers."""
 
 
 class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
@@ -155,6 +158,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 except (KafkaError, PctrError) as error:
                     self.feeds, batches = {}, {}
                     self.hooks.on_error(_described(error))
+                if self.hooks.is_patient:
+                    _set_patience(fetcher, self.feeds.values())
                 if batches or time.monotonic() > deadline:
                     return batches
                 waiter = fetcher._create_fetch_waiter()
@@ -167,6 +172,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
 def _wake(fetcher: Any) -> None:
     for waiter in fetcher._fetch_waiters:
         fetcher._notify(waiter)
+
+
+def _set_patience(fetcher: Any, feeds: Iterable[Feed]) -> None:
+    """None in a backlog, where a partition that has been drained would wait behind a fetch for the idle ones."""
+    wait_s, size = (
+        (_FETCH_WAIT_S, 1) if any(feed.is_backlogged for feed in feeds) else (_PATIENT_WAIT_S, _PATIENT_BYTES)
+    )
+    fetcher._fetch_max_wait_ms, fetcher._fetch_min_bytes = int(wait_s * 1000), size
 
 
 def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | None:

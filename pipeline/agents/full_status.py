@@ -38,7 +38,8 @@ class FullStatus:
         cluster = self._status.cluster
         if (end := cluster.end_offsets([TopicNames.of(self._settings).releases])) != self._pins_end:
             self._pins, self._pins_end = read_pins(self._settings, cluster), end
-        return self._status.now() | {"pins": self._pins, "monitor": recent_figures(self._quality.now(_SPAN))}
+        status = self._status.now()
+        return status | {"pins": self._pins, "monitor": recent_figures(self._quality.now(_SPAN), status["models"])}
 
     def history(self, span: str | None) -> dict[str, Any]:
         return self._quality.now(span)
@@ -52,15 +53,18 @@ def read_full_status(settings: Settings) -> dict[str, Any]:
     return {"health": assess(status), **status}
 
 
-def recent_figures(history: dict[str, Any]) -> dict[str, Any]:
+def recent_figures(history: dict[str, Any], manifests: dict[str, Any]) -> dict[str, Any]:
     """Its totals, and for each model the clicks that were predicted and seen, on ads that have had time for them."""
     settled: dict[str, dict[str, float]] = defaultdict(lambda: {"predicted": 0.0, "clicks": 0})
+    # Up to the end of an outage it is the clicks that were wrong, and not the model.
+    outages_ms = {model: manifest["standing"].get("outage_ms", 0) for model, manifest in manifests.items()}
     for bucket in history["series"]:
         if bucket["time_ms"] + history["bucket_ms"] <= history["clock_ms"] - _SETTLING_MS:
             for model, quality in bucket["models"].items():
                 settled[model]["predicted"] += quality["predicted"]
                 settled[model]["clicks"] += quality["clicks"]
-                if quality["nrig"] is not None and abs(quality["nrig"]) < _CONSTANT_NRIG:
+                is_constant = quality["nrig"] is not None and abs(quality["nrig"]) < _CONSTANT_NRIG
+                if is_constant or bucket["time_ms"] < outages_ms.get(model, 0):
                     del settled[model]
     return {name: history[name] for name in ("span", "clock_ms", "total", "models", "arms")} | {
         "settled": dict(settled)

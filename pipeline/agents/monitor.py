@@ -8,6 +8,7 @@ import msgspec
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.transactions import Outgoing
 from pipeline.agents.feeds import Fetched
+from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.errors import KafkaTrouble
 from pipeline.instances import InstanceBatch
@@ -31,6 +32,10 @@ class MonitorState(msgspec.Struct):
 
 
 class MonitorRole(Role):
+    def __init__(self, name: str, orders: Orders) -> None:
+        super().__init__(name, orders)
+        self.is_patient = not orders.ends
+
     @property
     def reads(self) -> tuple[str, ...]:
         return self.names.instances, self.names.scores

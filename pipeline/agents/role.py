@@ -66,6 +66,8 @@ class Task(ABC):
 class Role(ABC):
     compresses = True
     """Whether Kafka's client is to compress what it writes. It is little use on weights, or on squeezed batches."""
+    is_patient = False
+    """Whether its input may wait a second at the broker. At a low rate, fetching is most of what a role costs."""
 
     def __init__(self, name: str, orders: Orders) -> None:
         """`name` is that of its process, its group and its checkpoints."""

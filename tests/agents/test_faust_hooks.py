@@ -31,6 +31,7 @@ def test_each_method_that_we_override_exists_with_those_parameters(ours):
         (AIOKafkaConsumer.start, ["self._isolation_level", "self._fetch_max_wait_ms", "self._fetch_max_bytes"]),
         (AIOKafkaConsumer.start, ["self._partition_assignment_strategy", "self._fetcher =", "self._coordinator ="]),
         (Fetcher, ["self._records[tp] = FetchResult", "backoff=self._prefetch_backoff", "def _create_fetch_waiter"]),
+        (Fetcher._get_actions_per_node, ["self._fetch_max_wait_ms", "self._fetch_min_bytes"]),
         (Fetcher._create_fetch_waiter, ["self._fetch_waiters.add"]),
         (Fetcher.fetched_records, ["self._notify(self._wait_consume_future)"]),
         (Fetcher._proc_fetch_request, ["tp_state.highwater =", "tp_state.lso =", "tp_state.timestamp = now_ms"]),

@@ -59,13 +59,12 @@ def a_version_is_held(pipeline):
 
 def clicks_stop(pipeline):
     a_version_is_held(pipeline)
-    predictions_double(pipeline)
     pipeline.status["models"]["default"]["standing"]["outage_since_ms"] = 1_790_000_000_000.0
 
 
 def a_rewind_passes_an_old_outage(pipeline):
     clicks_stop(pipeline)
-    pipeline.status["retraining"], pipeline.figures = ["default"], history()
+    pipeline.status["retraining"] = ["default"]
 
 
 def impressions_stop(pipeline):
@@ -162,6 +161,12 @@ def the_prior_scored_a_backfill(pipeline):
         bucket["models"]["default"] = quality(1000, 30, calibration=3.0, nrig=0.0)
 
 
+def clicks_are_back_after_an_outage(pipeline):
+    for bucket in pipeline.figures["series"][20:80]:
+        bucket["models"]["default"] = quality(1000, 0) | {"predicted": 30.0}
+    pipeline.status["models"]["default"]["standing"]["outage_ms"] = pipeline.figures["series"][80]["time_ms"]
+
+
 def there_are_too_few_clicks_to_judge(pipeline):
     pipeline.figures = history(buckets=11, calibration=1.6)
 
@@ -176,6 +181,7 @@ def there_are_too_few_clicks_to_judge(pipeline):
         one_of_three_events_is_rejected,
         the_newest_ads_still_wait_for_clicks,
         the_prior_scored_a_backfill,
+        clicks_are_back_after_an_outage,
         there_are_too_few_clicks_to_judge,
     ],
 )
