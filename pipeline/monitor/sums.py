@@ -28,6 +28,7 @@ WIDTH = _HISTOGRAM + 6 * _BINS
 
 _UNIT = 1e9
 _MOST_PRICE = 1e12
+_MOST_AMOUNT = 1e40
 _MOST_STRETCH = 5
 _FORMAT = Format("the monitor's sums", b"PCSU", 1, (np.dtype("u1"), np.dtype("<u4"), np.dtype("<f8")))
 
@@ -116,7 +117,9 @@ def unpack(packed: bytes) -> Sums:
     text, slots, amounts = _FORMAT.unpack(packed)
     names = text.tobytes().decode(errors="replace").split()
     numbers = np.zeros((len(names), WIDTH))
-    _FORMAT.require(len(slots) == len(amounts) and (slots < numbers.size).all() and np.isfinite(amounts).all())
+    _FORMAT.require(len(slots) == len(amounts) and (slots < numbers.size).all())
+    # Every term is a whole number.
+    _FORMAT.require(((np.abs(amounts) < _MOST_AMOUNT) & (amounts == np.rint(amounts))).all())
     numbers.put(slots, amounts)
     return dict(zip(names, numbers, strict=True))
 
