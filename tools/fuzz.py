@@ -8,6 +8,7 @@ access into an IndexError, and the mutators know the shape of the input.
 """
 
 import argparse
+import importlib
 import os
 import sys
 import tempfile
@@ -15,7 +16,11 @@ from pathlib import Path
 
 import platformdirs
 
-TARGETS = ("events", "deliveries", "instances", "weights", "manifests", "vectors")
+TARGETS = {
+    **dict.fromkeys(("events", "mapping", "fetches", "vectors"), "inputs"),
+    **dict.fromkeys(("deliveries", "instances", "weights", "manifests", "files", "facts", "sums"), "stored"),
+}
+"""The module in `tools.fuzzing` of each."""
 _LONGEST_INPUT_BYTES = 1 << 17
 _LONGEST_CALL_S = 20
 
@@ -33,13 +38,13 @@ def main() -> None:
     os.environ["NUMBA_CACHE_DIR"] = str(platformdirs.user_cache_path("pctr") / "checked-kernels")
     import atheris
 
-    from tools.fuzzing import targets
+    from tools.fuzzing.target import instrument, require_bounds_checks
 
-    targets.require_bounds_checks()
-    target = getattr(targets, options.target)()
+    require_bounds_checks()
+    target = getattr(importlib.import_module(f"tools.fuzzing.{TARGETS[options.target]}"), options.target)()
     for seed in target.seeds:
         target.run(seed)  # Compiles, so that no call of the fuzzer's has to.
-    targets.instrument()
+    instrument()
 
     with tempfile.TemporaryDirectory(prefix="pctr-fuzz-") as corpus:
         for number, seed in enumerate(target.seeds):

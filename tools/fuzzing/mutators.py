@@ -9,6 +9,7 @@ import atheris
 import numpy as np
 
 from pipeline import limits
+from pipeline.squeezing import squeeze, unsqueeze
 from tests.features.generating import any_event, any_spelling, any_value, damaged
 
 Mutation = Callable[[Random, bytes], bytes]
@@ -27,10 +28,14 @@ def mutator(*mutations: Mutation) -> Callable[[bytes, int, int], bytes]:
     def mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
         random = Random(seed)
         if not data or random.random() < 0.2:
-            return bytes(atheris.Mutate(data, min(most_bytes, len(data) + 64)))
+            return any_bytes(random, data)[:most_bytes]
         return random.choice(mutations)(random, data)[:most_bytes]
 
     return mutate
+
+
+def any_bytes(random: Random, data: bytes) -> bytes:
+    return bytes(atheris.Mutate(data, len(data) + 64))
 
 
 def add_event(random: Random, data: bytes) -> bytes:
@@ -95,7 +100,16 @@ def _in_one_array(random: Random, packed: bytes, change: Callable[[bytes], bytes
     at, arrays, chosen = _HEAD.size + 8 * count, [], random.randrange(count or 1)
     for index, size in enumerate(sizes):
         array = packed[at : at + size]
-        arrays.append(change(array) if index == chosen else array)
+        arrays.append(_changed(random, array, change) if index == chosen else array)
         at += size + -size % 8
     head = _HEAD.pack(start, count) + struct.pack(f"<{count}Q", *map(len, arrays))
     return head + b"".join(array + bytes(-len(array) % 8) for array in arrays)
+
+
+def _changed(random: Random, array: bytes, change: Callable[[bytes], bytes]) -> bytes:
+    """If it is squeezed, mostly the words that it stands for."""
+    words = unsqueeze(array) if random.random() < 0.9 else None
+    if words is None:
+        return change(array)
+    changed = change(words.tobytes())
+    return squeeze(np.frombuffer(changed, np.int64, len(changed) // 8).copy()).tobytes()

@@ -1,0 +1,69 @@
+"""One folder of fixtures, opened."""
+
+import numpy as np
+import orjson
+
+from pipeline.adapters import checkpoints
+from pipeline.agents.states import IngestState, JoinState, state_of
+from pipeline.events import REQUESTS
+from pipeline.instances import InstanceBatch
+from pipeline.model.versions import Loaded, Manifest, Version
+from pipeline.packing import decode_json
+from pipeline.stages.score import score_one
+from tests import oracle
+from tests.driver import InMemory, expected, settings_with
+from tests.formats.catalogue import records_in
+from tests.formats.stopped import Stopped
+
+
+class Release:
+    def __init__(self, folder):
+        self.folder = folder
+        self.story, self.recorded = (orjson.loads(self.read(f"{name}.json")) for name in ("story", "recorded"))
+        self.log, self.settings = self.story["log"], settings_with(**self.story["join"])
+        self.batch = InstanceBatch.unpack(self.read("instances.bin"))
+        self.manifest = Manifest.decode(self.read("manifest.json"))
+
+    def read(self, name):
+        return (self.folder / name).read_bytes()
+
+    def records(self, topic):
+        return records_in(self.folder / f"{topic}.json")
+
+    def checkpoint(self, role):
+        record = self.read(f"checkpoints/{role}.json")
+        return decode_json(record, checkpoints.Checkpoint, "a checkpoint", checkpoints._FORMAT)
+
+    def state(self, role, shape):
+        return state_of(self.checkpoint(role), shape)
+
+    def changelog(self):
+        disk = InMemory()
+        for key, value in self.records("join-changelog"):
+            disk.commit({key: value})
+        return disk
+
+    def finished(self, disk=None):
+        """The pipeline, once it has gone on from its window, its waiting batches and its ingest's checkpoint."""
+        run, ingested = Stopped(self.settings, disk or self.changelog()), self.story["ingested"]
+        assert run.marks() == [self.state("join", JoinState).mark]
+        run.resume(self.log[:ingested], self.state("ingest", IngestState).sources, self.recorded["wall_ms"])
+        run.ingest_counts.update(self.checkpoint("ingest").counts)
+        run.unjoined += [value for _, value in self.records("by-user")]
+        run.finish(self.log[ingested:])
+        return run
+
+    def require_all_joined(self, run):
+        joined, earlier = run.joined(), oracle.canonical(self.batch.instances.exported())
+        assert joined._replace(instances=sorted(earlier + joined.instances)) == expected(self.settings, self.log)
+
+    def require_scores(self, loaded, name, which):
+        probes = [orjson.dumps(event) for stream, event in self.log if stream == REQUESTS]
+        recorded = self.recorded["models"][name][which]
+        answers = [score_one({"default": loaded}, probe)["ads"] for probe in probes[-len(recorded) :]]
+        np.testing.assert_allclose([[ad["pctr"] for ad in ads] for ads in answers], recorded, rtol=1e-6)
+
+    def chain(self):
+        loaded = Loaded.of(Version.unpack(self.read("snapshot.bin")))
+        loaded.advance(Version.unpack(self.read("delta.bin")))
+        return loaded

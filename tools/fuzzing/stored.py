@@ -1,0 +1,194 @@
+"""The targets that read what pctr has stored."""
+
+import json
+import logging
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import orjson
+
+from pipeline.adapters.disk_copy import DiskCopy
+from pipeline.adapters.model_file import read_model
+from pipeline.cli.tables import describe_version
+from pipeline.errors import FormatError
+from pipeline.instances import START, InstanceBatch
+from pipeline.join.table import MemoryStore
+from pipeline.model.state import checksum
+from pipeline.model.versions import Loaded, Manifest, Version
+from pipeline.monitor.facts import Facts
+from pipeline.monitor.history import CLOCK_KEY, Cell
+from pipeline.monitor.overview import Overview
+from pipeline.stages.by_user import Delivery
+from pipeline.stages.join import Join
+from pipeline.stages.merge import Merge
+from pipeline.stages.monitor import Monitor, Saved
+from pipeline.stages.train import Trainer
+from tests import specimens
+from tests.features.generating import damaged
+from tests.features.worlds import with_vectors
+from tests.formats.catalogue import FOLDERS
+from tests.formats.release import Release
+from tools.fuzzing.mutators import any_bytes, move_rows, mutator, replace_scalar, set_field
+from tools.fuzzing.target import USES_EVERY_SETTING, Target, score
+
+_CRC_BYTES = 4
+_EVERY_SETTING = {
+    "bits": 10,
+    "drop": ("ad_id", "ad_user:history"),
+    "crosses": ("position * user.age", "user.interests * ad.text"),
+    "ids": ("user.zip",),
+    "numbers": ("user.followers",),
+    "cuts": {"user.age": (2, 40.5)},
+}
+
+
+def deliveries() -> Target:
+    sound = specimens.delivery().pack()
+
+    def run(data: bytes) -> None:
+        try:
+            delivery = Delivery.unpack(data)
+        except FormatError:
+            return
+        store = MemoryStore()
+        # A restart comes between the two, and the second meets what the first left in the window.
+        for arrived in [delivery], [Delivery.unpack(sound), Delivery.unpack(data)]:
+            join = Join(specimens.SETTINGS.join, store, 1)
+            while arrived or join.has_work:
+                if batch := join.step(arrived):
+                    list(InstanceBatch.unpack(batch.pack()).instances.exported())
+                store.write(join.take_changes())
+                arrived = []
+
+    return Target(run, mutator(set_field, set_field, move_rows), [sound])
+
+
+def instances() -> Target:
+    def run(data: bytes) -> None:
+        try:
+            batch = InstanceBatch.unpack(data)
+        except FormatError:
+            return
+        orjson.dumps(list(batch.instances.exported()))
+        merge, trainer, loaded = (
+            Merge(1, START),
+            Trainer(specimens.SETTINGS, "default", specimens.prior()),
+            specimens.prior(),
+        )
+        merge.add(0, 0, batch)
+        trainer.step(merge.take())
+        version = Version.unpack(trainer.publish(0).pack())
+        loaded.apply(version, loaded.verify(version))
+
+    return Target(run, mutator(set_field, set_field, move_rows), [specimens.instance_batch().pack()])
+
+
+def weights() -> Target:
+    """The input lacks its CRC and may lack its checksum. Both are made to fit, so that all else is put to the test."""
+    (snapshot, delta), taught = specimens.versions(), specimens.instance_batch().instances
+
+    def run(data: bytes) -> None:
+        loaded = specimens.prior()
+        try:
+            version = Version.unpack(data + zlib.crc32(data).to_bytes(_CRC_BYTES, "little"))
+            if version.is_snapshot and version.manifest.features.bits == loaded.model.bits:
+                loaded = Loaded(version.manifest.recipe)
+            elif not version.is_snapshot:
+                loaded.apply(snapshot, loaded.verify(snapshot))
+            version = _with_fitting_checksum(version, loaded)
+            loaded.apply(version, loaded.verify(version))
+        except FormatError:
+            return
+        assert checksum(loaded.model.digest()) == version.manifest.checksum
+        score(loaded, USES_EVERY_SETTING)
+        Trainer(specimens.SETTINGS, "default", loaded).step(taught)
+
+    seeds = [version.pack()[:-_CRC_BYTES] for version in (snapshot, delta, _snapshot_with_every_setting())]
+    return Target(run, mutator(set_field, set_field, move_rows), seeds)
+
+
+def manifests() -> Target:
+    def run(data: bytes) -> None:
+        try:
+            manifest = Manifest.decode(data)
+        except FormatError:
+            return
+        assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
+        assert describe_version(msgspec.to_builtins(manifest)).isprintable()
+        score(Loaded(manifest.recipe), USES_EVERY_SETTING)
+
+    versions = *specimens.versions(), _snapshot_with_every_setting()
+    seeds = [msgspec.json.encode(version.manifest) for version in versions]
+    return Target(run, mutator(damaged, replace_scalar, replace_scalar), seeds)
+
+
+def files() -> Target:
+    """A model file, or a scorer's copy. `weights` gets past the CRC of what is inside."""
+    release, folder = Release(FOLDERS[-1]), tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
+    logging.disable(logging.WARNING)
+
+    def run(data: bytes) -> None:
+        file = Path(folder.name, "model")
+        file.write_bytes(data)
+        if kept := DiskCopy(file).read():
+            score(kept.loaded, USES_EVERY_SETTING)
+        with suppress(FormatError):
+            score(read_model(file), USES_EVERY_SETTING)
+
+    seeds = list(map(release.read, ("default.model", "pseudo.model", "state/http/models/default.copy")))
+    return Target(run, mutator(damaged, any_bytes), seeds)
+
+
+def facts() -> Target:
+    """From the scorer, and again from the monitor's changelog."""
+    release = Release(FOLDERS[-1])
+
+    def run(data: bytes) -> None:
+        try:
+            heard = Facts.unpack(data)
+        except FormatError:
+            return
+        monitor, overview = Monitor(release.settings, Saved()), Overview()
+        monitor.hear_scores(heard)
+        monitor.hear_instances(release.batch)
+        window, changed = monitor.step()
+        Monitor(release.settings, monitor.saved).restore_window(window | {b"9": data})
+        for key, value in changed.items():
+            overview.hear(0, key, value)
+        json.dumps(overview.figures(), allow_nan=False)
+
+    seeds = [value for topic in ("scores", "monitor-changelog") for _, value in release.records(topic)]
+    return Target(run, mutator(set_field, set_field, move_rows), seeds)
+
+
+def sums() -> Target:
+    """A record of the `quality` topic."""
+    records = dict(Release(FOLDERS[-1]).records("quality"))
+    clock = records.pop(CLOCK_KEY)
+    key = next(key for key in records if Cell.of(key).span == "30d")
+
+    def run(data: bytes) -> None:
+        overview = Overview()
+        overview.hear(0, CLOCK_KEY, clock)
+        with suppress(FormatError):
+            overview.hear(0, key, data)
+            json.dumps(overview.figures("30d"), allow_nan=False)
+        with suppress(FormatError):
+            overview.hear(0, CLOCK_KEY, data)
+
+    return Target(run, mutator(set_field, set_field, move_rows), [records[key], clock])
+
+
+def _snapshot_with_every_setting() -> Version:
+    trainer = Trainer(with_vectors({"tea": [1, 0], "chai": [1, 1]}, **_EVERY_SETTING), "default", specimens.prior())
+    trainer.step(specimens.instance_batch().instances)
+    return trainer.publish(0)
+
+
+def _with_fitting_checksum(version: Version, loaded: Loaded) -> Version:
+    model = loaded.model._replace(cells=loaded.model.cells.copy())
+    model.cells.put(version.numbers, version.cells, mode="clip")
+    return version._replace(manifest=msgspec.structs.replace(version.manifest, checksum=checksum(model.digest())))
