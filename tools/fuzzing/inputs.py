@@ -1,6 +1,5 @@
 """The targets that read what others have written."""
 
-import codecs
 import gzip
 import struct
 import tempfile
@@ -21,6 +20,7 @@ from pipeline.features.envelope import VALID
 from pipeline.features.mapping import Translator
 from pipeline.features.parse import parse
 from pipeline.features.reasons import explain
+from pipeline.features.registry import unframed
 from pipeline.features.texts import Texts
 from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
@@ -39,6 +39,7 @@ from tools.fuzzing.mutators import SEPARATOR, add_event, any_bytes, mutator, rep
 from tools.fuzzing.target import USES_EVERY_SETTING, Target, score
 
 _BATCH_HEADER_BYTES = 61
+_NOT_JSON = ("not_json", "empty", "avro", "protobuf")
 
 
 def events() -> Target:
@@ -55,15 +56,17 @@ def events() -> Target:
                     assert reason.text.encode().endswith(b".")
                 for _, share in by_user(parsed, 2):
                     Delivery.unpack(specimen._replace(events=share).pack())
-        for number, record in enumerate(records):
+        bare = unframed(texts)
+        for number in range(len(records)):
             if (code := codes.get(number)) != "too_nested":
-                assert (code not in ("not_json", "empty")) == is_json(record.removeprefix(codecs.BOM_UTF8))
+                assert (code not in _NOT_JSON) == is_json(bare.record(number))
         for scored in score_stream({"default": loaded}, texts, np.full(len(records), NOW_MS), Selection(), 2):
             list(map(orjson.loads, scored.records))
         with suppress(PctrError):
             score(loaded, records[-1])
 
     seeds = [files("pctr_topics").joinpath(f"{stream}.example.json").read_bytes() for stream in STREAMS]
+    seeds.append(mapped.framed(seeds[1]))
     return Target(run, mutator(add_event, damaged, replace_scalar, replace_scalar), seeds)
 
 
