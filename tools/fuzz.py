@@ -9,12 +9,17 @@ access into an IndexError, and the mutators know the shape of the input.
 
 import argparse
 import importlib
+import logging
 import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
+
+if TYPE_CHECKING:
+    from tools.fuzzing.target import Target
 
 TARGETS = {
     **dict.fromkeys(("events", "mapping", "fetches", "vectors"), "inputs"),
@@ -23,6 +28,10 @@ TARGETS = {
 """The module in `tools.fuzzing` of each."""
 _LONGEST_INPUT_BYTES = 1 << 17
 _LONGEST_CALL_S = 20
+
+
+def target_named(name: str) -> "Target":
+    return getattr(importlib.import_module(f"tools.fuzzing.{TARGETS[name]}"), name)()
 
 
 def main() -> None:
@@ -40,8 +49,9 @@ def main() -> None:
 
     from tools.fuzzing.target import instrument, require_bounds_checks
 
+    logging.disable(logging.WARNING)
     require_bounds_checks()
-    target = getattr(importlib.import_module(f"tools.fuzzing.{TARGETS[options.target]}"), options.target)()
+    target = target_named(options.target)
     for seed in target.seeds:
         target.run(seed)  # Compiles, so that no call of the fuzzer's has to.
     instrument()

@@ -1,5 +1,6 @@
 """The targets that read what others have written."""
 
+import codecs
 import gzip
 import struct
 import tempfile
@@ -48,7 +49,7 @@ def events() -> Target:
 
     def run(data: bytes) -> None:
         records = data.split(SEPARATOR)
-        texts, codes = Texts.of(records), {}
+        texts, codes = unframed(Texts.of(records)), {}
         for stream in range(len(STREAMS)):
             for parsed, _, rejections, *_ in ingest.step(texts, stream, NOW_MS):
                 for number, reason in rejections:
@@ -56,10 +57,9 @@ def events() -> Target:
                     assert reason.text.encode().endswith(b".")
                 for _, share in by_user(parsed, 2):
                     Delivery.unpack(specimen._replace(events=share).pack())
-        bare = unframed(texts)
         for number in range(len(records)):
             if (code := codes.get(number)) != "too_nested":
-                assert (code not in _NOT_JSON) == is_json(bare.record(number))
+                assert (code not in _NOT_JSON) == is_json(texts.record(number).removeprefix(codecs.BOM_UTF8))
         for scored in score_stream({"default": loaded}, texts, np.full(len(records), NOW_MS), Selection(), 2):
             list(map(orjson.loads, scored.records))
         with suppress(PctrError):

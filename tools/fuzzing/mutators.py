@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable
 from random import Random
 
-import atheris
 import numpy as np
 
 from pipeline import limits
@@ -35,6 +34,8 @@ def mutator(*mutations: Mutation) -> Callable[[bytes, int, int], bytes]:
 
 
 def any_bytes(random: Random, data: bytes) -> bytes:
+    import atheris
+
     return bytes(atheris.Mutate(data, len(data) + 64))
 
 

@@ -1,7 +1,6 @@
 """The targets that read what pctr has stored."""
 
 import json
-import logging
 import tempfile
 import zlib
 from contextlib import suppress
@@ -56,7 +55,7 @@ def deliveries() -> Target:
         store = MemoryStore()
         # A restart comes between the two, and the second meets what the first left in the window.
         for arrived in [delivery], [Delivery.unpack(sound), Delivery.unpack(data)]:
-            join = Join(specimens.SETTINGS.join, store, 1)
+            join = Join(specimens.SETTINGS, store, 1)
             while arrived or join.has_work:
                 if batch := join.step(arrived):
                     list(InstanceBatch.unpack(batch.pack()).instances.exported())
@@ -128,7 +127,6 @@ def manifests() -> Target:
 def files() -> Target:
     """A model file, or a scorer's copy. `weights` gets past the CRC of what is inside."""
     release, folder = Release(FOLDERS[-1]), tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
-    logging.disable(logging.WARNING)
 
     def run(data: bytes) -> None:
         file = Path(folder.name, "model")

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import atheris
 import numpy as np
 
 from pipeline.model.state import CELL, digest_of
@@ -35,6 +34,8 @@ def require_bounds_checks() -> None:
 
 def instrument() -> None:
     """Only once the kernels are compiled, and only plain functions: numba cannot compile instrumented code."""
+    import atheris
+
     modules = [module for name, module in sys.modules.items() if name.startswith("pipeline.")]
     for module in modules:
         own = [item for item in vars(module).values() if getattr(item, "__module__", None) == module.__name__]
