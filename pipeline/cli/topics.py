@@ -4,6 +4,7 @@ import click
 
 from pipeline.cli.options import with_kafka_settings
 from pipeline.settings import Settings
+from pipeline.wording import counted
 
 _EXAMPLES = """\b
 Examples:
@@ -44,7 +45,7 @@ def create(settings: Settings, partitions: int | None) -> None:
     by_user = TopicNames.of(settings).by_user
     counts = Cluster(settings).partition_counts([*made, by_user])
     for name in made:
-        click.echo(f"Created {name} with {counts[name]} partition{'s' if counts[name] > 1 else ''}.")
+        click.echo(f"Created {name} with {counted(counts[name], 'partition')}.")
     if partitions not in (None, counts[by_user]):
         click.echo(
             f"--partitions changes no topic that exists: the join stays at {counts[by_user]}. "

@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pipeline.adapters.tables.wording import counted
 from pipeline.cli.tables import describe_counts, table
 from pipeline.evaluation.validation.checkup import QUANTILES
 from pipeline.evaluation.validation.findings import span
 from pipeline.printable import printable
 from pipeline.times import Duration, format_instant
+from pipeline.wording import counted
 
 _WIDTH = 110
 _MOST_SOURCES = 12

@@ -4,16 +4,21 @@ import msgspec
 import pytest
 
 from pipeline.errors import FormatError, PctrError
+from pipeline.events import REQUESTS
 from pipeline.features.choices import MAX_CROSSES, Features
-from pipeline.features.families import NAMED_CROSS
+from pipeline.features.families import CROSS, KINDS, NAMED_CROSS
 from pipeline.features.named_crosses import MAX_NAMED_COORDINATES
 from pipeline.features.names import key_of
+from pipeline.features.parse import parse
+from pipeline.features.texts import Texts
 from pipeline.limits import MAX_VALUES_PER_AD
+from pipeline.model.learner import Learner, Recipe
 from pipeline.model.versions import Loaded, Manifest, Version
 from pipeline.stages.score import score_one
 from pipeline.stages.train import Trainer
 from tests import specimens
 from tests.driver import history_of
+from tests.features.parsing import NOW_MS
 from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for
 
 USUAL = settings_for()
@@ -167,3 +172,20 @@ def test_a_restarted_trainer_goes_on_from_the_old_weights_under_new_settings():
     assert after.manifest.features == Features.of(changed, "default")
     assert score(before, age=3) != score(before)
     assert score(after, age=3) == score(after) != score(specimens.prior())
+
+
+def test_a_version_uses_only_the_families_that_it_knew():
+    recipe = Recipe.of(USUAL, "default")
+    older = recipe._replace(features=msgspec.structs.replace(recipe.features, kinds=CROSS))
+    (parsed,) = parse(Texts.of([specimens.STORY[0][1]]), REQUESTS, NOW_MS, to_score=True)
+    now, then = (
+        {kind for kind, *_ in Learner(each).contributions(parsed.events.heap, 0)[1]} for each in (recipe, older)
+    )
+    assert then == {kind for kind in now if kind < CROSS} != now
+
+
+def test_a_version_with_families_from_a_later_release_is_refused():
+    manifest = msgspec.to_builtins(specimens.versions()[0].manifest)
+    manifest["features"]["kinds"] = len(KINDS) + 1
+    with pytest.raises(FormatError, match="features that this release lacks"):
+        Manifest.decode(json.dumps(manifest).encode())

@@ -12,8 +12,9 @@ from typing import TextIO
 from pipeline.adapters.compression import DAMAGE, LIBRARIES
 from pipeline.adapters.tables.database import Database, file_literal, literal
 from pipeline.adapters.tables.options import Options, canonical
-from pipeline.adapters.tables.wording import counted, listed
+from pipeline.adapters.tables.wording import listed
 from pipeline.errors import PctrError
+from pipeline.wording import counted
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100

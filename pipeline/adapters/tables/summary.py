@@ -10,8 +10,9 @@ from pathlib import Path
 from pipeline.adapters.tables.census import Census
 from pipeline.adapters.tables.plan import Choices, Plan
 from pipeline.adapters.tables.table import Table
-from pipeline.adapters.tables.wording import counted, quoted
+from pipeline.adapters.tables.wording import quoted
 from pipeline.times import Duration, format_instant
+from pipeline.wording import counted
 
 _WIDTH = 110
 _SHORTEST_RUN = 4

@@ -14,7 +14,3 @@ def quoted(text: str) -> str:
 def listed(names: Sequence[str]) -> str:
     rest = f" and {len(names) - _MOST:,} more" if len(names) > _MOST else ""
     return ", ".join(map(quoted, names[:_MOST])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -21,6 +21,7 @@ from pipeline.model.metrics import METRIC_TITLES
 from pipeline.printable import printable
 from pipeline.settings import Settings
 from pipeline.times import format_instant
+from pipeline.wording import counted
 
 
 class Contents(NamedTuple):
@@ -68,7 +69,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = wording.number, wording.span, wording.counted, wording.p_value, wording.side_of_zero
+    filters = wording.number, wording.span, counted, wording.p_value, wording.side_of_zero
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["instant"] = lambda time_ms: format_instant(time_ms)[:16].replace("T", " ")
     environment.globals |= {

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 
 from pipeline.counts import Counts
 from pipeline.evaluation.comparison import Comparison, Row
-from pipeline.evaluation.report.wording import counted, number, p_value, side_of_zero, span
+from pipeline.evaluation.report.wording import number, p_value, side_of_zero, span
 from pipeline.model.metrics import Quality
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.streams import STREAMS
+from pipeline.wording import counted
 
 FEWEST_CLICKS = 30
 """With fewer, a bootstrap's interval is itself unreliable."""

@@ -18,10 +18,6 @@ def span(interval: Interval | None, style: str = ".4f") -> str:
     return _UNDEFINED if interval is None else " to ".join(number(end, style) for end in interval)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def length(time_ms: int) -> str:
     unit = next((unit for unit, size_ms in _UNITS_MS.items() if time_ms >= 0.99 * size_ms), "second")
     amount = f"{time_ms / _UNITS_MS[unit]:.1f}".removesuffix(".0")
