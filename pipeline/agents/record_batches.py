@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.util import calc_crc32c, decode_varint
+from aiokafka.record.util import calc_crc32c, decode_varint_py
 
 from pipeline.errors import PctrError
 from pipeline.kernels import Array, inline, kernel
@@ -60,15 +60,19 @@ class Records(NamedTuple):
         return Record(self._bytes(key)[0], None if is_null else bytes(self.data[start:end]), self._headers(end))
 
     def _headers(self, at: int) -> list[tuple[str, bytes | None]]:
-        headers, (count, at) = [], decode_varint(self.data, at)
-        for _ in range(count):
-            name, at = self._bytes(at)
-            value, at = self._bytes(at)
-            headers.append(((name or b"").decode(errors="replace"), value))
+        headers = []
+        try:
+            count, at = decode_varint_py(self.data, at)
+            for _ in range(count):
+                name, at = self._bytes(at)
+                value, at = self._bytes(at)
+                headers.append(((name or b"").decode(errors="replace"), value))
+        except (IndexError, ValueError):
+            raise CorruptRecordException from None
         return headers
 
     def _bytes(self, at: int) -> tuple[bytes | None, int]:
-        size, at = decode_varint(self.data, at)
+        size, at = decode_varint_py(self.data, at)
         return (None, at) if size < 0 else (bytes(self.data[at : at + size]), at + size)
 
 
@@ -110,7 +114,10 @@ class Answer:
             if attributes & _TRANSACTIONAL and not self._is_committed(offset, producer, attributes, part):
                 continue
             if attributes & _COMPRESSION:
-                part = _DECOMPRESS[attributes & _COMPRESSION](part)
+                try:
+                    part = _DECOMPRESS[attributes & _COMPRESSION](part)
+                except Exception as error:  # each codec has its own
+                    raise CorruptRecordException from error
             if not 0 < count <= len(part) // _LEAST_RECORD_BYTES:
                 raise CorruptRecordException
             stamped = attributes & _BROKERS_TIME
