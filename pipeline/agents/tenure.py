@@ -7,6 +7,7 @@ the group is asked again who owns what, and the next tenure starts from what Kaf
 import asyncio
 import functools
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,10 +26,11 @@ from pipeline.times import FOREVER
 
 log = logging.getLogger(__name__)
 
-_THREADS = 4
+_THREADS = min(max(os.cpu_count() or 1, 2), 4)
+"""Each holds a step's buffers, and more than there are cores only push each other out of the cache."""
 _BUFFER_BYTES = 48 << 20
 """What a process may have fetched and not yet taken, over all its partitions."""
-_MOST_ALLOWANCE_BYTES = 8 << 20
+_MOST_ALLOWANCE_BYTES = 4 << 20
 _START_OVER = "To start afresh, use a new --prefix."
 
 

@@ -204,7 +204,7 @@ def test_a_change_in_the_internal_partitions_is_refused_with_the_way_to_rescale(
     add_partitions(settings, 2, "by-user")
     assert "To rescale" in refusal(pctr("run", settings=settings))
 
-    add_partitions(settings, 2, "join-changelog", "instances")
+    add_partitions(settings, 2, "join-changelog", "instances", "scores", "monitor-changelog", "quality")
     for role in "ingest", "join", "train":
         result = pctr("run", role, settings=settings)
         assert result.returncode == 1

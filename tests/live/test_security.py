@@ -2,6 +2,7 @@ import pytest
 from confluent_kafka import KafkaError, TopicPartition
 from msgspec.structs import replace
 
+from pipeline.adapters.catalogue import catalogue
 from pipeline.adapters.kafka import Cluster, client_config, consumer, producer
 from pipeline.adapters.topics import TopicNames, check_topics, create_topics, require_topics
 from pipeline.errors import PctrError
@@ -40,7 +41,7 @@ def round_trip(settings):
 def test_one_set_of_settings_serves_commands_writers_and_readers(secured, prefix, mode):
     settings = secured.settings(mode, prefix)
     created = pctr("topics", "create", "--partitions", 1, settings=settings)
-    assert (created.returncode, created.stdout.count("Created"), created.stderr) == (0, 11, "")
+    assert (created.returncode, created.stdout.count("Created"), created.stderr) == (0, len(catalogue().topics), "")
     assert check_topics(settings) == []
     assert round_trip(settings) == b"there and back"
 
@@ -94,7 +95,9 @@ def test_a_user_needs_only_the_permissions_for_what_it_does(secured, prefix):
     secured.allow(prefix, "CREATE")
     create_topics(guest, partitions=1)
     require_topics(guest)
-    assert ["lacks DescribeConfigs" in problem.message for problem in check_topics(guest)] == [True] * 11
+    assert ["lacks DescribeConfigs" in problem.message for problem in check_topics(guest)] == [True] * len(
+        catalogue().topics
+    )
 
     secured.allow(prefix, "DESCRIBE_CONFIGS")
     assert check_topics(guest) == []
