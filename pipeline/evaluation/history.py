@@ -20,7 +20,7 @@ from pipeline.model.learner import Learner, Recipe
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
 from pipeline.model.scoreboard import find
-from pipeline.model.state import checksum
+from pipeline.model.state import Model, checksum
 from pipeline.packing import take_rows
 from pipeline.targets import DEFAULT_TARGET
 
@@ -67,8 +67,8 @@ class Scored(NamedTuple):
 
 
 class _Pupil:
-    def __init__(self, recipe: Recipe, shards: int) -> None:
-        self.learner, self.answers = Learner(recipe), Shards(shards, _NUMBER)
+    def __init__(self, recipe: Recipe, shards: int, prior: Model | None = None) -> None:
+        self.learner, self.answers = Learner(recipe, prior), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
         used, predictions = self.learner.learn(instances)
@@ -118,6 +118,7 @@ class History:
             self._shown_among_served.put(shard, find(served[shard], self._shown[shard]["key"]))
         self._predicted = {recipe: self._predicted_by(pupil) for recipe, pupil in pupils.items()}
         self._labels: dict[int, PerAd] = {}
+        self._spares: dict[int, list[Model]] = defaultdict(list)
 
     @property
     def size(self) -> int:
@@ -164,6 +165,13 @@ class History:
             self._labels[target] = self.per_ad(labels, np.dtype(np.bool_))
         return self._labels[target]
 
+    def _spare_prior(self, bits: int) -> Model | None:
+        """Clearing a used model is several times quicker than having the system map and clear a new one."""
+        try:
+            return self._spares[bits].pop().cleared()
+        except IndexError:
+            return None
+
     def _predicted_by(self, pupil: _Pupil, *, with_checksum: bool = True) -> Predicted:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
         answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
@@ -195,12 +203,14 @@ class History:
         def predict(recipe: Recipe) -> Predicted:
             if recipe in self._predicted:
                 return self._predicted[recipe]
-            pupil = _Pupil(recipe, self._shown.count)
+            pupil = _Pupil(recipe, self._shown.count, self._spare_prior(recipe.features.bits))
             for instances in self.batches():
                 if abandoned.is_set():
                     raise InterruptedError
                 pupil.learn(instances)
-            return self._predicted_by(pupil, with_checksum=with_checksums)
+            predicted = self._predicted_by(pupil, with_checksum=with_checksums)
+            self._spares[recipe.features.bits].append(pupil.learner.model)
+            return predicted
 
         results = []
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
@@ -233,6 +243,7 @@ class History:
                 yield instances
 
         warmup = History(batches(), batches, start_ms=self.start_ms, scored_from_ms=self.start_ms, counts=Counts())
+        warmup._spares = self._spares
         if len(times := warmup.shown["request_time"]):
             warmup.scored_from_ms = int(np.quantile(times, _UNSCORED_SHARE_OF_WARMUP))
         return warmup

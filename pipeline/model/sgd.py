@@ -9,6 +9,7 @@ Every update shrinks every weight. A cell catches up on that when it is next use
 No step exceeds rate c |x|, so no setting can make a weight overflow.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -25,19 +26,28 @@ _FIRST_SCORE = -4.0
 """From 0, the first ads' features would all be blamed for the click rate being under a half."""
 _MAX_LOG_ODDS = 30.0
 _STAMP_MASK = 0xFFFFFFFF
+_DIGIT_BITS = 11
+_DIGIT_MASK = (1 << _DIGIT_BITS) - 1
 _LEAST_KEPT = 1e-300
 
 
 class Descent(NamedTuple):
     rate: float
-    log_kept: float
-    """The logarithm of the share of a weight that one update keeps."""
+    kept: Array
+    """[digit, value]: the share of a weight that is kept over so many updates, by the digits of their number."""
     slope: float
     intercept: float
 
     @classmethod
     def of(cls, rate: float, l2: float, slope: float, intercept: float) -> "Descent":
-        return cls(float(rate), math.log(max(1 - rate * l2, _LEAST_KEPT)), float(slope), float(intercept))
+        return cls(float(rate), _kept_shares(rate * l2), float(slope), float(intercept))
+
+
+@functools.lru_cache(16)
+def _kept_shares(lost: float) -> Array:
+    """An exponential for each weight would take most of the learner's time."""
+    log_kept, values = math.log(max(1 - lost, _LEAST_KEPT)), range(_DIGIT_MASK + 1)
+    return np.array([[math.exp(log_kept * (value << _DIGIT_BITS * digit)) for value in values] for digit in range(3)])
 
 
 @kernel
@@ -84,9 +94,9 @@ def _served(model: Model, ad: Array, descent: Descent) -> float:
 
 @inline
 def _weight(cell: Record, updates: int, descent: Descent) -> float:
-    weight = np.float64(cell.weight)
-    if descent.log_kept and weight:
-        weight *= math.exp(descent.log_kept * (updates - np.int64(cell.stamp) & _STAMP_MASK))
+    weight, age = np.float64(cell.weight), updates - np.int64(cell.stamp) & _STAMP_MASK
+    for digit in range(3):
+        weight *= descent.kept[digit, age >> _DIGIT_BITS * digit & _DIGIT_MASK]
     return float(weight)
 
 

@@ -84,6 +84,12 @@ class Model(NamedTuple):
             totals=np.zeros(1, TOTALS),
         )
 
+    def cleared(self) -> "Model":
+        """Takes it back to the prior."""
+        for table in self[1:]:
+            table.view(np.uint8).fill(0)
+        return self
+
     def digest(self) -> int:
         """A sum over the weights, so that a version can update it from just those that changed."""
         return _digest_of_all(self.cells, self.bits)
