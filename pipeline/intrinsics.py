@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numba
+import numba.core.cgutils
 import numba.extending
 from llvmlite import ir
 
@@ -53,8 +54,7 @@ def _count_below(_context: Any, words: Any, start: Any, bound: Any) -> Any:
         word, mask = ir.IntType(64), ir.IntType(LANES)
         vector = ir.VectorType(word, LANES)
         lanes = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=8)
-        bounds = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
-        bounds = builder.shuffle_vector(bounds, bounds, ir.VectorType(ir.IntType(32), LANES)(None))
+        bounds = _in_every_lane(builder, arguments[2])
         return builder.zext(builder.ctpop(builder.bitcast(builder.icmp_signed("<", lanes, bounds), mask)), word)
 
     return numba.int64(words, numba.int64, numba.int64), generate
@@ -62,3 +62,29 @@ def _count_below(_context: Any, words: Any, start: Any, bound: Any) -> Any:
 
 count_below = cast(Callable[[Array, int, int], int], numba.extending.intrinsic(_count_below))
 """In a kernel, how many of `words[start : start + LANES]` are less than a bound, all compared at once."""
+
+
+def _holds_value(_context: Any, words: Any, _start: Any, _value: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array, (_, start, value) = context.make_array(words)(context, builder, arguments[0]), arguments
+        vector, flags = ir.VectorType(ir.IntType(64), LANES), ir.VectorType(ir.IntType(1), LANES)
+        left = builder.sub(builder.extract_value(array.shape, 0), start)
+        within = builder.icmp_signed("<", vector(list(range(LANES))), _in_every_lane(builder, left))
+        address = builder.bitcast(builder.gep(array.data, [start]), vector.as_pointer())
+        load_type = ir.FunctionType(vector, [address.type, ir.IntType(32), flags, vector])
+        load = numba.core.cgutils.get_or_insert_function(builder.module, load_type, f"llvm.masked.load.v{LANES}i64.p0")
+        lanes = builder.call(load, [address, ir.IntType(32)(8), within, vector(None)])
+        differences = builder.and_(builder.xor(lanes, _in_every_lane(builder, value)), vector([0xFFFFFFFF] * LANES))
+        equal = builder.and_(builder.icmp_signed("==", differences, vector(None)), within)
+        return builder.icmp_unsigned("!=", builder.bitcast(equal, ir.IntType(LANES)), ir.IntType(LANES)(0))
+
+    return numba.boolean(words, numba.int64, numba.int64), generate
+
+
+holds_value = cast(Callable[[Array, int, int], bool], numba.extending.intrinsic(_holds_value))
+"""In a kernel, whether any of `words[start : start + LANES]` has the low 32 bits of a value. It stops at their end."""
+
+
+def _in_every_lane(builder: Any, word: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(word.type, LANES)(ir.Undefined), word, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))

@@ -20,8 +20,10 @@ from pipeline.features.base import (
 from pipeline.features.coordinates import LASTING, Sink, put, wants
 from pipeline.features.families import CONTEXT_MATCH, POSTS_OVERLAP, PROFILE_OVERLAP, USER_MATCH, family_of
 from pipeline.features.fields import Fields, values_of
+from pipeline.intrinsics import LANES, holds_value
 from pipeline.kernels import Array, inline, inner
 
+_STRETCH = 4 * LANES
 _MOST_SHARED = 6
 _ONE_MATCH = math.sqrt(1 / _MOST_SHARED)
 _MOST_MATCHES, _MOST_COMPARISONS = 16, 4096
@@ -46,12 +48,17 @@ def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int
 
 @inline
 def _shared_values(ours: Array, theirs: Array) -> int:
-    both = left = right = 0
-    while left < len(ours) and right < len(theirs):
-        our, their = ours[left] & VALUE_MASK, theirs[right] & VALUE_MASK
-        both += our == their
-        left += our <= their
-        right += our >= their
+    """Both are sorted, so each value is looked for only in the stretch of ours where it would be."""
+    both = start = 0
+    previous = -1
+    for word in theirs:
+        value = word & VALUE_MASK
+        while len(ours) - start > _STRETCH and ours[start + LANES] & VALUE_MASK <= value:
+            start += LANES
+        is_shared = False
+        for at in range(start, min(start + _STRETCH, len(ours)), LANES):
+            is_shared |= holds_value(ours, at, value)
+        both, previous = both + (is_shared & (value != previous)), value
     return both
 
 

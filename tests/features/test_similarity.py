@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.errors import FormatError
 from pipeline.evaluation.explanation import Subject
-from pipeline.features.families import POSTS_VECTORS, PROFILE_VECTORS
+from pipeline.features.families import CONTEXT_MATCH, POSTS_VECTORS, PROFILE_VECTORS
 from pipeline.features.vectors import NO_VECTORS
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.versions import Loaded, Version
@@ -123,3 +123,14 @@ def test_a_scorer_gets_the_vectors_from_the_snapshot_and_refuses_any_others():
             Version.unpack(version.pack())
     with pytest.raises(FormatError, match="damaged"):
         Version.unpack(specimens.versions()[0]._replace(vectors=others).pack())
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 32, 33, 41, 300])
+def test_shared_words_are_counted_wherever_they_fall_in_a_long_post(size):
+    words, random = [f"w{number}" for number in range(size)], np.random.default_rng(size)
+    for count in range(min(size, 6) + 1):
+        for _ in range(5):
+            text = " ".join([*random.choice(words, count, replace=False), "other", "words"])
+            found = coordinates(settings_for(), {}, {"posts": [" ".join(words)]}, text=text)
+            amounts = [x for *_, x in of_kind(found, CONTEXT_MATCH)]
+            assert amounts == pytest.approx([(count / 6) ** 0.5] * (count > 0))
