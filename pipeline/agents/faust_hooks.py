@@ -32,6 +32,8 @@ from pipeline.times import now_ms
 
 _FETCH_WAIT_S = 0.1
 _PATIENT_WAIT_S, _PATIENT_BYTES = 1.0, 64 << 10
+_IDLE_AFTER_S, _IDLE_WAIT_S = 3.0, 0.5
+"""A fetch is still answered as soon as there is a record."""
 _ROOM_WAIT_S = 0.01
 _WATCH_GROUP_S = 0.5
 _SHOW_OFFSETS_S = 0.5
@@ -48,6 +50,7 @@ class Hooks(NamedTuple):
     """The task that reads a partition."""
     on_error: Callable[[PctrError], None]
     """Called in the consumer's thread."""
+    watches_for_quiet: bool
     is_patient: bool = False
     """Whether the broker may gather a trickle of records before it answers."""
 
@@ -88,6 +91,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         self.hooks: Hooks = transport.hooks
         self.assignor = _Assignor(self.hooks.task_of)
         self.feeds: dict[TopicPartition, Feed] = {}
+        self._busy_at = time.monotonic()
         consumer._partition_assignment_strategy = [self.assignor]
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
@@ -158,28 +162,34 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 except (KafkaError, PctrError) as error:
                     self.feeds, batches = {}, {}
                     self.hooks.on_error(_described(error))
-                if self.hooks.is_patient:
-                    _set_patience(fetcher, self.feeds.values())
+                wait_s = self._pace(fetcher, has_news=bool(batches))
                 if batches or time.monotonic() > deadline:
                     return batches
                 waiter = fetcher._create_fetch_waiter()
-                await asyncio.wait([waiter], timeout=_FETCH_WAIT_S)
+                await asyncio.wait([waiter], timeout=wait_s)
                 waiter.cancel()
         await asyncio.sleep(_ROOM_WAIT_S)
         return {}
+
+    def _pace(self, fetcher: Any, *, has_news: bool) -> float:
+        """Sets how long a fetch waits at the broker, and gives how long to wait for one here.
+
+        Never long in a backlog, where a partition that has been drained would wait behind a fetch for the idle ones.
+        """
+        is_backlogged = any(feed.is_backlogged for feed in self.feeds.values())
+        if has_news or is_backlogged or not self.feeds:
+            self._busy_at = time.monotonic()
+        is_idle = not self.hooks.watches_for_quiet and time.monotonic() > self._busy_at + _IDLE_AFTER_S
+        wait_s = _IDLE_WAIT_S if is_idle else _FETCH_WAIT_S
+        is_patient = self.hooks.is_patient and not is_backlogged
+        fetcher._fetch_max_wait_ms = int(1000 * (_PATIENT_WAIT_S if is_patient else wait_s))
+        fetcher._fetch_min_bytes = _PATIENT_BYTES if is_patient else 1
+        return wait_s
 
 
 def _wake(fetcher: Any) -> None:
     for waiter in fetcher._fetch_waiters:
         fetcher._notify(waiter)
-
-
-def _set_patience(fetcher: Any, feeds: Iterable[Feed]) -> None:
-    """None in a backlog, where a partition that has been drained would wait behind a fetch for the idle ones."""
-    wait_s, size = (
-        (_FETCH_WAIT_S, 1) if any(feed.is_backlogged for feed in feeds) else (_PATIENT_WAIT_S, _PATIENT_BYTES)
-    )
-    fetcher._fetch_max_wait_ms, fetcher._fetch_min_bytes = int(wait_s * 1000), size
 
 
 def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | None:

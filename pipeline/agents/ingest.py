@@ -34,7 +34,7 @@ _MOST_LEAD_MS = HOUR_MS
 
 
 class IngestRole(Role):
-    compresses = False
+    compresses, watches_for_quiet = False, True
 
     def __init__(self, name: str, orders: Orders) -> None:
         super().__init__(name, orders)

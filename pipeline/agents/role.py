@@ -64,6 +64,8 @@ class Task(ABC):
 
 
 class Role(ABC):
+    watches_for_quiet = False
+    """Whether it needs fresh word that a partition is empty, even while all are."""
     compresses = True
     """Whether Kafka's client is to compress what it writes. It is little use on weights, or on squeezed batches."""
     is_patient = False

@@ -34,7 +34,9 @@ class Runtime:
         reuse_freed_memory()
         self._role, self._loop = role, asyncio.get_running_loop()
         self._app = make_app(role.settings, role.name)
-        self._group = Group(self._app, Hooks(role.task_of, self._fail_from_thread, role.is_patient))
+        self._group = Group(
+            self._app, Hooks(role.task_of, self._fail_from_thread, role.watches_for_quiet, role.is_patient)
+        )
         self._tenure = Tenure(role, ())
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
         self._outcome: asyncio.Future[None] = self._loop.create_future()

@@ -13,7 +13,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from pipeline.agents import faust_hooks
 
-OURS = {"start_feeds", "rejoin", "watch_group", "show_offsets"}
+OURS = {"start_feeds", "rejoin", "watch_group", "show_offsets", "_pace"}
 
 
 @pytest.mark.parametrize("ours", [faust_hooks._Thread, faust_hooks._Consumer])

@@ -33,7 +33,7 @@ def streams(bench):
         steady = figures_in(re.search(r"steady:.*", printed)[0])
         return steady["events"] / steady["cpu_s"]
 
-    ours_mb, theirs_mb = _compare(bench, "Kafka Streams", [*java, "Job"], "exactly_once_v2", rate, days=4, target=2)
+    ours_mb, theirs_mb = _compare(bench, "Kafka Streams", [*java, "Job"], "exactly_once_v2", rate, target=2)
     print(f"MEMORY of the join: {ours_mb:,} MB to {theirs_mb:,} MB; no more is {verdict(ours_mb <= theirs_mb)}")
 
 
@@ -46,7 +46,7 @@ def quix(bench):
         figures = figures_in(printed)
         return figures["events"] / (figures["cpu_s"] - start_up_s)
 
-    _compare(bench, "Quix Streams", [python, PEERS / "quix_job.py"], "at_least_once", rate, days=1, target=10)
+    _compare(bench, "Quix Streams", [python, PEERS / "quix_job.py"], "at_least_once", rate, target=10)
 
 
 def _build_streams(folder):
@@ -59,9 +59,9 @@ def _install_quix(folder):
     measured(folder / "bin" / "pip", "install", _QUIX)
 
 
-def _compare(bench, peer, command, guarantee, rate, days, target):
+def _compare(bench, peer, command, guarantee, rate, target):
     """Gives the highest peaks of memory: of our join, and of the peer."""
-    load, start_up_s = bench.load(days), bench.start_up(*LEARNING_ROLES).total_s
+    load, start_up_s = bench.load(4), bench.start_up(*LEARNING_ROLES).total_s
     print(f"{load.events:,} events: {load.json_bytes >> 20:,} MB of JSON, {_stored(bench, load) >> 20:,} MB as stored.")
     ours, theirs, peaks_mb, statuses, counts = [], [], [], [], []
     for _ in range(bench.runs):
