@@ -84,10 +84,11 @@ def ids_of(heap: Array, places: Array, which: Sequence[int] = (USER_TEXT, REQUES
 
 def arms_of(heap: Array, places: Array) -> tuple[Array, list[str]]:
     """For the ad at each place a position in a list of names, and that list. No arm is ""."""
-    text, spans = heap.view(np.uint8), np.empty((len(places), 3), np.int64)
-    _find_arms(heap, text, places.astype(np.int64), spans)
-    _, firsts, codes = np.unique(spans[:, 2], return_index=True, return_inverse=True)
-    return codes, [text[start:end].tobytes().decode(errors="replace") for start, end, _ in spans[firsts].tolist()]
+    text, hashes = heap.view(np.uint8), np.empty(len(places), np.int64)
+    starts, ends = text_edges(heap, places)[-2:]
+    _hash_texts(text, starts, ends, hashes)
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    return codes, [text[starts[first] : ends[first]].tobytes().decode(errors="replace") for first in firsts]
 
 
 def amounts_of(heap: Array, places: Array, which: int) -> Array:
@@ -97,13 +98,9 @@ def amounts_of(heap: Array, places: Array, which: int) -> Array:
 
 
 @kernel
-def _find_arms(heap: Array, text: Array, places: Array, spans: Array) -> None:
-    for index in range(len(places)):
-        at, sizes = places[index], heap[places[index] + TEXT_SIZES]
-        start = 8 * (at + HEADER_WORDS + len(features_of(heap, at)))
-        start += (sizes & 0xFFFF) + (sizes >> 16 & 0xFFFF) + (sizes >> 32 & 0xFFFF)
-        end = start + (sizes >> 48)
-        spans[index, 0], spans[index, 1], spans[index, 2] = start, end, extend(FNV_START, text, start, end)
+def _hash_texts(text: Array, starts: Array, ends: Array, hashes: Array) -> None:
+    for index in range(len(hashes)):
+        hashes[index] = extend(FNV_START, text, starts[index], ends[index])
 
 
 def gather(heap: Array, places: Array) -> tuple[Array, Array]:
