@@ -3,7 +3,7 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.driver", "tests.timeline")
-pytest_plugins = ["tests.parallel"]
+pytest_plugins = ["tests.parallel", "tests.programs"]
 
 # The idle threads of OpenBLAS and OpenMP spin, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -12,6 +12,7 @@ import click
 from markdown_it import MarkdownIt
 
 from pipeline.cli.main import main
+from tests.programs import require
 
 ROOT = Path(__file__).parents[1]
 PAGES = [str(page.relative_to(ROOT)) for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))]
@@ -41,7 +42,7 @@ class Block(NamedTuple):
 
 
 def _is_whole(command):
-    checked = subprocess.run(["bash", "-n"], input=command, capture_output=True, text=True)
+    checked = subprocess.run([require("bash"), "-n"], input=command, capture_output=True, text=True)
     return not (checked.stderr or command.endswith("\\\n"))
 
 
@@ -83,6 +84,12 @@ def calls_in(command):
             del words[0]
         if words and not is_operator:
             yield [Path(words[0]).name, *words[1:]]
+
+
+def programs_in(command):
+    """Those of its calls and of its `$(...)` that must be installed beside pctr and bash."""
+    named = {program for program, *_ in calls_in(command)} | set(re.findall(r"\$\((\w[\w-]*)", command))
+    return named - {"pctr", "echo", "printf", "export"}
 
 
 def check_pctr_calls(command, *, whole=True):

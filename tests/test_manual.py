@@ -4,7 +4,7 @@ import click
 import pytest
 
 from pipeline.adapters.config import load_settings
-from tests.manual import PAGES, ROOT, Block, anchors, blocks, check_pctr_calls, inline
+from tests.manual import PAGES, ROOT, Block, anchors, blocks, check_pctr_calls, inline, programs_in
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -51,3 +51,7 @@ def test_a_command_may_take_many_lines():
     commands = ["cat > x <<'END'\nit's\nEND", "echo 'a\nb' |\n  cat", "pctr run \\\n  score  # it's one"]
     assert list(Block("sh", "# A remark\n" + "\n\n".join(commands) + "\n", True).commands()) == commands
     assert list(Block("console", "".join(f"$ {each}\nit's output\n" for each in commands), True).commands()) == commands
+
+
+def test_every_program_that_a_command_needs_is_found():
+    assert programs_in("echo $(( 1 + $(openssl rand 1) )) | kcat -P && A=1 pctr status") == {"openssl", "kcat"}

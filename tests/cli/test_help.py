@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from pipeline.cli.main import main
 from tests.manual import check_pctr_calls
+from tests.programs import require
 
 
 def every_command(command=main, path=()):
@@ -61,6 +62,5 @@ def test_bash_completes_commands_options_choices_and_files(typed, offered):
         _pctr_completion pctr; echo "${{COMPREPLY[@]}}"
     """
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    assert (
-        subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path}, text=True).strip() == offered
-    )
+    printed = subprocess.check_output([require("bash"), "-c", script], env=os.environ | {"PATH": path}, text=True)
+    assert printed.strip() == offered

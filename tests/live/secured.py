@@ -23,6 +23,7 @@ from pipeline.adapters.broker import LocalBroker
 from pipeline.adapters.kafka import client_config
 from pipeline.adapters.processes import free_port
 from pipeline.settings import Secret, Security, Settings
+from tests.programs import require
 
 PASSWORD = Secret("correct-horse-battery")
 KEY_PASSWORD = Secret("staple-of-the-key")
@@ -120,9 +121,11 @@ def secured_kafka(folder):
 
 
 def _make_certificates(folder):
+    openssl = require("openssl")
+
     def make(name, *options):
         key = ["-newkey", "rsa:2048", "-keyout", f"{name}.key"]
-        command = ["openssl", "req", "-x509", "-days", "2", "-subj", f"/CN={name}", "-out", f"{name}.pem", *key]
+        command = [openssl, "req", "-x509", "-days", "2", "-subj", f"/CN={name}", "-out", f"{name}.pem", *key]
         subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
 
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=critical,CA:FALSE"]

@@ -24,7 +24,8 @@ from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 from tests.brokers import scratch_settings
 from tests.live.commands import call, callback, ready, request, send, status_when
-from tests.manual import PAGES, blocks, calls_in, words_of
+from tests.manual import PAGES, blocks, calls_in, programs_in, words_of
+from tests.programs import require
 from tools.harness import RunningWorker, environment_for, wait_for
 
 PROGRAMS = {"pctr", "kcat", "curl", "echo", "printf", "cat", "export"}
@@ -36,6 +37,11 @@ SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 400
 def commands_of(page):
     commands = (command for block in blocks(page) if block.is_run for command in block.commands())
     return [command for command in commands if next(calls_in(command), ["export"])[0] in PROGRAMS]
+
+
+def require_programs_of(commands):
+    for program in sorted(set().union(*map(programs_in, commands))):
+        require(program)
 
 
 def never_ends(command):
@@ -149,6 +155,7 @@ class Reader:
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)])
 def test_its_commands_run(page, settings, samples, request, tmp_path, monkeypatch):
     commands, url = commands_of(page), None
+    require_programs_of(commands)
     if not any("pctr topics create" in command for command in commands):
         settings, url = request.getfixturevalue("running")
     # A page that makes a folder has to find none there.

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shutil
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -15,6 +14,7 @@ from pipeline.agents import watcher
 from pipeline.health import CHECKS
 from pipeline.times import HOUR_MS, MINUTE_MS, now_ms
 from tests.live.commands import call
+from tests.programs import require
 from tests.statuses import UNREACHABLE, Pipeline, history, watched
 from tools.harness import wait_for
 
@@ -124,10 +124,9 @@ def test_the_alerts_use_only_metrics_and_checks_that_exist():
     )
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="It needs Prometheus's promtool on PATH.")
 def test_prometheus_accepts_the_metrics_and_the_alerts_fire_when_they_should():
     with watched(Pipeline()) as url:
         text = text_of(url)
     for *arguments, given in ("check", "metrics", text), ("test", "rules", Path(__file__).with_name("alerts.yml"), ""):
-        result = subprocess.run(["promtool", *arguments], input=given, capture_output=True, text=True)
+        result = subprocess.run([require("promtool"), *arguments], input=given, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
