@@ -58,8 +58,10 @@ def recent_figures(history: dict[str, Any], manifests: dict[str, Any]) -> dict[s
     settled: dict[str, dict[str, float]] = defaultdict(lambda: {"predicted": 0.0, "clicks": 0})
     # Up to the end of an outage it is the clicks that were wrong, and not the model.
     outages_ms = {model: manifest["standing"].get("outage_ms", 0) for model, manifest in manifests.items()}
+    # The monitor counts the first events before the join's clock has started, and until then none has settled.
+    settled_ms = (history["clock_ms"] or 0) - _SETTLING_MS
     for bucket in history["series"]:
-        if bucket["time_ms"] + history["bucket_ms"] <= history["clock_ms"] - _SETTLING_MS:
+        if bucket["time_ms"] + history["bucket_ms"] <= settled_ms:
             for model, quality in bucket["models"].items():
                 settled[model]["predicted"] += quality["predicted"]
                 settled[model]["clicks"] += quality["clicks"]

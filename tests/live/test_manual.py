@@ -8,12 +8,13 @@ import shutil
 import subprocess
 import sys
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
+from playwright.sync_api import expect
 
 from pipeline.adapters.catalogue import catalogue
 from pipeline.adapters.processes import free_port, spawn, stop
@@ -23,11 +24,14 @@ from pipeline.settings import Http
 from pipeline.streams import STREAMS
 from pipeline.times import now_ms
 from tests.brokers import scratch_settings
+from tests.browser import chromium
+from tests.cli.test_report import cells
 from tests.live.commands import call, callback, ready, request, send, status_when
 from tests.manual import PAGES, blocks, calls_in, programs_in, words_of
 from tests.programs import require
 from tools.harness import RunningWorker, environment_for, wait_for
 
+README = "README.md"
 PROGRAMS = {"pctr", "kcat", "curl", "echo", "printf", "cat", "export"}
 """A command that starts with any other installs something, or is a tool that measures."""
 SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 4000}, "replay": {"quick": True}}
@@ -55,6 +59,7 @@ def pctr_here(*arguments, **options):
     """In this process, which saves starting Python."""
     result = CliRunner().invoke(main, list(map(str, arguments)), default_map=SMALL, catch_exceptions=False, **options)
     assert result.exit_code == 0, f"pctr {shlex.join(map(str, arguments))}\n{result.output}"
+    return result.stdout
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +110,12 @@ class Reader:
     def __init__(self, settings, url, held):
         self._settings, self._held, self._background = settings, held, []
         self._own_url = f"http://127.0.0.1:{settings.http.port}"
-        self._url = url or self._own_url
+        self.url = url or self._own_url
         self._environment = environment_for(settings) | {"no_proxy": "127.0.0.1"}
         self._environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def enter(self, command):
+        """Gives what it printed, if it has ended."""
         command = self._adapted(command)
         words, calls = words_of(command), list(calls_in(command))
         shell = ["bash", "-e", "-o", "pipefail", "-c"]
@@ -119,11 +125,13 @@ class Reader:
         elif never_ends(command):
             self._leave_running([*shell, f"exec {command.removesuffix('&')}"], calls[0][1])
         elif calls == [words] and words[0] == "pctr" and words[1] != "run" and not set("$*") & set(command):
-            pctr_here(*words[1:], env=self._environment)
+            return pctr_here(*words[1:], env=self._environment)
         else:
             ended = subprocess.run([*shell, command], env=self._environment, capture_output=True, text=True, input="")
             assert ended.returncode == 0, f"{command}\n{ended.stderr}"
             assert not ended.stdout.startswith('{"error"'), f"{command}\n{ended.stdout}"
+            return ended.stdout
+        return None
 
     def finish(self):
         for process, log in self._background:
@@ -133,10 +141,10 @@ class Reader:
         topics = "|".join(topic.name for topic in catalogue().topics)
         command = re.sub(rf"\bpctr\.({topics})\b", rf"{self._settings.prefix}\1", command)
         command = re.sub(r"[\w.-]+:909\d\b", self._settings.bootstrap_servers, command)
-        command = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8080\b", self._url, command)
+        command = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8080\b", self.url, command)
         command = re.sub(r"^pctr broker\b", "pctr broker --port 0", command)
         for program, *_ in calls_in(command):
-            ours = {"curl": self._url, "kcat": self._settings.bootstrap_servers}.get(program, "")
+            ours = {"curl": self.url, "kcat": self._settings.bootstrap_servers}.get(program, "")
             assert ours in command, f"This would call an address that is not the test's: {command}"
         return command
 
@@ -152,17 +160,55 @@ class Reader:
             wait_for(lambda: call(f"{self._own_url}/readyz")[0] == 200, "the scorer", timeout_s=120)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)])
-def test_its_commands_run(page, settings, samples, request, tmp_path, monkeypatch):
+@contextmanager
+def following(commands, settings, url, samples, folder):
+    """Enters the commands in a copy of the samples, and leaves those with no end running."""
+    # A page that makes a folder has to find none there.
+    made = re.findall(r"(?:^pctr simulate|--output) (\S+)", "\n".join(commands), re.MULTILINE)
+    with chdir(shutil.copytree(samples, folder / "here", ignore=shutil.ignore_patterns(*made))), ExitStack() as held:
+        reader = Reader(replace(settings, state_dir="pctr-state", http=Http(port=free_port())), url, held)
+        for command in commands:
+            reader.enter(command)
+        yield reader
+        reader.finish()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page) and page != README])
+def test_its_commands_run(page, settings, samples, request, tmp_path):
     commands, url = commands_of(page), None
     require_programs_of(commands)
     if not any("pctr topics create" in command for command in commands):
         settings, url = request.getfixturevalue("running")
-    # A page that makes a folder has to find none there.
-    made = re.findall(r"(?:^pctr simulate|--output) (\S+)", "\n".join(commands), re.MULTILINE)
-    monkeypatch.chdir(shutil.copytree(samples, tmp_path / "here", ignore=shutil.ignore_patterns(*made)))
-    with ExitStack() as held:
-        reader = Reader(replace(settings, state_dir="pctr-state", http=Http(port=free_port())), url, held)
-        for command in commands:
-            reader.enter(command)
-        reader.finish()
+    with following(commands, settings, url, samples, tmp_path):
+        pass
+
+
+@pytest.mark.parametrize("is_empty", [False, True], ids=["all of it", "on an empty pipeline"])
+def test_after_the_readme_its_status_and_its_dashboard_count_every_event(is_empty, settings, samples, tmp_path):
+    commands = commands_of(README)
+    if is_empty:
+        commands = [command for command in commands if command.startswith(("pctr topics create", "pctr run", "curl"))]
+    require_programs_of(commands)
+    with following(commands, settings, None, samples, tmp_path) as reader:
+        sent = [1 + (0 if is_empty else len(events_of(Path(), stream))) for stream in STREAMS]
+
+        def is_settled():
+            status = json.loads(reader.enter("pctr status --json"))
+            is_read = [status["events"][stream]["read"] for stream in STREAMS] == sent
+            return is_read and status["monitor"]["total"]["clicks"] and not any(status["lag"].values()) and status
+
+        status = wait_for(is_settled, "the monitor to count the click", timeout_s=120, every_s=0.2)
+        if is_empty:
+            assert [status["events"][stream]["used"] for stream in STREAMS] == [1, 1, 1]
+            assert [status["monitor"]["total"][name] for name in ("requests", "impressions", "clicks")] == [1, 1, 1]
+        assert reader.enter("pctr status").startswith("Healthy.")
+
+        with chromium() as browser:
+            page, errors = browser.new_page(), []
+            page.on("pageerror", lambda error: errors.append(error))
+            page.goto(reader.url)
+            expect(page.locator("#verdict")).to_have_text("Healthy", timeout=60_000)
+            expect(page.locator("#arm-table")).to_be_visible(timeout=60_000)
+            assert ["read", *(f"{count:,}" for count in sent)] in cells(page, "#event-table")
+            assert not errors
+            assert not re.search(r"NaN|undefined|null", page.inner_text("body"))
