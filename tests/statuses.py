@@ -6,10 +6,9 @@ import math
 import socket
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 
-from aiohttp import web
-
+from pipeline.adapters.connections import accepting
 from pipeline.adapters.http import guarded
 from pipeline.agents.full_status import recent_figures
 from pipeline.agents.watcher import Watcher
@@ -124,19 +123,18 @@ class Pipeline:
 @contextmanager
 def watched(pipeline, settings=None):
     """Gives the address of its dashboard."""
-    settings, loop = settings or Settings(), asyncio.new_event_loop()
-    runner = web.AppRunner(guarded(settings.http, routes_of(settings, pipeline.watcher())), shutdown_timeout=0.1)
+    settings, loop, stack = settings or Settings(), asyncio.new_event_loop(), AsyncExitStack()
+    app = guarded(settings.http, routes_of(settings, pipeline.watcher()))
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     try:
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
-            asyncio.run_coroutine_threadsafe(web.SockSite(runner, listener).start(), loop).result()
+            asyncio.run_coroutine_threadsafe(stack.enter_async_context(accepting(app, listener, 0.1)), loop).result()
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}"
             finally:
                 pipeline.answers.set()
-                asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+                asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

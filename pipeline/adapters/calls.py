@@ -10,8 +10,9 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import Counter
 
+from pipeline.adapters.bodies import body_of
 from pipeline.adapters.event_log import EventLog, NotOurs
-from pipeline.adapters.http import answer, body_of, refusal
+from pipeline.adapters.http import answer, refusal
 from pipeline.adapters.openapi import description
 from pipeline.adapters.serving import Serving
 from pipeline.errors import KafkaTrouble, PctrError

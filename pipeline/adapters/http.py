@@ -7,12 +7,13 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from aiohttp import web
 from prometheus_client import Counter, Histogram
 
+from pipeline.adapters.connections import Connection
 from pipeline.adapters.listening import is_loopback
 from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Http
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 PROBES = ("/healthz", "/readyz")
+_BADLY_ENCODED = "the body is cut short, or is not encoded as its headers say. Only gzip and deflate are read."
 
 _CALLS = Counter("pctr_http_requests", "HTTP calls that were answered.", ["route", "status"])
 _SECONDS = Histogram(
@@ -32,6 +34,7 @@ _SECONDS = Histogram(
 
 
 def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
+    """An app for `connections.accepting`."""
     listed = ", ".join(f"{route.method} {route.path}" for route in routes if "{" not in route.path)
 
     async def respond(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -39,14 +42,14 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
             turned_away = None if request.path in PROBES else _turn_away(settings, request)
             return await handler(request) if turned_away is None else turned_away
         except web.HTTPRequestEntityTooLarge:
-            return _last(refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes."))
+            return refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
         except web.HTTPClientError as error:
             response = refusal(error.status, f"{error.reason}. This worker's routes are {listed}.")
             if "Allow" in error.headers:
                 response.headers["Allow"] = error.headers["Allow"]
             return response
         except (web.RequestPayloadError, ConnectionResetError):
-            return _last(refusal(400, "the body is cut short, or is not encoded as its headers say."))
+            return refusal(400, _BADLY_ENCODED)
         except Exception:
             log.exception("Failed to answer %s.", _route_of(request))
             return refusal(500, "pctr failed. The worker's log has the cause.")
@@ -54,7 +57,15 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.perf_counter()
+        if not request.transport:
+            return refusal(400, "the connection has closed.")
+        connection = cast(Connection, request.transport.get_protocol())
+        connection.begin_call(request.content)
         response = await respond(request, handler)
+        # The rest of the body may never be read, so the caller must not send its next call behind it.
+        if is_last := not request.content.is_eof():
+            response.force_close()
+        connection.end_call(is_last=is_last)
         calls, seconds = _meters(_route_of(request), response.status)
         calls.inc()
         seconds.observe(time.perf_counter() - started)
@@ -65,12 +76,6 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
     return app
 
 
-async def body_of(request: web.Request) -> bytes:
-    if (request.content_length or 0) > MAX_EVENT_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_EVENT_BYTES, request.content_length or 0)
-    return await request.read()
-
-
 def answer(body: dict[str, Any], status: int = 200) -> web.Response:
     return web.Response(status=status, body=orjson.dumps(body), content_type="application/json")
 
@@ -79,12 +84,6 @@ def refusal(status: int, reason: str) -> web.Response:
     response = answer({"error": reason}, status)
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         response.headers["Retry-After"] = "1"
-    return response
-
-
-def _last(response: web.Response) -> web.Response:
-    """With part of a body unread the connection may be dropped, so the caller must not send its next call on it."""
-    response.force_close()
     return response
 
 

@@ -8,6 +8,7 @@ import socket
 from pipeline.errors import PctrError
 from pipeline.settings import Http
 
+BACKLOG = 1024
 _USUAL_PORT = 8080
 
 
@@ -25,7 +26,7 @@ def listen(settings: Http) -> socket.socket:
     port = _USUAL_PORT if settings.port is None else settings.port
     while True:
         try:
-            return socket.create_server((settings.host, port), family=family, backlog=1024)
+            return socket.create_server((settings.host, port), family=family, backlog=BACKLOG)
         except OSError as error:
             if error.errno != errno.EADDRINUSE or settings.port is not None or not port:
                 cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is not known"

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from pipeline.adapters.connections import ARRIVE_WITHIN_S
 from pipeline.adapters.http import PROBES
 from pipeline.auction.rules import MAX_BID
 from pipeline.limits import MAX_EVENT_BYTES
@@ -23,8 +24,9 @@ _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "The call came from a web page of another origin, or it would write to a topic that is someone else's.",
     404: "There is no such model.",
+    408: f"The call did not arrive within {ARRIVE_WITHIN_S:g} seconds. Nothing was written.",
     413: f"The body is longer than {MAX_EVENT_BYTES:,} bytes, or lists more than {MAX_CALLBACKS:,} callbacks.",
-    503: "No version is loaded yet, or Kafka did not confirm a write. The call is safe to repeat.",
+    503: "The scorer is not ready or has no room, or Kafka did not confirm a write. The call is safe to repeat.",
 }
 _ASKED = {"user_id": "u1", "user": {"country": "NZ"}, "ads": [{"ad_id": "a1", "bid": 0.8}, {"ad_id": "a2", "bid": 0.5}]}
 _CALLBACK = {"request_id": "r1", "user_id": "u1", "ad_id": "a1"}
@@ -32,7 +34,7 @@ _CALLBACK = {"request_id": "r1", "user_id": "u1", "ad_id": "a1"}
 
 @cache
 def description(*, has_token: bool) -> Schema:
-    scoring, writing = (400, 404, 413, 503), (400, 413, 503)
+    scoring, writing = (400, 404, 408, 413, 503), (400, 408, 413, 503)
     paths = {
         "/v1/score": _post("score", "Predicts each ad. Nothing is written.", "ScoreRequest", _ASKED, "Scores", scoring),
         "/v1/auction": _post(

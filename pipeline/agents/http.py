@@ -9,6 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from pipeline.adapters.connections import accepting
 from pipeline.adapters.http import Handler, answer, guarded
 from pipeline.agents import watching
 from pipeline.agents.orders import HTTP, Orders
@@ -41,11 +42,8 @@ class HttpProcess:
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
         app = guarded(self._orders.settings.http, self.routes)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_LAST_CALLS_S)
-        await runner.setup()
-        await web.SockSite(runner, socket.socket(fileno=self._orders.listener), backlog=1024).start()
-        await stopping.wait()
-        await runner.cleanup()
+        async with accepting(app, socket.socket(fileno=self._orders.listener), _LAST_CALLS_S):
+            await stopping.wait()
         self._held.close()
 
 

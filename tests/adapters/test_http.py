@@ -3,18 +3,23 @@
 import asyncio
 import base64
 import gzip
+import io
 import socket
+import zlib
 from contextlib import closing
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestClient, TestServer
+from aiohttp import ClientSession, web
 from prometheus_client import REGISTRY
 
+from pipeline.adapters.bodies import body_of
+from pipeline.adapters.connections import accepting
 from pipeline.adapters.event_log import EventLog, NotOurs
-from pipeline.adapters.http import answer, body_of, guarded
+from pipeline.adapters.http import answer, guarded
+from pipeline.adapters.listening import listen, url_of
 from pipeline.errors import KafkaTrouble
 from pipeline.events import IMPRESSIONS, REQUESTS
+from pipeline.limits import MAX_EVENT_BYTES
 from pipeline.settings import Http, Settings, Topics
 
 TOKEN = Http(token="open:sésame")
@@ -30,11 +35,10 @@ def ask(settings, path="/size", data=b"", method="POST", **headers):
         raise KeyError("private")
 
     async def run():
-        async with TestClient(
-            TestServer(guarded(settings, [web.post("/size", size), web.post("/fault", fault)]))
-        ) as client:
+        app, listener = guarded(settings, [web.post("/size", size), web.post("/fault", fault)]), listen(Http(port=0))
+        async with accepting(app, listener, last_calls_s=0.1), ClientSession(url_of(listener)) as client:
             response = await client.request(method, path, data=data, headers=named)
-            await response.json()
+            response.said = await response.json()
             return response
 
     return asyncio.run(run())
@@ -71,13 +75,47 @@ def test_paths_that_are_no_route_share_one_label():
     assert count() == before + 2
 
 
-def test_a_body_that_is_not_compressed_as_it_says_is_the_callers_fault():
-    assert ask(Http(), data=b"plain", Content_Encoding="gzip").status == 400
+FULL = b" " * MAX_EVENT_BYTES
+COMPRESSED = {
+    "gzip": ("gzip", gzip.compress),
+    "gzip in members": ("GZIP", lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:])),
+    "deflate": ("deflate", zlib.compress),
+    "deflate with no header": ("deflate", lambda body: zlib.compress(body, wbits=-15)),
+}
 
 
-@pytest.mark.parametrize("body", [b"plain", gzip.compress(b" " * 2**23)], ids=["damaged", "too long"])
-def test_a_caller_is_told_not_to_reuse_a_connection_whose_body_was_left_unread(body):
-    assert ask(Http(), data=body, Content_Encoding="gzip").headers["Connection"] == "close"
+@pytest.mark.parametrize(("encoding", "compress"), COMPRESSED.values(), ids=COMPRESSED)
+def test_a_compressed_body_is_read_up_to_the_limit_and_only_if_it_is_whole(encoding, compress):
+    assert ask(Http(), data=compress(FULL), Content_Encoding=encoding).said == {"size": MAX_EVENT_BYTES}
+    for body, status in (compress(FULL + b" "), 413), (compress(FULL)[:-5], 400), (b"plain", 400):
+        assert ask(Http(), data=body, Content_Encoding=encoding).status == status
+
+
+@pytest.mark.parametrize(
+    ("settings", "path", "status"), [(Http(), "/size", 413), (Http(), "/", 404), (TOKEN, "/", 401)]
+)
+def test_no_more_of_a_body_is_inflated_than_could_be_used(settings, path, status, monkeypatch):
+    body, sizes, real = gzip.compress(FULL * 20), [], zlib.decompressobj
+
+    class Counting:
+        def __init__(self, *arguments, **options):
+            self._stream = real(*arguments, **options)
+
+        def __getattr__(self, name):
+            return getattr(self._stream, name)
+
+        def decompress(self, *arguments):
+            sizes.append(len(inflated := self._stream.decompress(*arguments)))
+            return inflated
+
+    monkeypatch.setattr(zlib, "decompressobj", Counting)
+    assert ask(settings, path, body, Content_Encoding="gzip").status == status
+    assert sum(sizes) == (MAX_EVENT_BYTES + 1 if status == 413 else 0)
+
+
+def test_a_caller_is_told_not_to_reuse_a_connection_whose_body_was_left_unread():
+    refused = ask(Http(), data=io.BytesIO(FULL * 4))
+    assert (refused.status, refused.headers["Connection"]) == (413, "close")
 
 
 def test_the_wrong_method_is_told_the_right_one():
