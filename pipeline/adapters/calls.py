@@ -1,7 +1,6 @@
 """The routes that an ad server calls."""
 
 import gc
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -10,11 +9,12 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import Counter
 
+from pipeline.adapters.background import Background
 from pipeline.adapters.bodies import body_of
 from pipeline.adapters.event_log import EventLog, NotOurs
 from pipeline.adapters.http import answer, refusal
 from pipeline.adapters.openapi import description
-from pipeline.adapters.serving import Serving
+from pipeline.adapters.serving import NotFollowing, Serving
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.settings import Settings
@@ -31,14 +31,14 @@ class _NotReady(PctrError):
     pass
 
 
-_STATUSES = {BadRequest: 400, NotOurs: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503}
+_STATUSES = {BadRequest: 400, NotOurs: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503, NotFollowing: 503}
 
 
 class Calls:
     def __init__(self, settings: Settings, serving: Serving, events: EventLog) -> None:
         self._settings, self._serving, self._events = settings, serving, events
         self._auctioneer, self._is_warm = Auctioneer(settings), False
-        threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
+        Background("warm-up", self._warm_up).start()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -72,7 +72,8 @@ class Calls:
 
     async def _ready(self, _: bytes) -> dict[str, Any]:
         self._require_ready()
-        return {"status": "ready", "version": self._serving.version}
+        with self._serving.current():
+            return {"status": "ready", "version": self._serving.version}
 
     async def _describe(self, _: bytes) -> dict[str, Any]:
         return description(has_token=bool(self._settings.http.token))
@@ -95,9 +96,9 @@ def _route(method: str, path: str, reply: Callable[[bytes], Awaitable[dict[str, 
     async def handle(request: web.Request) -> web.Response:
         try:
             return answer(await reply(await body_of(request)))
-        except KafkaTrouble as error:
-            return refusal(503, f"the write to Kafka was not confirmed, and is safe to repeat. {error}")
         except tuple(_STATUSES) as error:
             return refusal(_STATUSES[type(error)], str(error))
+        except KafkaTrouble as error:
+            return refusal(503, f"the write to Kafka was not confirmed, and is safe to repeat. {error}")
 
     return web.route(method, path, handle)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from prometheus_client import Counter
 
+from pipeline.adapters.background import Background
 from pipeline.adapters.kafka import producer
 from pipeline.adapters.kafka_errors import connection_error, failure
 from pipeline.adapters.topics import TopicNames, refusal_to_write
@@ -56,9 +56,9 @@ class EventLog:
         self._waiting: set[asyncio.Future[str | None]] = set()
         self._errors: deque[KafkaError] = deque(maxlen=20)
         self._outage: str | None = None
-        self._in_doubt, self._is_closed = True, False
+        self._in_doubt = True
         self._producer = self._connect()
-        self._thread = threading.Thread(target=self._run, name="event log", daemon=True)
+        self._thread = Background("event log", self._run)
         self._thread.start()
 
     async def write(self, stream: int, lines: Sequence[bytes]) -> None:
@@ -72,7 +72,7 @@ class EventLog:
         written.inc(len(lines))
 
     def close(self) -> None:
-        self._is_closed = True
+        self._thread.close()
 
     async def _deliver(self, topic: str, lines: Sequence[bytes]) -> str | None:
         """Gives the cause of a failure."""
@@ -125,11 +125,12 @@ class EventLog:
         self._in_doubt |= error.code() == KafkaError._ALL_BROKERS_DOWN
 
     def _run(self) -> None:
-        while not self._is_closed:
+        while not self._thread.closing.is_set():
             try:
                 if self._in_doubt:
                     self._probe()
                 self._producer.poll(0 if self._outage else _POLL_S)
+                self._thread.succeeded()
             except KafkaException as error:
                 # Only a fatal error is raised, and an idempotent producer never writes again after one.
                 log.warning("%s Connecting afresh.", failure(self._settings, "write events", error.args[0]))

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from pipeline.adapters.background import Background
 from pipeline.adapters.disk_copy import DiskCopy, Label
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.published import Copy, WeightsReader, newest_manifests, newest_of
@@ -36,6 +37,10 @@ _DISK_AFTER_S = 1.0
 """How long a start waits for Kafka to answer, before it serves from the disk."""
 _CLOSE_S = 2.0
 _WARM_UP_REQUEST = b'{"user_id": "u", "ads": [{"ad_id": "a"}]}'
+
+
+class NotFollowing(KafkaTrouble):
+    """A fault of this scorer's own keeps it from hearing of versions and pins. It passes when the fault does."""
 
 
 class Served(msgspec.Struct, frozen=True):
@@ -78,9 +83,14 @@ class Serving:
         self._answered_ms: int | None = None
         self._said: str | None = None
         self._has_tried_disk = False
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="models", daemon=True)
+        self._thread = Background("models", self._run)
+        self._closing = self._thread.closing
         self._thread.start()
+
+    @property
+    def is_following(self) -> bool:
+        """It stays true while Kafka is down, since no version can be published then."""
+        return not self._thread.fault
 
     @property
     def version(self) -> int:
@@ -88,6 +98,8 @@ class Serving:
 
     def current(self) -> AbstractContextManager[Mapping[str, Loaded]]:
         """They do not change within the block, and must not be used after it."""
+        if fault := self._thread.fault:
+            raise NotFollowing(f"This scorer cannot follow new versions: {fault}. Its log has the traceback.")
         return self._showcase.current()
 
     def report(self) -> dict[str, Served]:
@@ -109,8 +121,7 @@ class Serving:
 
     def close(self) -> None:
         """The disk has each version as soon as it is served, so a thread that waits for Kafka can be left behind."""
-        self._closing.set()
-        self._thread.join(_CLOSE_S)
+        self._thread.close(_CLOSE_S)
 
     def _run(self) -> None:
         connecting: Future[Cluster] = Future()
@@ -137,7 +148,7 @@ class Serving:
     def _connect(self, outcome: "Future[Cluster]") -> None:
         try:
             outcome.set_result(Cluster(self._settings))
-        except PctrError as error:
+        except Exception as error:
             outcome.set_exception(error)
 
     def _follow(self, cluster: Cluster) -> None:
@@ -171,6 +182,7 @@ class Serving:
                     self._answered_ms, asked_at = now_ms(), time.monotonic()
                 releases.hear(record for record in records if record.topic() == self._names.releases)
                 newest = newest_of([record for record in records if record.topic() == self._names.models])
+                self._thread.succeeded()
 
     def _recognise(self, topic_id: str) -> None:
         """Forgets whatever came from another topic of this name."""

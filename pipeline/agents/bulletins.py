@@ -61,6 +61,9 @@ class Bulletins:
             with suppress(TimeoutError):
                 pause_s = max(_EVERY_S, len(self._sources) * self._user_partitions / _ROWS_PER_S)
                 await asyncio.wait_for(stopping.wait(), pause_s)
+            if watcher.done():
+                # It ends only by failing, and the role must not go on without it.
+                watcher.result()
             self._producer.poll(0)
             # While Kafka is away, those that are queued say enough.
             if len(self._producer) <= self._user_partitions:

@@ -1,5 +1,6 @@
 """The score role: every model's predictions for the `requests` topic."""
 
+import time
 from collections import Counter
 from itertools import chain, repeat
 
@@ -16,6 +17,8 @@ from pipeline.features.mapping import Translator
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import Scored, score_stream
 
+_READY_POLL_S = 0.05
+
 
 class ScoreRole(Role):
     def __init__(self, name: str, orders: Orders) -> None:
@@ -31,9 +34,10 @@ class ScoreRole(Role):
         return self.names.predictions, self.names.scores
 
     def open(self, assignment: Assignment) -> Task:
-        while not self.serving.ready.wait(0.1):
+        while not (self.serving.ready.is_set() and self.serving.is_following):
             if assignment.is_revoked():
                 raise KafkaTrouble("The partition was taken away before a model version was loaded.")
+            time.sleep(_READY_POLL_S)
         return _ScoreTask(self, assignment)
 
 

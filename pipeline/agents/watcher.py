@@ -75,6 +75,7 @@ class Watcher:
     def _known(self) -> dict[str, Any]:
         report = self._report()
         status = self._status | {"now_ms": now_ms(), "kafka_error": self._trouble(report)}
+        report = {model: each | _unheard(model, each, status) for model, each in report.items()}
         status["serving"] = {model: each | {"stale_ms": stale_ms(each, status)} for model, each in report.items()}
         return {"health": assess(status), **status}
 
@@ -120,3 +121,12 @@ class Watcher:
         source, self._source = self._source, None
         if source:
             source.close()
+
+
+def _unheard(model: str, served: Mapping[str, Any], status: Mapping[str, Any]) -> dict[str, Any]:
+    """What the scorer does not know yet. One whose thread has failed or hangs would take itself to be up to date."""
+    manifest = status.get("models", {}).get(model)
+    if not manifest or manifest["version"] <= served["newest"]:
+        return {}
+    newest = {"newest": manifest["version"], "newest_published_ms": manifest["published_ms"], "held": manifest["held"]}
+    return newest | {"pinned": status["pins"].get(model)}

@@ -1,5 +1,8 @@
 """Which version a scorer holds. The versions are written here as a trainer would write them."""
 
+import asyncio
+import gc
+import math
 import socket
 from contextlib import closing
 
@@ -8,16 +11,30 @@ import pytest
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
+from pipeline import KafkaTrouble, Scorer
+from pipeline.adapters import background
+from pipeline.adapters import serving as serving_module
+from pipeline.adapters.calls import Calls
+from pipeline.adapters.connections import accepting
 from pipeline.adapters.disk_copy import DiskCopy
+from pipeline.adapters.event_log import EventLog
+from pipeline.adapters.http import guarded
 from pipeline.adapters.kafka import Cluster, client_config
+from pipeline.adapters.listening import listen, url_of
 from pipeline.adapters.published import piece_records
 from pipeline.adapters.releases import Pin, ReleaseWriter
 from pipeline.adapters.serving import Serving
 from pipeline.adapters.topics import TopicNames, create_topics
 from pipeline.adapters.transactions import Outgoing, Transactor
+from pipeline.agents.orders import Orders
+from pipeline.agents.role import Assignment
+from pipeline.agents.score import ScoreRole
+from pipeline.events import IMPRESSIONS
 from pipeline.model.state import checksum
+from pipeline.settings import Http
 from pipeline.stages.train import Trainer
 from tests import specimens
+from tests.live.commands import call
 from tools.harness import wait_for
 
 
@@ -138,3 +155,90 @@ def test_a_version_from_a_topic_that_has_been_made_again_is_dropped(publisher, t
         wait_for(lambda: create_topics(publisher.settings), "the topic to be made again")
         publisher.expect(serving, 0, 0)
     assert not list(tmp_path.glob("*.copy"))
+
+
+class Fault:
+    """Makes a function raise what nobody expects, for as many calls as are `left`."""
+
+    def __init__(self, monkeypatch, name, left):
+        self.left, real = left, getattr(serving_module, name)
+
+        def faulty(*arguments):
+            if self.left:
+                self.left -= 1
+                raise MemoryError("out of the blue")
+            return real(*arguments)
+
+        monkeypatch.setattr(serving_module, name, faulty)
+        monkeypatch.setattr(background, "_RETRY_S", 0.01)
+
+
+@pytest.mark.parametrize("name", ["Cluster", "score_one", "newest_manifests", "newest_of"])
+def test_a_scorer_goes_on_following_after_a_fault_anywhere_in_its_threads(publisher, name, monkeypatch, caplog):
+    publisher.publish()
+    fault = Fault(monkeypatch, name, left=1)
+    with publisher.serving() as serving:
+        wait_for(lambda: not fault.left, "the fault", every_s=0.01)
+        publisher.publish()
+        publisher.expect(serving, 2, 2)
+    assert "MemoryError: out of the blue" in caplog.text
+
+
+def test_every_kind_of_scorer_refuses_while_it_cannot_follow_and_then_recovers(publisher, monkeypatch):
+    publisher.publish()
+    fault, settings = Fault(monkeypatch, "newest_of", left=0), publisher.settings
+    asked = {"user_id": "u", "ads": [{"ad_id": "a"}]}
+    role = ScoreRole("score", Orders(settings))
+    revoked = Assignment(0, {}, None, Cluster(settings), is_revoked=lambda: True)
+
+    def check(url, scorer):
+        def statuses():
+            return call(f"{url}/readyz")[0], call(f"{url}/v1/score", asked)[0]
+
+        def refusal_of(action, *arguments):
+            try:
+                action(*arguments)
+            except KafkaTrouble as error:
+                return str(error)
+            return None
+
+        wait_for(lambda: statuses() == (200, 200) and not refusal_of(role.open, revoked), "the start")
+        fault.left = math.inf
+        wait_for(lambda: statuses() == (503, 503), "HTTP to refuse")
+        assert "MemoryError" in call(f"{url}/readyz")[1]["error"]
+        assert "MemoryError" in wait_for(lambda: refusal_of(scorer.score, asked), "the Scorer to refuse")
+        wait_for(lambda: refusal_of(role.open, revoked), "the score role to wait")
+
+        publisher.publish()
+        fault.left = 0
+        wait_for(lambda: statuses() == (200, 200) and call(f"{url}/readyz")[1]["version"] == 2, "HTTP to recover")
+        wait_for(lambda: not refusal_of(scorer.score, asked) and scorer.version == 2, "the Scorer to recover")
+        wait_for(lambda: not refusal_of(role.open, revoked), "the score role to recover")
+
+    async def run():
+        with closing(role.serving), publisher.serving() as serving, closing(EventLog(settings)) as events:
+            app, listener = guarded(Http(), Calls(settings, serving, events).routes()), listen(Http(port=0))
+            async with accepting(app, listener, last_calls_s=0.1):
+                with Scorer.follow(settings) as scorer:
+                    await asyncio.to_thread(check, url_of(listener), scorer)
+
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    asyncio.run(run())
+
+
+def test_events_are_still_written_after_a_fault_in_the_thread_that_hears_from_kafka(publisher, monkeypatch):
+    faults, probe = [MemoryError()], EventLog._probe
+
+    def faulty(self):
+        if faults:
+            raise faults.pop()
+        probe(self)
+
+    async def run():
+        with closing(EventLog(publisher.settings)) as events:
+            await events.write(IMPRESSIONS, [b"{}"])
+
+    monkeypatch.setattr(EventLog, "_probe", faulty)
+    monkeypatch.setattr(background, "_RETRY_S", 0.01)
+    asyncio.run(run())
+    assert not faults

@@ -228,3 +228,11 @@ def test_a_young_trail_goes_back_to_its_first_checkpoint():
 
 def test_the_page_offers_the_monitors_spans():
     assert tuple(monitor.SPANS) == SPANS
+
+
+def test_a_scorer_that_has_not_even_heard_of_newer_versions_is_stale():
+    pipeline = Pipeline()
+    pipeline.served |= {"version": 300, "newest": 300, "published_ms": now_ms() - HOUR_MS}
+    status = pipeline.seen()
+    assert [(each["check"], each["severity"]) for each in status["health"]["findings"]] == [("stale_model", "critical")]
+    assert status["serving"]["default"]["stale_ms"] >= HOUR_MS
