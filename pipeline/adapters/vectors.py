@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.adapters.config_checks import require_all_read
 from pipeline.adapters.word2vec import read_word2vec
 from pipeline.errors import PctrError
 from pipeline.features.choices import Features
@@ -18,7 +19,8 @@ _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".w2v", ".zip")
 
 
 def ready_to_learn(settings: Settings, names: Iterable[str] | None = None) -> Settings:
-    """Checks every model's feature settings, and loads the word vectors of those named: by default, of all."""
+    """Checks every model's settings, and loads the word vectors of those named: by default, of all."""
+    require_all_read(settings)
     for name in settings.models:
         Features.of(settings, name)
     models = dict(settings.models)

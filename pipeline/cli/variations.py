@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.adapters.config import parse_setting
+from pipeline.adapters.config_checks import require_all_read, settings_read_by
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.errors import PctrError
 from pipeline.evaluation.sweeps import Variation, usual_variations, variants
@@ -34,10 +35,14 @@ def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Vari
         variation = Variation(setting, {value: _value(full, value, settings) for value in texts})
         if not full.startswith(("models.", "join.", "slots")):
             raise PctrError(f"{_PLACE}: {setting} has no effect on a prediction. Vary a model's setting or the join's.")
-    affected = variation.models_among(settings, names)
+    affected, key = variation.models_among(settings, names), setting.rpartition(".")[2]
+    if key in Model.__struct_fields__ and not setting.startswith("join."):
+        affected = [name for name in affected if key in settings_read_by(settings.method_of(name))]
     if not affected:
         raise PctrError(f"{_PLACE}: {setting} has no effect on {', '.join(names)}. Choose another with --method.")
     for variant in variants(settings, names, variation):
+        if key == "method":
+            require_all_read(variant)
         for name in affected:
             Recipe.of(variant, name)
     return variation
