@@ -13,6 +13,14 @@ groups:
           summary: "The pctr worker at {{ $labels.instance }} does not answer."
           action: Look at its log, and start it again.
 
+      - alert: PctrNoWorkers
+        expr: absent(up{job="pctr"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus knows of no pctr worker, so no other alert can fire.
+          action: Start a worker with the score or monitor role, and check that the scrape job is named "pctr".
+
       - alert: PctrKafkaUnreachable
         expr: pctr_kafka_up == 0
         for: 2m
@@ -37,8 +45,13 @@ groups:
           summary: "pctr has a warning from its {{ $labels.check }} check."
           action: The dashboard and `pctr status` give the reason and the next step.
 
+      # Not `increase`, which is blind to a series' first value: records are mostly lost while no worker is scraped.
+      # This fires for an hour whenever the total is other than the last that was known, or none was known.
       - alert: PctrDataLost
-        expr: max by (job) (increase(pctr_lost_records_total[1h])) > 0
+        expr: >
+          max by (job) (pctr_lost_records_total) > 0
+          unless max by (job) (pctr_lost_records_total)
+            == max by (job) (last_over_time(pctr_lost_records_total[1d] offset 1h))
         labels: {severity: critical}
         annotations:
           summary: Retention deleted records before pctr had read them.

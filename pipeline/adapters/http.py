@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from http import HTTPStatus
+from itertools import product
 from typing import Any, cast
 
 import orjson
@@ -73,6 +74,10 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_EVENT_BYTES + 1)
     app.add_routes(routes)
+    # Prometheus takes no rate from a series' first value, so these start at 0 and not at the first calls.
+    for route, status in product(routes, (200, 500, 503)):
+        if route.path.startswith("/v1/"):
+            _meters(route.path, status)
     return app
 
 

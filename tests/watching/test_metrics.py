@@ -124,6 +124,12 @@ def test_the_alerts_use_only_metrics_and_checks_that_exist():
     )
 
 
+def test_failures_are_counted_from_zero_so_that_a_rate_sees_the_first_of_them():
+    with watched(Pipeline()) as url:
+        metrics = scrape(url)
+    assert [metrics["pctr_http_requests_total", "/v1/status", status] for status in ("500", "503")] == [0, 0]
+
+
 def test_prometheus_accepts_the_metrics_and_the_alerts_fire_when_they_should():
     with watched(Pipeline()) as url:
         text = text_of(url)
