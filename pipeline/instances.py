@@ -48,10 +48,17 @@ class Mark(NamedTuple):
 
     An instance that is on time is learned at (its time, 0). One that is not is learned at (the join's clock, a turn).
     Turns rise with the input that the join has seen, so it comes after all that the join has already announced.
+    When the watermark goes back, a new epoch begins, and all of it comes after the last.
     """
 
     time_ms: int
     turn: int
+    epoch: int = 0
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        """What to compare marks by."""
+        return self.epoch, self.time_ms, self.turn
 
 
 START = Mark(NEVER, 0)
@@ -152,16 +159,19 @@ def weight_within(pair: Record, window_ms: int) -> float:
     return pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0.0
 
 
-_FORMAT = Format("a batch of instances", b"PCIN", 1, (WORD, INSTANCE, WORD), squeezed=True)
+_FORMAT = Format("a batch of instances", b"PCIN", 2, (WORD, INSTANCE, WORD), squeezed=True)
 
 
 class InstanceBatch(NamedTuple):
-    """A message on the `instances` topic. Its partition will hold nothing more to learn at or before `through`."""
+    """A message on the `instances` topic. Its partition will hold nothing more to learn at or before `through`.
+
+    Its instances are all of that mark's epoch.
+    """
 
     through: Mark
     instances: Instances
     horizon_ms: int = NEVER
-    """No later instance is of a request before this."""
+    """The join has let go of the ads that were requested before this."""
 
     def pack(self) -> bytes:
         return _FORMAT.pack(np.array([*self.through, self.horizon_ms], WORD), *self.instances)

@@ -14,6 +14,7 @@ import numpy as np
 
 from pipeline.errors import FormatError
 from pipeline.kernels import Array
+from pipeline.migrations import MIGRATIONS, Types
 from pipeline.squeezing import squeeze, unsqueeze
 
 _T = TypeVar("_T")
@@ -40,7 +41,7 @@ class Format:
     name: str
     tag: bytes
     version: int
-    types: tuple[np.dtype[Any], ...]
+    types: Types
     squeezed: bool = False
 
     def pack(self, *arrays: Array) -> bytes:
@@ -58,14 +59,19 @@ class Format:
         return parts
 
     def unpack(self, packed: bytes | memoryview) -> list[Array]:
-        at = _HEAD.size + 8 * len(self.types)
+        """An earlier release's record is given in today's form."""
         if len(packed) < _HEAD.size or packed[:4] != self.tag:
             raise FormatError(f"Expected {self.name}, but found something else.")
         _, version, count = _HEAD.unpack_from(packed)
+        if version != self.version and (migration := MIGRATIONS.get((self.tag, version))):
+            return migration.upgrade(self._arrays(packed, count, migration.types(self.types)), self.types)
         _require_version(self.name, version, self.version)
-        self.require(count == len(self.types) and len(packed) >= at)
-        arrays = []
-        for size, wanted in zip(struct.unpack_from(f"<{count}Q", packed, _HEAD.size), self.types, strict=True):
+        return self._arrays(packed, count, self.types)
+
+    def _arrays(self, packed: bytes | memoryview, count: int, types: Types) -> list[Array]:
+        at, arrays = _HEAD.size + 8 * len(types), []
+        self.require(count == len(types) and len(packed) >= at)
+        for size, wanted in zip(struct.unpack_from(f"<{count}Q", packed, _HEAD.size), types, strict=True):
             self.require(at + size <= len(packed))
             stored = memoryview(packed)[at : at + size]
             # Kernels are compiled for writable arrays; a read-only one would compile each of them again.

@@ -57,23 +57,28 @@ class _JoinTask(Task):
         (self._feed,) = assignment.feeds.values()
         self._messages = Messages(self._feed.position)
         self._committed_at = -_IDLE_COMMIT_EVERY_S
+        self._state: JoinState | None = None
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
         messages = [message for batch in fetched for _, message in self._messages.add(batch)]
-        batch = self._join.step(map(Delivery.unpack, messages))
+        join, joiner = self._join, self._join.joiner
+        batches = join.step(map(Delivery.unpack, messages))
         # Input waits in Kafka, not in the table, while the join works through what it holds.
         self._feed.held = self._join.has_work
-        if batch is None and not finishing and time.monotonic() < self._committed_at + _IDLE_COMMIT_EVERY_S:
+        is_stalled = bool(join.waiting_ms) and join.is_idle
+        state = JoinState(self._partitions, joiner.mark, joiner.horizon_ms, join.waiting_ms, is_stalled)
+        is_due = finishing or time.monotonic() >= self._committed_at + _IDLE_COMMIT_EVERY_S
+        if not batches and state == self._state and not is_due:
             return None
-        self._committed_at = time.monotonic()
+        self._committed_at, self._state = time.monotonic(), state
 
-        partition, joiner, changes = self._feed.place[1], self._join.joiner, self._join.take_changes()
-        records = list(framed(self._names.instances, partition, None, batch.pack())) if batch else []
+        partition, changes = self._feed.place[1], join.take_changes()
+        records = [each for batch in batches for each in framed(self._names.instances, partition, None, batch.pack())]
         records += [Outgoing(self._names.join_changelog, partition, key, value) for key, value in changes.items()]
         return Commit(
             records,
             read={self._feed.place: self._messages.position},
-            state=JoinState(self._partitions, joiner.mark, joiner.saved().horizon_ms),
+            state=state,
             counts=joiner.counts,
             then=lambda offset: self._store.write(changes, offset + 1),
         )

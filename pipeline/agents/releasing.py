@@ -24,7 +24,7 @@ from pipeline.model.sieve import Sieve, Stretch
 from pipeline.model.versions import Address, Bookmark, Loaded, Manifest
 from pipeline.settings import DEFAULT_MODEL, Settings
 from pipeline.stages.course import Restart, require_fit, sieve_elsewhere
-from pipeline.times import HOUR_MS, NEVER, format_instant
+from pipeline.times import HOUR_MS, NEVER, format_instant, now_ms
 
 log = logging.getLogger(__name__)
 
@@ -152,8 +152,13 @@ class Releasing:
         if learned_ms is None and bookmark and bookmark.topic_id == topic_id and _is_kept(bookmark, firsts):
             restart = Restart(kind="import", sieve=manifest.sieve, bookmark=bookmark, through=manifest.through)
         else:
-            sieve = sieve_elsewhere(manifest, learned_ms)
+            sieve = sieve_elsewhere(loaded, learned_ms)
             assert sieve.learned
+            if learned_ms is None and sieve.learned.request_ms > now_ms() + HOUR_MS:
+                raise PctrError(
+                    f"That model has learned up to {format_instant(sieve.learned.request_ms)}, which is in the future, "
+                    "so it would pass over all traffic until then. Say how far it really got, with --learned-until."
+                )
             offsets = self._offsets_after(min(sieve.learned.time_ms, sieve.learned.request_ms))
             restart = Restart(kind="import", sieve=sieve, bookmark=Bookmark(topic_id, offsets, 0), through=None)
         learned_ms = manifest.learned_ms if learned_ms is None else learned_ms

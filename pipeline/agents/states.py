@@ -25,6 +25,10 @@ class JoinState(msgspec.Struct):
     user_partitions: int
     mark: Mark
     horizon_ms: int
+    waiting_ms: dict[str, int] = {}
+    """Each stream that is behind, and the time that it has got to."""
+    is_stalled: bool = False
+    """Whether all input has stopped meanwhile."""
 
 
 class TrainState(Saved, kw_only=True):

@@ -20,7 +20,7 @@ from pipeline.model.learner import Learner, Recipe
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
 from pipeline.model.scoreboard import find
-from pipeline.model.state import Model, checksum
+from pipeline.model.state import Model
 from pipeline.packing import take_rows
 from pipeline.targets import DEFAULT_TARGET
 
@@ -176,8 +176,7 @@ class History:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
         answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
         model, learning = pupil.learner.model, pupil.learner.recipe.learning
-        digest = checksum(model.digest()) if with_checksum else None
-        return Predicted(answers, digest, Unlearned.of(model, learning.skips_outages))
+        return Predicted(answers, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels))
 
     def quality(self, pctr: Array, target: int = DEFAULT_TARGET) -> Quality:
         """Of predictions for all the shown ads, on those after the warm-up."""

@@ -23,6 +23,10 @@ _DAMAGED = "Found a block of the window that is damaged."
 _MOST_READ_AT_ONCE = 256
 
 
+def first_place_in(block: int) -> int:
+    return block << _OFFSET_BITS
+
+
 class Blocks:
     def __init__(self, table: Table, next_number: int, cache_bytes: int) -> None:
         self._table, self.next_number = table, next_number
@@ -31,7 +35,7 @@ class Blocks:
         # Mostly clicked ads, which pair with each later impression of their user.
         self._reread = Ring(words // 4, words // _WORDS_PER_BLOCK)
 
-    def store(self, events: Events) -> None:
+    def store(self, events: Events, watermark_ms: int) -> None:
         """Stores the heap, in which the rows' ads must lie in order, and points the rows to their new places."""
         rows = np.flatnonzero(events.rows["place"] != NO_AD)
         if not len(rows):
@@ -45,7 +49,7 @@ class Blocks:
         self._table.changes.update(zip(make_keys(BLOCK, first, first + len(edges)), blocks, strict=True))
         self._newest.add(events.heap, np.arange(first, first + len(edges)), edges)
         self.next_number += len(edges)
-        latest_ms = int(events.rows["time"][rows].max())
+        latest_ms = int(events.rows["time"][rows].max(initial=watermark_ms))
         self._table.changes[make_key(BLOCK_RANGE, latest_ms, first, self.next_number)] = b""
 
     def load(self, places: Array) -> tuple[Array, Array]:

@@ -2,23 +2,28 @@
 
 Release orders events. It follows the slowest partition. One that is quiet is credited with the progress that others
 had made shortly before it was last seen to be quiet, so an old report of quiet releases nothing that came after it.
+It does not pass an input that is `behind`, nor, while traffic flows, the latest engagement: so engagements that stop
+for a while are still learned in their places.
 
 Expiry drops state. It follows the slowest partition too, but a quiet one is credited only with the progress of its own
 topic, since last week's topics may be loaded one after another.
-A topic that is empty or has stopped holds it back for one window of wall time, and no longer.
+
+A topic that is empty or has stopped holds either clock back for one window of wall time, and no longer.
 """
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.events import ENGAGEMENTS
 from pipeline.join.joiner import Limits, retention_ms
-from pipeline.join.sources import QUIET_MS
+from pipeline.join.sources import QUIET_MS, SOURCE, is_current
 from pipeline.kernels import Array
 from pipeline.settings import Join
 from pipeline.streams import STREAMS
-from pipeline.times import NEVER
+from pipeline.times import FOREVER, NEVER
 
 _HISTORY_STEP_MS = 50
 _HISTORY_LENGTH = 64
@@ -38,17 +43,24 @@ class Report(msgspec.Struct, array_like=True):
     quiet_ms: int
     credit_ms: int = NEVER
     low_credit_ms: int = NEVER
+    epoch: int = 0
+    latest_ms: int = NEVER
+    hold_ms: int = FOREVER
+    is_final: int = False
 
     @property
     def expiry_ms(self) -> int:
         return self.low_ms if self.quiet_ms == NEVER else max(self.low_ms, self.low_credit_ms)
 
 
+_FIELDS = SOURCE.names or ()
+
+
 class _Moment(NamedTuple):
     """The furthest that any partition had got, by a time on the wall."""
 
     read_ms: int
-    progress_ms: int
+    reach_ms: int
     lows_ms: list[int]
     """For each topic."""
 
@@ -67,6 +79,10 @@ class Clocks:
         self._reports = {(report.stream, report.partition): report for report in saved.reports}
         self._ageing = saved.ageing
         self._history: list[_Moment] = []
+        self._label_window_ms, self._lull_ms = settings.label_window, max(QUIET_MS, settings.max_disorder)
+        self._epoch = max((report.epoch for report in saved.reports), default=0)
+        self.waiting_ms: dict[str, int] = {}
+        """As of the last `limits`: each stream that is waited for, and the time that it has got to."""
 
     def saved(self) -> Saved:
         return Saved(self._partition_counts, list(self._reports.values()), self._ageing)
@@ -74,7 +90,7 @@ class Clocks:
     def hear(self, partition_counts: Array, sources: Array) -> None:
         self._partition_counts = list(map(max, self._partition_counts, partition_counts.tolist()))
         for row in sources.tolist():
-            report = Report(*row)
+            report = Report(**dict(zip(_FIELDS, row, strict=True)))
             known = self._reports.get((report.stream, report.partition))
             if known:
                 # A worker that has lost the partition may still report on it.
@@ -82,35 +98,52 @@ class Clocks:
                     continue
                 report.credit_ms, report.low_credit_ms = known.credit_ms, known.low_credit_ms
             self._reports[report.stream, report.partition] = report
+            if report.epoch > self._epoch:
+                self._epoch, self._history = report.epoch, []
+                for each in self._reports.values():
+                    each.credit_ms = each.low_credit_ms = NEVER
 
     @property
     def is_quiet(self) -> bool:
-        """Whether every partition has been seen to be quiet since anything was last read."""
+        """Whether every partition has been seen to be quiet, long enough after anything was last read."""
         reports = self._reports.values()
         if len(reports) < sum(self._partition_counts):
             return False
-        return min(report.quiet_ms for report in reports) - QUIET_MS >= max(report.read_ms for report in reports)
+        since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._lull_ms) for report in reports)
+        return since_ms >= max(report.read_ms for report in reports)
 
     def limits(self) -> Limits:
-        reports = self._reports.values()
+        reports: Collection[Report] = self._reports.values()
         turn = 2 * sum(report.offset for report in reports)
         if len(reports) < sum(self._partition_counts):
-            return Limits(NEVER, NEVER, turn, quiet=False)
+            return Limits(NEVER, NEVER, turn, quiet=False, epoch=self._epoch)
         self._credit_quiet_partitions()
-        last_read_ms = max(report.read_ms for report in reports)
+        reports = list(map(self._in_epoch, reports))
+        reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
+        aged_ms = self._aged_ms(max(report.read_ms for report in reports), max(lows_ms[:ENGAGEMENTS]))
+        holds_ms = [max(hold_ms, aged_ms) for hold_ms in _by_topic(min, reports, "hold_ms")]
+        self.waiting_ms = {stream: time_ms for stream, time_ms in zip(STREAMS, holds_ms, strict=True) if time_ms < reach_ms}
         if quiet := self.is_quiet:
-            release_ms = max(report.reach_ms for report in reports)
+            release_ms = reach_ms
         else:
             # An event at the very limit of the allowed disorder may still come.
             release_ms = min(max(report.progress_ms, report.credit_ms) for report in reports) - self._disorder_ms - 1
-        return Limits(max(release_ms, NEVER), self._expiry_ms(last_read_ms), turn, quiet)
+            holds_ms.append(max(_by_topic(max, reports, "latest_ms")[ENGAGEMENTS], aged_ms))
+        release_ms = max(min(release_ms, *holds_ms), NEVER)
+        return Limits(release_ms, max(min(lows_ms), aged_ms), turn, quiet and not self.waiting_ms, self._epoch)
+
+    def _in_epoch(self, report: Report) -> Report:
+        if is_current(report.epoch, report.read_ms, self._epoch, self._label_window_ms):
+            return report
+        return replace(report, progress_ms=NEVER, reach_ms=NEVER, low_ms=NEVER, latest_ms=NEVER)
 
     def _credit_quiet_partitions(self) -> None:
         reports = self._reports.values()
+        current = list(map(self._in_epoch, reports))
         latest = _Moment(
             max(report.read_ms for report in reports),
-            max(report.progress_ms for report in reports),
-            [max((report.low_ms for report in topic), default=NEVER) for topic in self._topics()],
+            max(report.reach_ms for report in current),
+            _by_topic(max, current, "low_ms"),
         )
         if len(self._history) > 1 and latest.read_ms < self._history[-2].read_ms + _HISTORY_STEP_MS:
             self._history.pop()
@@ -119,17 +152,20 @@ class Clocks:
         for report in reports:
             for moment in reversed(self._history if report.quiet_ms != NEVER else ()):
                 if moment.read_ms <= report.quiet_ms - QUIET_MS:
-                    report.credit_ms = max(report.credit_ms, moment.progress_ms)
+                    report.credit_ms = max(report.credit_ms, moment.reach_ms)
                     report.low_credit_ms = moment.lows_ms[report.stream]
                     break
 
-    def _topics(self) -> list[list[Report]]:
-        reports = self._reports.values()
-        return [[report for report in reports if report.stream == stream] for stream in range(len(STREAMS))]
-
-    def _expiry_ms(self, now_ms: int) -> int:
-        lows = [min((report.expiry_ms for report in topic), default=NEVER) for topic in self._topics()]
+    def _aged_ms(self, now_ms: int, present_ms: int) -> int:
+        """Where the traffic had got to one window of wall time ago, or the least since if it has gone back."""
         if not self._ageing or now_ms >= self._ageing[-1][0] + self._retention_ms // _AGEING_STEPS:
-            self._ageing = [*self._ageing[-2 * _AGEING_STEPS :], (now_ms, max(lows[:ENGAGEMENTS]))]
-        aged = [low_ms for then_ms, low_ms in self._ageing if then_ms <= now_ms - self._retention_ms]
-        return max([min(lows), *aged[-1:]])
+            self._ageing = [*self._ageing[-2 * _AGEING_STEPS :], (now_ms, present_ms)]
+        aged = sum(then_ms <= now_ms - self._retention_ms for then_ms, _ in self._ageing)
+        if not aged or self._ageing[aged - 1][1] > present_ms:
+            return NEVER
+        return min(time_ms for _, time_ms in self._ageing[aged - 1 :])
+
+
+def _by_topic(choose: Callable[..., int], reports: Collection[Report], field: str) -> list[int]:
+    values = ([getattr(report, field) for report in reports if report.stream == each] for each in range(len(STREAMS)))
+    return [choose(each, default=NEVER) for each in values]

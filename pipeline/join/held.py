@@ -89,6 +89,14 @@ class Held:
         if any(map(len, remnants)):
             self.add(in_time_order(join_rows(remnants, EVENT)))
 
+    def rewind(self, clock_ms: int) -> None:
+        """Before the clock goes back from there: takes what is left out of each run that it had got into."""
+        for run in [run for run in self._due_ms if run.first_ms <= clock_ms]:
+            (rows,) = _FORMAT.unpack(self._table[make_key(HELD, *run)])
+            self.add(rows[np.searchsorted(rows["time"], clock_ms, side="right") :])
+            del self._due_ms[run]
+            self._table.changes[make_key(HELD, *run)] = None
+
     def save(self) -> None:
         """Most events are released in the step that brings them, and never stored."""
         for start, end in runs_of(self._unsaved, _RUN_ROWS):

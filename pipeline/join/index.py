@@ -27,6 +27,8 @@ ENTRY = record_type(
     stamp="i8",
     # Where the ad's features are stored. A callback has a negative serial number, so this names any entry.
     place="i8",
+    # It expires when the horizon passes this: its time or, if it came late, the watermark when it came.
+    kept_ms="i8",
     # Engagements that wait for the ad to be shown.
     waiting="i4",
     state="i2",

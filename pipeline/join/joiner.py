@@ -11,9 +11,10 @@ from pipeline.events import REQUESTS, Events, in_time_order
 from pipeline.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
 from pipeline.join.blocks import Blocks
 from pipeline.join.held import Held
+from pipeline.join.horizon import Trust
 from pipeline.join.rules import ON_TIME
 from pipeline.join.table import StaleTable, Table
-from pipeline.join.window import Formed
+from pipeline.join.window import Cutoff, Expiry, Formed
 from pipeline.join.windows import Windows
 from pipeline.kernels import Array
 from pipeline.settings import Join, Settings
@@ -41,6 +42,8 @@ class Limits(NamedTuple):
     """Even. It rises with every event, and is the same in all partitions that have seen the same input."""
     quiet: bool
     """All input has stopped: nothing may be left waiting."""
+    epoch: int = 0
+    """When it rises, the clock starts again, from wherever `release_ms` is."""
 
 
 class Saved(msgspec.Struct):
@@ -54,6 +57,9 @@ class Saved(msgspec.Struct):
     serial: int = 0
     ad_bytes: float = 0
     counts: dict[str, int] = {}
+    cutoffs: list[Cutoff] = []
+    expired: list[tuple[int, int]] = []
+    trust: Trust = msgspec.field(default_factory=Trust)
 
 
 def retention_ms(settings: Join) -> int:
@@ -62,43 +68,58 @@ def retention_ms(settings: Join) -> int:
 
 class Joiner:
     def __init__(self, settings: Settings, table: Table, saved: Saved, cache_bytes: int) -> None:
-        self.mark, self._ad_bytes = saved.mark, saved.ad_bytes
+        self.mark, self._ad_bytes, self._trust = saved.mark, saved.ad_bytes, saved.trust
         self.counts: Counts = Counter(saved.counts)
         self._retention_ms = retention_ms(settings.join)
         self._held = Held(table, saved.next_run)
         # Any other key whose deletion was missed is of something that has expired, and goes at the next sweep.
         if self._held.tally != saved.held_tally:
             raise StaleTable
-        self._window = Windows(settings, table, self.counts, saved.horizon_ms, saved.serial)
+        expiry = Expiry(saved.horizon_ms, saved.cutoffs, saved.expired)
+        self._window = Windows(settings, table, self.counts, expiry, saved.serial)
         self._blocks = Blocks(table, saved.next_block, cache_bytes)
 
     def saved(self) -> Saved:
         return Saved(
             mark=self.mark,
-            horizon_ms=self._window.horizon_ms,
+            horizon_ms=self.horizon_ms,
             next_block=self._blocks.next_number,
             next_run=self._held.next_serial,
             held_tally=self._held.tally,
             serial=self._window.serial,
             ad_bytes=self._ad_bytes,
             counts=self.counts,
+            cutoffs=self._window.expiry.cutoffs,
+            expired=self._window.expiry.stretches,
+            trust=self._trust,
         )
 
+    @property
+    def horizon_ms(self) -> int:
+        return self._window.expiry.horizon_ms
+
     def has_work(self, limits: Limits) -> bool:
-        return limits.release_ms > self.mark.time_ms or limits.turn + limits.quiet > self.mark.turn
+        time_ms, turn, epoch = self.mark
+        return limits.release_ms > time_ms or limits.turn + limits.quiet > turn or limits.epoch > epoch
 
     def would_join_ahead(self, arrived: list[Events], limits: Limits) -> bool:
         """Whether a step in a lull would join events that the clock does not reach."""
-        clock_ms = max(self.mark.time_ms, limits.release_ms)
+        clock_ms = max(self.mark.time_ms if limits.epoch == self.mark.epoch else NEVER, limits.release_ms)
         return self._held.has_any_after(clock_ms) or any((part.rows["time"] > clock_ms).any() for part in arrived)
 
     def step(self, arrived: Events, limits: Limits) -> InstanceBatch:
         """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
-        clock_ms = self.mark.time_ms
+        if limits.epoch > self.mark.epoch:
+            self._count(arrived.rows[arrived.rows["time"] <= self.mark.time_ms], "late")
+            self._held.rewind(self.mark.time_ms)
+            self.mark = Mark(NEVER, self.mark.turn, limits.epoch)
+        clock_ms, passed = self.mark.time_ms, np.empty(0, np.int64)
+        if clock_ms < self.horizon_ms and (arrived.rows["time"] < self.horizon_ms).any():
+            self._window.reopen(self._blocks.next_number)
         if ads := int((arrived.rows["stream"] == REQUESTS).sum()):
             # The size of the largest ads lately. Large ones are soon believed, and slowly forgotten.
             self._ad_bytes = max(arrived.heap.nbytes / ads, 0.99 * self._ad_bytes)
-        self._blocks.store(arrived)
+        self._blocks.store(arrived, clock_ms)
         rows = in_time_order(arrived.rows)
         late = int(np.searchsorted(rows["time"], clock_ms, side="right"))
         self._held.add(rows[late:])
@@ -107,13 +128,13 @@ class Joiner:
         through_ms = max(clock_ms, self._held.reach_within(STEP_ROWS, limits.release_ms))
         if through_ms > clock_ms:
             due, enough = self._held.due(clock_ms, through_ms), int(_STEP_BYTES / (self._ad_bytes + 1))
-            formed, taken = self._window.apply(due, Mark(ON_TIME, limits.turn), min(enough, _STEP_INSTANCES))
+            formed, taken = self._window.apply(due, Mark(ON_TIME, limits.turn), clock_ms, min(enough, _STEP_INSTANCES))
             through_ms = through_ms if taken == len(due) else int(due["time"][taken]) - 1
             self._held.release(through_ms)
-            parts += formed
+            parts, passed = parts + formed, due["time"][:taken]
 
         flush = limits.quiet and through_ms >= limits.release_ms
-        self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush))
+        self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush), self.mark.epoch)
         if flush and self._held:
             # The clock does not follow these few, since they may be strays.
             parts += self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead")
@@ -121,10 +142,11 @@ class Joiner:
         self._held.save()
 
         instances = Instances.of([self._with_ads(part) for part in parts])
-        horizon_ms = min(limits.expiry_ms, through_ms) - self._retention_ms
-        if horizon_ms > self._window.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
+        trusted_ms = self._trust.follow(np.append(passed, through_ms), self._retention_ms)
+        horizon_ms = min(limits.expiry_ms, trusted_ms) - self._retention_ms
+        if horizon_ms > self.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
             self.expire(horizon_ms)
-        return InstanceBatch(self.mark, instances, self._window.horizon_ms)
+        return InstanceBatch(self.mark, instances, self.horizon_ms)
 
     def expire(self, horizon_ms: int) -> None:
         self._window.expire(horizon_ms)
@@ -133,9 +155,12 @@ class Joiner:
     def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> list[Formed]:
         if not len(events):
             return []
+        self._count(events, timing)
+        return self._window.apply(events, learn_at, learn_at.time_ms)[0]
+
+    def _count(self, events: Array, timing: str) -> None:
         counts = np.bincount(events["stream"][events["first"] != 0], minlength=len(STREAMS)).tolist()
         self.counts.update({f"{stream}.{timing}": count for stream, count in zip(STREAMS, counts, strict=True)})
-        return self._window.apply(events, learn_at)[0]
 
     def _with_ads(self, formed: Formed) -> Instances:
         rows, (heap, places) = formed.instances, self._blocks.load(formed.places)

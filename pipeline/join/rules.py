@@ -55,7 +55,7 @@ RULES = record_type(
     max_pseudo_pairs="i8",
     impressions_pair="i8",
     target="i8",
-    # Entries before this have expired, though they may still be in the index.
+    # Entries that were kept until before this have expired, though they may still be in the index.
     horizon_ms="i8",
     # How many entries there are, and how many callbacks have ever waited.
     entries="i8",
@@ -67,6 +67,8 @@ CURSOR = record_type(
     # When these events are learned. With ON_TIME they are on time, and the turn is for any that turn out to be ahead.
     learn_ms="i8",
     turn="i8",
+    # The watermark before these events.
+    watermark_ms="i8",
     **dict.fromkeys(("now", "event", "news", "told", "emitted", "changed", "listed"), "i8"),
 )
 _AHEAD = 6
@@ -91,6 +93,8 @@ class Run(NamedTuple):
     positions: Array
     """For an entry that is listed, where. For the others, anything."""
     path: Array
+    expired: Array
+    """The stretches of time whose ads have expired, in order, as rows of a first and a last time."""
 
 
 @kernel
@@ -131,7 +135,7 @@ def _look_ahead(index: Index, events: Array, row: int) -> None:
 @inline
 def _on_request(index: Index, run: Run, events: Array, row: int) -> int:
     """Takes all the rows of one request, and gives the row after them."""
-    outcome = DUPLICATE if events[row].time >= run.rules[0].horizon_ms else UNMATCHED
+    outcome = UNMATCHED if _has_expired(run, events[row].time) else DUPLICATE
     while True:
         _look_ahead(index, events, row)
         if outcome != UNMATCHED and _find_ad(index, run.rules[0], events[row]) == NONE:
@@ -154,11 +158,20 @@ def _on_callback(index: Index, run: Run, event: Record) -> None:
         _on_impressions(index, run, number, event.time, 1)
     elif number != NONE:
         _on_engagements(index, run, number, event.time, 1)
-    elif event.time < rules.horizon_ms:
+    elif _has_expired(run, event.time):
         run.outcomes[event.stream, UNMATCHED] += 1
     else:
         rules.serial += 1
         _add(index, run, event, EARLY_IMPRESSION if event.stream == IMPRESSIONS else EARLY_ENGAGEMENT, -rules.serial)
+
+
+@inline
+def _has_expired(run: Run, time: int) -> bool:
+    """An event of such a time may be a copy of one that was joined. One of a time that was never seen is history."""
+    number = len(run.expired) - 1
+    while number >= 0 and time < run.expired[number, 0]:
+        number -= 1
+    return bool(number >= 0 and time <= run.expired[number, 1])
 
 
 @inline
@@ -167,7 +180,7 @@ def _matches(rules: Record, entry: Record, other: Record) -> bool:
         entry.ad == other.ad
         and entry.request == other.request
         and abs(entry.time - other.time) <= rules.label_window_ms
-        and entry.time >= rules.horizon_ms
+        and entry.kept_ms >= rules.horizon_ms
     )
 
 
@@ -255,7 +268,7 @@ def _add(index: Index, run: Run, event: Record, state: int, place: int) -> int:
     run.rules[0].entries += 1
     entry = index.entries[number]
     entry.user, entry.request, entry.ad = event.user, event.request, event.ad
-    entry.time, entry.place = event.time, place
+    entry.time, entry.place, entry.kept_ms = event.time, place, max(event.time, run.cursor[0].watermark_ms)
     _change(index, run, number, state, FOREVER)
     link(index, number)
     return number

@@ -1,15 +1,20 @@
-"""How far each input partition has got in event time. Ingest measures it, and tells every partition of the join."""
+"""How far each input partition has got in event time. Ingest measures it, and tells every partition of the join.
+
+No few events decide anything. A time is believed only if most of the partition's last 33 events are nearly as late,
+allowing for the wall time since they were read. And when that many are far behind the watermark, it is the watermark
+that is taken to be wrong: the partition starts a new *epoch*, in which the join goes back to where the traffic is.
+"""
 
 import msgspec
 import numpy as np
 
-from pipeline.events import REQUESTS
+from pipeline.join.histogram import Histogram
 from pipeline.kernels import Array
 from pipeline.packing import record_type
-from pipeline.times import MINUTE_MS, NEVER
+from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 
 QUIET_MS = 500
-"""A partition that has been caught up for this long no longer holds the join back."""
+"""A partition that has been caught up for this long no longer holds the join back, unless it is behind."""
 
 SOURCE = record_type(
     stream="i4",
@@ -22,14 +27,19 @@ SOURCE = record_type(
     # On the wall clock: when its latest records were read, and when it was last seen to be quiet.
     read_ms="i8",
     quiet_ms="i8",
+    epoch="i8",
+    latest_ms="i8",
+    # If it is behind, the time that the watermark is not to pass. Otherwise FOREVER.
+    hold_ms="i8",
+    # Whether nothing more will be read from it, so that there is no need to wait for events out of order.
+    is_final="i8",
 )
 
-# Progress is the median of the last five times, which two strays cannot move.
 SAMPLE = 5
-_STRAYS = SAMPLE // 2
-_BELIEVABLE_LEAD_MS = MINUTE_MS
-# A callback's time is its client's, and one client whose clock is fast sends a screenful of them in a row.
-_STRAY_CALLBACKS = 16
+"""Progress is the median of so many times."""
+MOST_STRAYS = 16
+_BELIEVABLE_LEAD_MS = 10 * SECOND_MS
+_FAR_BEHIND_MS = MINUTE_MS
 
 
 class Source(msgspec.Struct):
@@ -39,41 +49,59 @@ class Source(msgspec.Struct):
     progress_ms: int = NEVER
     """Later events are expected no earlier than this, less `max_disorder`. It falls again if they are."""
     reach_ms: int = NEVER
-    """The latest time that its neighbours bear out. The clock goes this far once all is quiet."""
+    """The latest time of its epoch that is believed. The watermark goes this far once all is quiet."""
     low_ms: int = NEVER
-    """The latest median, less the disorder in its batch. Expiry goes by this."""
+    """Its progress, less the disorder in its last batch. Expiry goes by this."""
     read_ms: int = NEVER
-    recent: list[int] = msgspec.field(default_factory=lambda: [NEVER] * (SAMPLE - 1))
+    epoch: int = 0
+    """The wall time at which it last went back."""
+    recent: list[int] = []
+    recent_read_ms: list[int] = []
+    """The times of its last events, and when some of those were read."""
+    far_behind: int = 0
+    """How many more of its latest events were far behind than were not."""
+    times: Histogram = Histogram()
 
-    def observe(self, times: Array) -> None:
-        """The times of its next valid events."""
+    def observe(self, times: Array, read_ms: int, watermark_ms: int, disorder_ms: int) -> None:
+        """Takes the times of its next valid events. The join's watermark is thought to be at least that."""
+        self.read_ms = read_ms
         if not len(times):
             return
-        series = np.concatenate([self.recent, times])
-        medians = running_median(series[1 - SAMPLE - len(times) :])
-        setbacks = np.maximum.accumulate(medians) - times
-        disorder_ms = np.partition(setbacks, -1 - _STRAYS)[-1 - _STRAYS] if len(times) > _STRAYS else 0
-        self.low_ms = max(NEVER, int(medians[-1]) - max(0, int(disorder_ms)))
+        behind = int((times < max(self.reach_ms, watermark_ms) - disorder_ms - _FAR_BEHIND_MS).sum())
+        self.far_behind = max(0, self.far_behind + 2 * behind - len(times))
+        if self.far_behind > MOST_STRAYS:
+            self.epoch, self.reach_ms, self.far_behind = max(read_ms, self.epoch + 1), NEVER, 0
 
-        if self.stream != REQUESTS:
-            borne_out_ms = _borne_out_ms(series)
-            medians[medians > borne_out_ms + _BELIEVABLE_LEAD_MS] = borne_out_ms
-        believable = times[times <= medians + _BELIEVABLE_LEAD_MS]
-        self.reach_ms = max(self.reach_ms, int(believable.max(initial=medians.max())))
-        self.progress_ms = int(medians[-1])
-        self.recent = series[-2 * _STRAY_CALLBACKS :].tolist()
+        series = np.concatenate([[NEVER] * (2 * MOST_STRAYS + 1), self.recent or [NEVER], times])
+        last = series[-2 * MOST_STRAYS - 1 :]
+        self.recent = last[last != NEVER].tolist()
+        self.recent_read_ms = (self.recent_read_ms + [read_ms] * min(len(times), len(last)))[-MOST_STRAYS - 1 :]
+        median_ms = int(np.partition(last, MOST_STRAYS)[MOST_STRAYS])
+        believed_ms = NEVER
+        if median_ms != NEVER:
+            believed_ms = median_ms + _BELIEVABLE_LEAD_MS + max(0, read_ms - self.recent_read_ms[0])
+        medians = np.minimum(running_median(series[1 - SAMPLE - len(times) :]), believed_ms)
+        self.reach_ms = max(self.reach_ms, int(last[last <= believed_ms].max()))
+        self.progress_ms = min(int(medians[-1]), self.reach_ms)
 
-    def as_row(self, caught_up_ms: int) -> tuple[int, ...]:
+        strays, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times
+        setback_ms = int(np.partition(setbacks, -1 - strays)[-1 - strays]) if len(times) > strays else 0
+        self.low_ms = max(NEVER, self.progress_ms - max(0, setback_ms))
+        self.times = self.times.adding(times, int(times[-1]) if median_ms == NEVER else median_ms)
+
+    def is_quiet(self, caught_up_ms: int) -> bool:
         """`caught_up_ms` is the last time at which it was known to hold nothing past `offset`."""
-        quiet_ms = caught_up_ms if caught_up_ms - QUIET_MS >= self.read_ms else NEVER
-        times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms
-        return self.stream, self.partition, self.offset, *times
+        return caught_up_ms - QUIET_MS >= self.read_ms
+
+    def as_row(self, caught_up_ms: int, hold_ms: int = FOREVER, *, is_final: bool = False) -> tuple[int, ...]:
+        quiet_ms, latest_ms = caught_up_ms if self.is_quiet(caught_up_ms) else NEVER, max(self.recent, default=NEVER)
+        times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms, self.epoch, latest_ms, hold_ms
+        return self.stream, self.partition, self.offset, *times, is_final
 
 
-def _borne_out_ms(series: Array) -> int:
-    """The latest time but for as many as could be strays, which is at most half of them."""
-    rank = -1 - min(_STRAY_CALLBACKS, int((series != NEVER).sum()) // 2)
-    return int(np.partition(series, rank)[rank])
+def is_current(own_epoch: int, read_ms: int, epoch: int, label_window_ms: int) -> bool:
+    """Whether a partition's times count in the join's epoch. They do not if the traffic went back without it."""
+    return read_ms >= epoch or own_epoch >= epoch - label_window_ms
 
 
 def running_median(series: Array) -> Array:

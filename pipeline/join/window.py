@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from pipeline.counts import Counts
 from pipeline.instances import INSTANCE, Mark
+from pipeline.join.blocks import first_place_in
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
 from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
 from pipeline.join.table import ENTRIES, Table, make_key, numbers_in
@@ -15,10 +17,11 @@ from pipeline.ordering import sort_order
 from pipeline.packing import Format, join_rows, take_rows
 from pipeline.settings import Join
 from pipeline.streams import STREAMS
+from pipeline.times import NEVER
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
-_FORMAT = Format("a segment of the window", b"PCWE", 1, (ENTRY,), squeezed=True)
+_FORMAT = Format("a segment of the window", b"PCWE", 2, (ENTRY,), squeezed=True)
 
 
 class Formed(NamedTuple):
@@ -29,10 +32,32 @@ class Formed(NamedTuple):
     """How many were taken."""
 
 
+class Cutoff(NamedTuple):
+    """A horizon that was given up when the watermark went back. It still holds for the entries that there were."""
+
+    horizon_ms: int
+    next_block: int
+    serial: int
+
+    def has_passed(self, entries: Array) -> Array:
+        is_older = (entries["place"] >= -self.serial) & (entries["place"] < first_place_in(self.next_block))
+        passed: Array = is_older & (entries["kept_ms"] < self.horizon_ms)
+        return passed
+
+
+class Expiry(msgspec.Struct):
+    """What has left the window."""
+
+    horizon_ms: int = NEVER
+    cutoffs: list[Cutoff] = []
+    stretches: list[tuple[int, int]] = []
+    """The first and last request times of the ads that have gone."""
+
+
 class Window:
     """Each step appends the entries that it changed, whole, as a segment. On a restart an entry's last copy counts."""
 
-    def __init__(self, settings: Join, table: Table, target: int, horizon_ms: int, serial: int) -> None:
+    def __init__(self, settings: Join, table: Table, target: int, expiry: Expiry, serial: int) -> None:
         self._table, self._target = table, target
         self.counts: Counts = Counter()
         """What has become of events since these were last cleared."""
@@ -44,7 +69,7 @@ class Window:
             settings.max_pseudo_pairs,
             settings.pairing == "both",
             target,
-            horizon_ms,
+            expiry.horizon_ms,
             0,
             serial,
         )
@@ -52,6 +77,8 @@ class Window:
         keys = [key for key in keys if numbers_in(key)[2] == target]
         saved = join_rows([_FORMAT.unpack(table[key])[0] for key in keys], ENTRY)
         saved = take_rows(saved, np.unique(saved["place"], return_index=True)[1])
+        for cutoff in expiry.cutoffs:
+            saved = take_rows(saved, ~cutoff.has_passed(saved))
         self._rebuild(take_rows(saved, sort_order(saved, "time", "place")), 0)
 
     @property
@@ -62,7 +89,7 @@ class Window:
     def serial(self) -> int:
         return int(self._rules["serial"][0])
 
-    def apply(self, events: Array, learn_at: Mark, enough: int) -> Formed:
+    def apply(self, events: Array, learn_at: Mark, enough: int, watermark_ms: int, expired: Array) -> Formed:
         """Takes events up to the instant by which they have given `enough` instances."""
         if len(self._entries) + len(events) > len(self._index.entries):
             self._rebuild(self._entries, len(events))
@@ -78,8 +105,10 @@ class Window:
             listed=np.empty(most_entries, np.int32),
             positions=np.empty(most_entries, np.int32),
             path=np.empty(most_entries + 1, np.int32),
+            expired=expired,
         )
-        run.cursor["learn_ms"], run.cursor["turn"] = learn_at
+        run.cursor["learn_ms"], run.cursor["turn"], _ = learn_at
+        run.cursor["watermark_ms"] = watermark_ms
         while not apply_rules(self._index, run, events, enough):
             run = run._replace(instances=join_rows([run.instances] * 2, INSTANCE))
         for stream, counts in zip(STREAMS, run.outcomes.tolist(), strict=True):
@@ -89,13 +118,22 @@ class Window:
         places = self._index.entries["place"][run.listed[: cursor["listed"]]]
         return Formed(run.instances[: cursor["emitted"]], places, int(cursor["event"]))
 
-    def expire(self, horizon_ms: int) -> None:
-        """What has found no match by now never will. The entries stay in the index until it needs the room."""
-        times = self._entries["time"]
+    def expire(self, horizon_ms: int) -> Array:
+        """Gives the times of the ads that go, of those that came on time.
+
+        What has found no match by now never will. The entries stay in the index until it needs the room.
+        """
+        times = self._entries["kept_ms"]
         gone = take_rows(self._entries, (times >= self.horizon_ms) & (times < horizon_ms))
         self.counts["impressions.unmatched"] += int((gone["state"] == EARLY_IMPRESSION).sum())
         self.counts["engagements.unmatched"] += int((gone["state"] == EARLY_ENGAGEMENT).sum() + gone["waiting"].sum())
         self._rules["horizon_ms"] = horizon_ms
+        return take_rows(gone["time"], (gone["state"] < EARLY_IMPRESSION) & (gone["time"] == gone["kept_ms"]))
+
+    def reopen(self, serial: int) -> None:
+        """Drops what has expired, and then has no horizon."""
+        self._rebuild(self._entries, 0)
+        self._rules["horizon_ms"], self._rules["serial"] = NEVER, serial
 
     @property
     def _entries(self) -> Array:
@@ -106,11 +144,11 @@ class Window:
         for start in range(0, len(changed), _SEGMENT_ROWS):
             rows = take_rows(self._index.entries, changed[start : start + _SEGMENT_ROWS])
             self._rules["serial"] += 1
-            key = make_key(ENTRIES, int(rows["time"].max()), self.serial, self._target)
+            key = make_key(ENTRIES, int(rows["kept_ms"].max()), self.serial, self._target)
             self._table.changes[key] = _FORMAT.pack(rows)
 
     def _rebuild(self, entries: Array, coming: int) -> None:
-        alive = np.flatnonzero((entries["time"] >= self.horizon_ms) & (entries["state"] != MATCHED))
+        alive = np.flatnonzero((entries["kept_ms"] >= self.horizon_ms) & (entries["state"] != MATCHED))
         self._index = Index.with_room(len(alive) * 3 // 2 + 2 * coming + 64)
         entries.take(alive, out=self._index.entries[: len(alive)], mode="clip")
         self._rules["entries"] = len(alive)

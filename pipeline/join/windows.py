@@ -5,19 +5,21 @@ import numpy as np
 from pipeline.counts import Counts
 from pipeline.events import ENGAGEMENTS
 from pipeline.instances import Mark
+from pipeline.join.horizon import covering
 from pipeline.join.table import ENTRIES, Table
-from pipeline.join.window import Formed, Window
+from pipeline.join.window import Cutoff, Expiry, Formed, Window
 from pipeline.kernels import Array
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
 from pipeline.targets import DEFAULT_TARGET, targets_of
-from pipeline.times import FOREVER
+from pipeline.times import FOREVER, NEVER
 
 
 class Windows:
-    def __init__(self, settings: Settings, table: Table, counts: Counts, horizon_ms: int, serial: int) -> None:
-        self._table, self._counts, self._targets = table, counts, targets_of(settings)
-        self._windows = [Window(settings.join, table, target.tag, horizon_ms, serial) for target in self._targets]
+    def __init__(self, settings: Settings, table: Table, counts: Counts, expiry: Expiry, serial: int) -> None:
+        self._table, self._counts, self._targets, self.expiry = table, counts, targets_of(settings), expiry
+        self._expired = np.array(expiry.stretches, np.int64).reshape(-1, 2)
+        self._windows = [Window(settings.join, table, target.tag, expiry, serial) for target in self._targets]
         self._digests: list[Array] = []
         # With one target, ingest has passed on just its kinds, and the join is spared loading the parser.
         if len(self._targets) > 1:
@@ -26,21 +28,18 @@ class Windows:
             self._digests = [kind_digests(target.kinds) for target in self._targets]
 
     @property
-    def horizon_ms(self) -> int:
-        return self._windows[0].horizon_ms
-
-    @property
     def serial(self) -> int:
         return max(window.serial for window in self._windows)
 
-    def apply(self, events: Array, learn_at: Mark, enough: int = FOREVER) -> tuple[list[Formed], int]:
+    def apply(self, events: Array, learn_at: Mark, watermark_ms: int, enough: int = FOREVER) -> tuple[list[Formed], int]:
         """Takes events up to the instant by which they give the default model `enough` instances. Says how many."""
         parts, taken = [], len(events)
         for number, (target, window) in enumerate(zip(self._targets, self._windows, strict=True)):
             own = events[:taken]
             if self._digests:
                 own = take_rows(own, (own["stream"] != ENGAGEMENTS) | np.isin(own["digest"], self._digests[number]))
-            formed = window.apply(own, learn_at, enough if target.tag == DEFAULT_TARGET else FOREVER)
+            own_enough = enough if target.tag == DEFAULT_TARGET else FOREVER
+            formed = window.apply(own, learn_at, own_enough, watermark_ms, self._expired)
             if formed.events < len(own):
                 taken = int(np.searchsorted(events["time"], own["time"][formed.events]))
             parts += [formed] if target.teaches else []
@@ -48,10 +47,19 @@ class Windows:
         return parts, taken
 
     def expire(self, horizon_ms: int) -> None:
-        for window in self._windows:
-            window.expire(horizon_ms)
+        times, *_ = [window.expire(horizon_ms) for window in self._windows]
+        self._expired = covering(self._expired, times)
+        cutoffs = [cutoff for cutoff in self.expiry.cutoffs if cutoff.horizon_ms > horizon_ms]
+        self.expiry = Expiry(horizon_ms, cutoffs, list(map(tuple, self._expired.tolist())))
         self._collect_counts()
         self._table.changes.update(dict.fromkeys(self._table.committed_keys(ENTRIES, before=horizon_ms)))
+
+    def reopen(self, next_block: int) -> None:
+        """For events from before the horizon, once the watermark has gone back there."""
+        cutoff = Cutoff(self.expiry.horizon_ms, next_block, self.serial)
+        for window in self._windows:
+            window.reopen(cutoff.serial)
+        self.expiry = Expiry(NEVER, [*self.expiry.cutoffs, cutoff], self.expiry.stretches)
 
     def _collect_counts(self) -> None:
         for target, window in zip(self._targets, self._windows, strict=True):

@@ -5,10 +5,11 @@ change in V at once rescales all that the family has learned.
 
     v = 1 / (1 / V + n)    w = (z - n C) v
     p = sigmoid(-4 + sum(w x))    h = p (1 - p)    d = 1 / (1 + h sum(v x²))
-    impression:  r = -p    w += d r v x    n += d h x²    C += d r / N    N += d h
-    click:       r = +1    w += d r v x                   C += d r / N
+    ad with label y:  r = y - p    w += d r v x    n += d h x²    C += d r / N    N += d h
 
-A click's residual of 1 undoes the negative that its impression gave, so the predictions are calibrated.
+`labels` says when each ad is learned, and `bursts` may give it a weight below 1, which scales r and h. A late click
+has r = 1, which also undoes the negative that its ad was learned as, and adds a precision of 1 - p. So each makes the
+next one's step smaller, and k of them move a weight by about log(1 + k v), as they would a Poisson rate.
 
 C centres the features. Without it every common feature takes the whole of any surprise in the overall click rate, and
 together they overshoot. n / N is how common a feature is, so n C is its share of all the residuals. The bias is not
@@ -22,11 +23,14 @@ import numpy as np
 
 from pipeline.features.coordinates import AD_FADING, HALF_LIVES_MS, LASTING
 from pipeline.features.expand import Examples
+from pipeline.features.families import AD_HISTORY, AD_RECENT
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.model import bursts, pending_clicks
 from pipeline.model.columns import BIAS_FADING, Columns, gather, scatter
 from pipeline.model.priors import TUNE_EVERY, tune_priors
-from pipeline.model.state import Model, memo_cells, weight_cells
+from pipeline.model.state import Model
+from pipeline.model.updates import COUNT, LATE_CLICK
 from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
 
 _PRIOR_LOG_ODDS = -4.0
@@ -39,10 +43,6 @@ _BIAS_KEPT_PRECISION, _BIAS_FADE_PER_SECOND = 500.0, SECOND_MS / (2 * HOUR_MS)
 """The bias follows the click rate of the last few hundred clicks, or of the last few hours if that is more."""
 _FIRST_CURVATURE = 0.5
 
-_CORRECTION_DECAY = 1 - 1 / 10_000
-_CORRECTION_PRIOR = 5.0
-"""As if this many clicks had been predicted rightly."""
-
 _USER_FADE, _AD_FADE, _TOPIC_FADE = (SECOND_MS / HALF_LIVES_MS[1:]).tolist()
 _FIXED_POINT, _LARGEST_TERM = 2.0**26, 31.0
 
@@ -53,40 +53,33 @@ def predict(model: Model, examples: Examples, out: Array) -> None:
     _predict(model, examples.coordinates, examples.spans, Columns.empty(), out)
 
 
-def learn(model: Model, examples: Examples, instances: Array, predictions: Array) -> None:
-    """Learns the instances in order. For each SERVED row it writes what the model would answer at that point."""
-    _learn(model, examples.coordinates, examples.spans, Columns.empty(), instances, predictions)
+def learn(model: Model, examples: Examples, updates: Array, predictions: Array) -> None:
+    """Makes the updates in order. For each SERVED row it writes what the model would answer at that point."""
+    _learn(model, examples.coordinates, examples.spans, Columns.empty(), updates, predictions)
 
 
 @kernel
 def _predict(model: Model, coordinates: Array, spans: Array, columns: Columns, out: Array) -> None:
     for row in range(len(out)):
-        count = gather(model, coordinates, spans[row, 0], False, columns)
-        out[row] = _served(model, _log_odds(model.totals[0], columns.numbers[0], count))
+        out[row] = _served(model, coordinates, spans[row, 0], columns)
 
 
 @kernel
-def _learn(model: Model, coordinates: Array, spans: Array, columns: Columns, instances: Array, out: Array) -> None:
-    totals, ad = model.totals[0], columns.numbers[0]
-    for row in range(len(instances)):
-        instance = instances[row]
-        count = gather(model, coordinates, spans[row, 0], instance.kind != SERVED, columns)
-        if instance.kind == SERVED:
-            log_odds = _log_odds(totals, ad, count)
-            out[row] = _served(model, log_odds)
-            memo = model.cells[memo_of(model, instance.key)]
-            memo.weight, memo.stamp = _sigmoid(log_odds), instance.key >> 32
-            continue
-        totals.time_ms = instance.time
-        if instance.kind in (NEGATIVE, POSITIVE):
-            _learn_single(model, coordinates[spans[row, 0, 0] : spans[row, 0, 1]], columns, instance)
-        else:
-            _learn_pair(model, coordinates, spans[row], columns, instance.weight)
-
-
-@inline
-def memo_of(model: Model, key: int) -> int:
-    return weight_cells(model.bits) + (key & memo_cells(model.bits) - 1)
+def _learn(model: Model, coordinates: Array, spans: Array, columns: Columns, updates: Array, out: Array) -> None:
+    totals = model.totals[0]
+    for row in range(len(updates)):
+        update = updates[row]
+        if update.counts_cell:
+            pending_clicks.count(model, update)
+        if update.kind == SERVED:
+            out[row] = _served(model, coordinates, spans[row, 0], columns)
+        elif update.kind != COUNT:
+            gather(model, coordinates, spans[row, 0], True, columns)
+            if update.kind in (NEGATIVE, POSITIVE, LATE_CLICK):
+                totals.faded_ms = totals.faded_ms if update.kind == LATE_CLICK else update.clock_ms
+                _learn_single(model, coordinates[spans[row, 0, 0] : spans[row, 0, 1]], columns, update)
+            else:
+                _learn_pair(model, coordinates, spans[row], columns, update.weight)
 
 
 @inline
@@ -95,14 +88,19 @@ def _sigmoid(log_odds: float) -> float:
 
 
 @inline
-def _served(model: Model, log_odds: float) -> float:
-    """A long list's negatives all land before its click, so weights are higher at a request than while it is learned.
-
-    The odds are corrected by the running ratio of the two predictions.
-    """
-    totals = model.totals[0]
-    ratio = (totals.learned_sum + _CORRECTION_PRIOR) / (totals.served_sum + _CORRECTION_PRIOR)
-    return _sigmoid(log_odds + math.log(ratio))
+def _served(model: Model, coordinates: Array, span: Array, columns: Columns) -> float:
+    ad, count = columns.numbers[0], gather(model, coordinates, span, False, columns)
+    log_odds = _log_odds(model.totals[0], ad, count)
+    for index in range(count):
+        if coordinates[span[0] + index].kind == AD_HISTORY:
+            cell = model.cells[pending_clicks.cell_beside(model, coordinates[span[0] + index].cell)]
+            if cell.weight > 0:
+                variance = 1 / (ad.prior[index] + ad.precision[index])
+                if index + 1 < count and coordinates[span[0] + index + 1].kind == AD_RECENT:
+                    variance += 1 / (ad.prior[index + 1] + ad.precision[index + 1])
+                log_odds += pending_clicks.log_lift(model, cell, _sigmoid(log_odds), variance)
+            break
+    return _sigmoid(log_odds)
 
 
 @inline
@@ -113,12 +111,15 @@ def _seconds(time_ms: int) -> int:
 @inline
 def _dilution(fading: int, precision: F4, seconds: int) -> F4:
     """What a cell's evidence and precision are to be divided by, so long after it was settled."""
-    per_second = F4(_LASTING_FADE_PER_SECOND) if precision > F4(_KEPT_PRECISION) else F4(0)
+    per_second, most = F4(_LASTING_FADE_PER_SECOND), precision * F4(1 / _KEPT_PRECISION)
     if fading == BIAS_FADING:
-        per_second = F4(_BIAS_FADE_PER_SECOND) if precision > F4(_BIAS_KEPT_PRECISION) else F4(0)
+        per_second, most = F4(_BIAS_FADE_PER_SECOND), precision * F4(1 / _BIAS_KEPT_PRECISION)
     if fading > LASTING:
         per_second = F4(_USER_FADE) if fading < AD_FADING else F4(_TOPIC_FADE) if fading > AD_FADING else F4(_AD_FADE)
-    return F4(1) + per_second * F4(np.int32(max(0, int(np.int32(seconds)))))
+        most = F4(np.inf)
+    dilution = F4(1) + per_second * F4(np.int32(max(0, int(np.int32(seconds)))))
+    dilution = dilution if dilution < most else most
+    return dilution if dilution > F4(1) else F4(1)
 
 
 @inline
@@ -135,19 +136,19 @@ def _fixed(term: F4) -> int:
 
 @inner
 def _log_odds(totals: Record, ad: Record, count: int) -> float:
-    total, centre, now = 0, F4(totals.centre), _seconds(totals.time_ms)
+    total, centre, now = 0, F4(totals.centre), _seconds(totals.faded_ms)
     for index in range(count):
         fading, precision = ad.fading[index], ad.precision[index]
         dilution = _dilution(fading, precision, now - ad.stamp[index]) if fading > LASTING else F4(1)
         evidence = ad.evidence[index] - precision * _centre_for(fading, centre)
         total += _fixed(evidence * ad.x[index] / (ad.prior[index] * dilution + precision))
-    return _PRIOR_LOG_ODDS + total / _FIXED_POINT
+    return _PRIOR_LOG_ODDS + totals.offset + total / _FIXED_POINT
 
 
 @inner
 def _prepare(totals: Record, ad: Record, count: int, requested: int) -> tuple[float, float]:
     """Gives the ad's log odds and their variance. First it settles the cells last settled before that second."""
-    total, variance, centre, now = 0, 0, F4(totals.centre), _seconds(totals.time_ms)
+    total, variance, centre, now = 0, 0, F4(totals.centre), _seconds(totals.faded_ms)
     for index in range(count):
         fading, stamp, prior, x = ad.fading[index], ad.stamp[index], ad.prior[index], ad.x[index]
         is_due = np.uint32(stamp) < np.uint32(requested)
@@ -163,7 +164,7 @@ def _prepare(totals: Record, ad: Record, count: int, requested: int) -> tuple[fl
         ad.trace[index] = weight * v * prior if is_due else kept
         total += _fixed(weight * x)
         variance += _fixed(v * x * x)
-    return _PRIOR_LOG_ODDS + total / _FIXED_POINT, variance / _FIXED_POINT
+    return _PRIOR_LOG_ODDS + totals.offset + total / _FIXED_POINT, variance / _FIXED_POINT
 
 
 @inner
@@ -179,21 +180,20 @@ def _step(ad: Record, count: int, residual: F4, damping: F4, curvature: F4, cent
 
 
 @inline
-def _learn_single(model: Model, coordinates: Array, columns: Columns, instance: Record) -> None:
-    totals, ad, is_click, count = model.totals[0], columns.numbers[0], instance.kind == POSITIVE, len(coordinates)
-    log_odds, variance = _prepare(totals, ad, count, 0 if is_click else _seconds(instance.request_time))
-    p = _sigmoid(log_odds)
-    damping = 1 / (1 + p * (1 - p) * variance)
-    residual, curvature = (1.0, 0.0) if is_click else (-p, damping * p * (1 - p))
-    _step(ad, count, F4(residual), F4(damping), F4(curvature), F4(totals.centre))
+def _learn_single(model: Model, coordinates: Array, columns: Columns, update: Record) -> None:
+    totals, ad, count = model.totals[0], columns.numbers[0], len(coordinates)
+    log_odds, variance = _prepare(totals, ad, count, _seconds(max(update.requested_ms, 0)))
+    p, weight = _sigmoid(log_odds), bursts.weight_of(update, log_odds)
+    residual, curvature = weight * ((update.kind == POSITIVE) - p), weight * p * (1 - p)
+    damping = 1 / (1 + curvature * variance)
+    if update.kind == LATE_CLICK:
+        residual, curvature = weight, weight * (1 - p)
+    else:
+        pending_clicks.note_prediction(model, update, p)
+    _step(ad, count, F4(residual), F4(damping), F4(damping * curvature), F4(totals.centre))
     scatter(model, coordinates, columns)
     totals.centre += damping * residual / (_FIRST_CURVATURE + totals.curvature)
-    totals.curvature += curvature
-
-    memo = model.cells[memo_of(model, instance.key)]
-    if not is_click and memo.stamp == instance.key >> 32 & 0xFFFFFFFF:
-        totals.served_sum = totals.served_sum * _CORRECTION_DECAY + memo.weight
-        totals.learned_sum = totals.learned_sum * _CORRECTION_DECAY + p
+    totals.curvature += damping * curvature
     totals.singles += 1
     if totals.singles % TUNE_EVERY == 0:
         tune_priors(model)

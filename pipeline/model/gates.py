@@ -10,10 +10,10 @@ import numpy as np
 
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, kernel
-from pipeline.model.outage import Unlearned, is_in_doubt, is_overdue
+from pipeline.model.outage import Unlearned, is_in_outage
 from pipeline.model.state import Model
 from pipeline.packing import record_type
-from pipeline.times import FOREVER, HOUR_MS, MINUTE_MS, SECOND_MS
+from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS
 
 _NOTE = record_type(key="i8", time="i8", pctr="f4", lift="f4")
 _NOTES, _NOTE_KEPT_MS = 1 << 14, MINUTE_MS
@@ -30,8 +30,8 @@ _STANDING = record_type(
             *("mean_pctr", "lifts", "lift_sum", "lift_squares"),
             # The mean prediction of the best calibrated version that was served lately.
             "anchor",
-            # The time and the clicks learned at the last version served, the last outage, and the last repair.
-            *("good_ms", "good_clicks", "outage_ms", "outage_clicks", "mended_at_clicks"),
+            # The time of the last version served; the end of the last outage; and the clicks learned by some events.
+            *("good_ms", "outage_ms", "outage_clicks", "mended_at_clicks"),
         ),
         "f8",
     )
@@ -39,7 +39,8 @@ _STANDING = record_type(
 _WINDOW_CLICKS, _WINDOW_MS, _FEWEST_CLICKS = 200, 2 * SECOND_MS, 50
 _MEAN_ADS, _LIFT_CLICKS = 100, 100
 
-_SUSPICIOUS_ALARM = 0.4
+_SUSPICIOUS_DEFICIT = 10.0
+"""Of clicks: half of what makes an outage, which is before most of the harm."""
 _WORST_LIFT, _LIFT_ERRORS = -0.15, 3.0
 _CALIBRATED = math.log(1.1)
 _MISCALIBRATED, _MISCALIBRATED_AFTER_OUTAGE, _RATE_ERRORS = math.log(1.3), math.log(1.1), 2.0
@@ -47,15 +48,15 @@ _LONGEST_HOLD_MS, _RELEARNING_CLICKS = HOUR_MS, 1000
 
 
 class Gates:
-    def __init__(self, model: Model, standing: dict[str, float], *, are_on: bool, skips_outages: bool) -> None:
-        self._model, self._are_on, self._skips_outages = model, are_on, skips_outages
+    def __init__(self, model: Model, standing: dict[str, float], *, are_on: bool, waits_for_labels: bool) -> None:
+        self._model, self._are_on, self._waits_for_labels = model, are_on, waits_for_labels
         self._notes = np.zeros(_NOTES, _NOTE)
         self._standing = np.array([tuple(standing.get(name, 0) for name in _names())], _STANDING)
 
     @property
     def outage_since_ms(self) -> int | None:
         (totals,) = self._model.totals
-        return int(totals["drought_ms"]) if totals["outage_to_ms"][0] == FOREVER else None
+        return int(totals["outage_from_ms"][0]) if totals["is_out"] else None
 
     def see(self, instances: Array, predictions: Array) -> None:
         """Takes what `Learner.learn` gave."""
@@ -63,7 +64,7 @@ class Gates:
 
     def standing(self) -> dict[str, float]:
         """For the manifest. With the gates' own state come the figures of outages, for whoever watches."""
-        unlearned = Unlearned.of(self._model, self._skips_outages).impressions
+        unlearned = Unlearned.of(self._model, self._waits_for_labels).impressions
         shown = {"outages": float(self._model.totals["outages"][0]), "unlearned": float(unlearned)}
         if self.outage_since_ms is not None:
             shown["outage_since_ms"] = float(self.outage_since_ms)
@@ -75,38 +76,34 @@ class Gates:
     def judge(self, clicks: int) -> str | None:
         """Why the model as it is now, having had that many clicks in all, is not to be served."""
         (state,), (totals,) = self._standing, self._model.totals
-        if totals["outages"]:
-            ended_ms = min(totals["outage_to_ms"][0], totals["shown_ms"])
-            if ended_ms > state["outage_ms"]:
-                state["outage_ms"], state["outage_clicks"] = ended_ms, clicks
+        if totals["outage_to_ms"][0] != state["outage_ms"]:
+            state["outage_ms"], state["outage_clicks"] = totals["outage_to_ms"][0], clicks
         if clicks < state["mended_at_clicks"]:
             return (
                 "Some weights were not finite, and were reset. It is held while it relearns, for "
                 f"{state['mended_at_clicks'] - clicks:,.0f} more clicks. `pctr model rewind` or `import` is quicker."
             )
-        if self._are_on and (reason := self._silence(clicks) or self._worse() or self._miscalibrated(clicks)):
+        if self._are_on and (reason := self._silence() or self._worse() or self._miscalibrated(clicks)):
             return reason
-        self._note_release(clicks)
+        self._note_release()
         return None
 
-    def _note_release(self, clicks: int) -> None:
+    def _note_release(self) -> None:
         (state,) = self._standing
-        state["good_ms"], state["good_clicks"] = state["now_ms"], clicks
+        state["good_ms"] = state["now_ms"]
         if figures := self._figures():
             level, rate = figures
             if state["anchor"] <= 0 or _apart(level, rate) <= max(_CALIBRATED, _apart(state["anchor"], rate)):
                 state["anchor"] = level
 
-    def _silence(self, clicks: int) -> str | None:
-        (state,), (totals,) = self._standing, self._model.totals
-        is_damaged = self.outage_since_ms is not None and not self._skips_outages
-        # In a backfill, the last version served may know far less than this one has lost.
-        if totals["alarm"] < _SUSPICIOUS_ALARM or (clicks > 2 * state["good_clicks"] and not is_damaged):
+    def _silence(self) -> str | None:
+        """Only a method that learns its impressions at once is harmed."""
+        (totals,) = self._model.totals
+        if self._waits_for_labels or not (totals["is_out"] or totals["deficit"] >= _SUSPICIOUS_DEFICIT):
             return None
         return (
-            f"Clicks have stopped: the last {totals['drought_shown']:,.0f} impressions brought "
-            f"{totals['drought_clicks']:,.0f}, where {totals['drought_shown'] * totals['usual_rate']:,.0f} or more "
-            "are usual. Check the click logger."
+            f"Clicks have stopped: impressions go on, and {totals['usual_rate']:.2%} or more are usually clicked. "
+            "Check the click logger."
         )
 
     def _worse(self) -> str | None:
@@ -128,15 +125,16 @@ class Gates:
         if not (figures := self._figures()) or state["anchor"] <= 0:
             return None
         level, rate = figures
-        is_relearning = state["outage_ms"] and (
-            state["now_ms"] < state["outage_ms"] + _LONGEST_HOLD_MS
+        has_learned_outage = state["outage_ms"] and not self._waits_for_labels
+        is_relearning = has_learned_outage and (
+            abs(state["now_ms"] - state["outage_ms"]) < _LONGEST_HOLD_MS
             or clicks < state["outage_clicks"] + _RELEARNING_CLICKS
         )
         margin = _MISCALIBRATED_AFTER_OUTAGE if is_relearning else _MISCALIBRATED
         chance = _RATE_ERRORS / math.sqrt(state["clicks"])
         if _apart(level, rate) <= margin + max(chance, _apart(state["anchor"], rate)):
             return None
-        if not is_relearning and state["now_ms"] > state["good_ms"] + _LONGEST_HOLD_MS:
+        if not is_relearning and abs(state["now_ms"] - state["good_ms"]) > _LONGEST_HOLD_MS:
             state["anchor"] = level
             return None
         return (
@@ -170,15 +168,15 @@ def _see(standing: Array, notes: Array, totals: Array, instances: Array, predict
             if predictions[row] > 0 and abs(instance.time - note.time) > _NOTE_KEPT_MS:
                 note.key, note.time, note.pctr, note.lift = instance.key, instance.time, predictions[row], np.nan
         elif instance.kind == NEGATIVE:
-            if instance.learn_ms > state.now_ms:
-                _close_instant(state, instance.learn_ms, is_in_doubt(outages, int(state.now_ms)))
+            if instance.time != state.now_ms:
+                _close_instant(state, instance.time, is_in_outage(outages, int(state.now_ms)))
             state.new_shown += 1
             if note.key == instance.key and note.pctr > 0:
                 state.new_noted += 1
                 state.new_predicted += note.pctr
                 state.mean_pctr += (note.pctr - state.mean_pctr) / (_MEAN_ADS if state.mean_pctr else 1)
                 note.lift = math.log(note.pctr / state.mean_pctr)
-        elif instance.kind == POSITIVE and not is_overdue(outages, instance):
+        elif instance.kind == POSITIVE and not is_in_outage(outages, instance.time):
             state.new_clicks += 1
             if note.key == instance.key and math.isfinite(note.lift):
                 kept = 1 - 1 / _LIFT_CLICKS
@@ -191,7 +189,7 @@ def _see(standing: Array, notes: Array, totals: Array, instances: Array, predict
 def _close_instant(state: Record, now_ms: int, in_outage: bool) -> None:
     """Through an outage the click rate stays as it was, while the mean prediction moves on."""
     expected = state.new_shown * state.clicks / max(state.shown, 1)
-    kept = 1 / (1 + min(expected / _WINDOW_CLICKS, (now_ms - state.now_ms) / _WINDOW_MS))
+    kept = 1 / (1 + min(expected / _WINDOW_CLICKS, abs(now_ms - state.now_ms) / _WINDOW_MS))
     state.noted = state.noted * kept + state.new_noted
     state.predicted = state.predicted * kept + state.new_predicted
     if not in_outage:

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from pipeline.instances import SERVED
 from pipeline.kernels import Array, inline, kernel
-from pipeline.model.bayes import memo_of
 from pipeline.model.state import Model, digest_term
 
 _GROUP = 8
@@ -13,33 +11,32 @@ _GROUP = 8
 
 class Journal:
     def __init__(self, model: Model) -> None:
-        self._touched = np.zeros(-(-len(model.cells) // 64), np.uint64)
-        self._sums = np.zeros(len(self._touched) * 64 // _GROUP, np.uint64)
+        self.touched = np.zeros(-(-len(model.cells) // 64), np.uint64)
+        self._sums = np.zeros(len(self.touched) * 64 // _GROUP, np.uint64)
         self._digest = _add_up_again(model, np.ones(len(self._sums), np.uint8), self._sums)
 
-    def note(self, model: Model, coordinates: Array, instances: Array) -> None:
-        _note(model, coordinates, instances, self._touched)
+    def note(self, coordinates: Array) -> None:
+        _note(coordinates, self.touched)
 
     def take(self, model: Model) -> tuple[Array, int]:
         """The cells that may have changed, in order, and the model's digest now."""
-        self._digest += _add_up_again(model, self._touched.view(np.uint8), self._sums)
-        numbers = np.empty(int(np.bitwise_count(self._touched).sum()), np.uint32)
-        _list_and_clear(self._touched, numbers)
+        self._digest += _add_up_again(model, self.touched.view(np.uint8), self._sums)
+        numbers = np.empty(int(np.bitwise_count(self.touched).sum()), np.uint32)
+        _list_and_clear(self.touched, numbers)
         return numbers, self._digest % 2**64
 
 
 @kernel
-def _note(model: Model, coordinates: Array, instances: Array, touched: Array) -> None:
+def _note(coordinates: Array, touched: Array) -> None:
     for coordinate in coordinates:
-        _touch(coordinate.cell, touched)
-    for instance in instances:
-        if instance.kind == SERVED:
-            _touch(memo_of(model, instance.key), touched)
+        touch(touched, coordinate.cell)
 
 
 @inline
-def _touch(number: int, touched: Array) -> None:
-    touched[number >> 6] |= np.uint64(1) << np.uint64(number & 63)
+def touch(touched: Array, number: int) -> None:
+    """`touched` is a journal's, or empty."""
+    if len(touched):
+        touched[number >> 6] |= np.uint64(1) << np.uint64(number & 63)
 
 
 @kernel
@@ -50,7 +47,7 @@ def _add_up_again(model: Model, touched_groups: Array, sums: Array) -> int:
         if touched_groups[group]:
             total = np.uint64(0)
             for number in range(_GROUP * group, min(_GROUP * (group + 1), len(model.cells))):
-                total += digest_term(number, model.cells[number], model.bits)
+                total += digest_term(number, model.cells[number])
             change, sums[group] = change + total - sums[group], total
     return int(np.int64(change))
 

@@ -12,13 +12,14 @@ from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
 from pipeline.features.plan import Plan
 from pipeline.features.vectors import NO_VECTORS, LoadedName, Vectors
-from pipeline.instances import Instances, places_of
+from pipeline.instances import SERVED, Instances, places_of
 from pipeline.kernels import Array
 from pipeline.model.journal import Journal
+from pipeline.model.labels import schedule
 from pipeline.model.methods import METHODS, Learning
 from pipeline.model.outage import watch
+from pipeline.model.pending import Pending
 from pipeline.model.state import Model
-from pipeline.packing import take_rows
 from pipeline.settings import Settings
 
 
@@ -45,31 +46,30 @@ class Recipe(NamedTuple):
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, model: Model | None = None) -> None:
+    def __init__(self, recipe: Recipe, model: Model | None = None, pending: Pending | None = None) -> None:
         """By default it starts from the prior."""
-        self.recipe, self.model = recipe, model or Model.prior(recipe.features.bits)
+        self.recipe, self.model, self.pending = recipe, model or Model.prior(recipe.features.bits), pending or Pending()
         self._plan, self._method = Plan.of(recipe.features, recipe.vectors), METHODS[recipe.learning.method]
 
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
-        """Takes all the instances of some stretch of the learning order, in any order.
+        """Takes all the instances of some stretch of the learning order, in any order. It must end between instants.
 
-        Gives its own rows in order, even those that an outage left unlearned, and the prediction for each SERVED one.
+        Gives its own rows in order, and the prediction for each SERVED one.
         """
-        learning = self.recipe.learning
-        used = Instances(learning.narrowed(instances.rows), instances.heap).in_learning_order().rows
-        in_doubt = np.empty(len(used), np.bool_)
-        watch(self.model.totals, used, in_doubt)
-        if not (learning.skips_outages and in_doubt.any()):
-            return used, self._learn_rows(used, instances.heap, journal)
-        predictions = np.full(len(used), np.nan)
-        predictions[~in_doubt] = self._learn_rows(take_rows(used, ~in_doubt), instances.heap, journal)
-        return used, predictions
+        used = Instances(self.recipe.learning.narrowed(instances.rows), instances.heap).in_learning_order()
+        if not self._method.waits_for_labels:
+            watch(self.model.totals, used.rows)
+            return used.rows, self._learn_rows(*used, journal)
+        updates = schedule(self.model, self.pending, used, journal.touched if journal else np.empty(0, np.uint64))
+        answers, predictions = self._learn_rows(updates, self.pending.heap, journal), np.full(len(used.rows), np.nan)
+        predictions[used.rows["kind"] == SERVED] = answers[updates["kind"] == SERVED]
+        return used.rows, predictions
 
     def _learn_rows(self, ordered: Array, heap: Array, journal: Journal | None) -> Array:
         examples, predictions = Examples.empty(), np.full(len(ordered), np.nan)
         for rows, coordinates in self._expanded(heap, places_of(ordered), examples):
             if journal:
-                journal.note(self.model, examples.coordinates[:coordinates], ordered[rows])
+                journal.note(examples.coordinates[:coordinates])
             self._method.learn(self.model, examples, ordered[rows], self.recipe.learning, predictions[rows])
         return predictions
 

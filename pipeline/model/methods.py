@@ -51,8 +51,8 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
         return sgd.Descent.of(self.learning_rate, self.l2, self.platt_slope, self.platt_intercept)
 
     @property
-    def skips_outages(self) -> bool:
-        return METHODS[self.method].skips_outages
+    def waits_for_labels(self) -> bool:
+        return METHODS[self.method].waits_for_labels
 
     @property
     def learns_singles(self) -> bool:
@@ -111,17 +111,18 @@ class Method(NamedTuple):
     """
     predict: Callable[[Model, Examples, Learning, Array], None]
     defaults: dict[str, float]
-    """The numbers that a model may set for this method. It ignores any others."""
+    """The numbers that a model may set for this method."""
     tunable: tuple[str, ...] = ()
     """The settings that a replay chooses on its warm-up, in the order in which it tries them."""
     learns_from: tuple[int, ...] = (NEGATIVE, POSITIVE)
     pairing: str = "on_click"
     pseudo_pairs_per_callback: int = np.iinfo(INSTANCE["rank"]).max
-    skips_outages: bool = False
+    waits_for_labels: bool = False
+    """If so, `learn` is given the updates that `labels` schedules, and not the instances themselves."""
 
 
 def _published(summary: str, learns_from: tuple[int, ...], tunable: tuple[str, ...], **defaults: float) -> Method:
-    """It learns everything, even in an outage, as published."""
+    """It learns each instance as it comes, as published."""
     return Method(
         summary=summary,
         learn=lambda model, examples, rows, learning, out: sgd.learn(model, examples, rows, learning.descent, out),
@@ -141,7 +142,7 @@ METHODS: dict[MethodName, Method] = {
         learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
         pairing="both",
         pseudo_pairs_per_callback=1,
-        skips_outages=True,
+        waits_for_labels=True,
     ),
     "pointwise": _published(
         "Plain logistic regression, which learns from one ad at a time. The usual baseline.",

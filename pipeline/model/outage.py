@@ -1,41 +1,33 @@
-"""Notices when clicks stop while impressions flow, and says which instances that puts in doubt.
+"""Leaves out the ads whose clicks were lost, so that a broken click logger does not teach that nobody clicks.
 
-Each impression adds the usual click rate to the clicks that are *owed*, and each click pays off several. A *drought* is
-a time when more than a few are owed. It becomes an *outage* once too many are owed, and it has lasted too long to be
-put down to the clicks' delay. It ends when clicks come back, or when a trickle has gone on so long that it is the rate.
-
-An outage is kept as a stretch of request times. So an ad is in doubt with all its instances or with none, however late
-its click comes. All this depends on the instances and their order alone, and its state is in the model's totals.
+The join waits for clicks that are only behind. This is for those that never come. It sees each ad with its label, as
+the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click takes
+five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. A run of ads with no click
+after it is judged while it is still in the queue, so none of a total outage is learned.
 """
 
 import math
 
 import msgspec
 
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED
+from pipeline.instances import NEGATIVE, POSITIVE
 from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.model.clock import follow
 from pipeline.model.state import KEPT_OUTAGES, Model
-from pipeline.times import DAY_MS, FOREVER, HOUR_MS, SECOND_MS
+from pipeline.times import DAY_MS, HOUR_MS
 
-_FEWEST_CLICKS, _FEWEST_SHOWN = 20, 500
-"""Before these, nothing is known of the usual rate."""
-_HIGHEST_RATE = 0.6
-"""No feed is clicked so often. A log that lists its clicked rows first is."""
-_RECENT_CLICKS, _LASTING_CLICKS, _LASTING_MS = 100, 500, DAY_MS
-_FASTEST_RISE, _LEAST_ALLOWANCE, _FREE_CLICKS = 2.0, 50.0, 100
-"""The lasting rate counts no more than twice the clicks that it expects, so a bot's wave does not become the norm."""
+_MOST_DEFICIT, _CREDIT_FOR_CLICK = 20.0, 5.0
+_HIGHEST_RATE = 0.1
+"""Where clicks are commoner than this, one person's whole session may still have none."""
+_LONGEST_RUN = 250_000
+"""It bounds the queue while the rate is unknown."""
 
-_PAID_BY_CLICK = 5.0
-_DROUGHT_OWED, _OUTAGE_OWED, _OUTAGE_SHOWN = 3.0, 24.0, 200
-_TIMES_THE_WORST = 2.0
-"""Where clicks come in lumps, an outage must owe this many times what recent droughts did."""
-_TIMES_THE_DELAY, _DELAY_STEP = 2.0, 1.05
-_SHORTEST_MS, _SHORTEST_SHARE_OF_AGE = 2 * SECOND_MS, 1 / 20
+_RATE_CLICKS = 500
+_FASTEST_RISE, _MOST_ALLOWANCE, _FREE_CLICKS = 2.0, 50.0, 100
+"""The usual rate counts at most twice the clicks that it expects, so the end of a bot's wave is not an outage."""
 
-_COMEBACK_CLICKS, _COMEBACK_SHARE = 8.0, 1 / 4
-"""Clicks are back when they are this many ahead of this share of the usual rate."""
-_FALL_MS, _FALL_CLICKS, _FALL_SHARE = HOUR_MS, 100, 1 / 20
-_TRICKLE_MS = DAY_MS
+_FALL_CLICKS, _FALL_MS, _TRICKLE_SHARE, _TRICKLE_MS = 100, HOUR_MS, 1 / 20, DAY_MS
+"""A lower rate is real once it has lasted so long. A mere trickle is more likely to be strays, and must last longer."""
 
 
 class Unlearned(msgspec.Struct, frozen=True):
@@ -45,9 +37,9 @@ class Unlearned(msgspec.Struct, frozen=True):
     impressions: int = 0
 
     @classmethod
-    def of(cls, model: Model, skips_outages: bool) -> "Unlearned":
+    def of(cls, model: Model, waits_for_labels: bool) -> "Unlearned":
         (totals,) = model.totals
-        return cls(int(totals["outages"]), int(totals["doubted"])) if skips_outages else cls()
+        return cls(int(totals["outages"]), int(totals["unlearned"])) if waits_for_labels else cls()
 
     def describe(self) -> str:
         times = "once" if self.outages == 1 else f"{self.outages:,} times"
@@ -56,159 +48,101 @@ class Unlearned(msgspec.Struct, frozen=True):
         )
 
 
-@kernel
-def watch(totals: Array, instances: Array, in_doubt: Array) -> None:
-    """Takes instances in learning order, and marks those in doubt."""
-    state = totals[0]
-    for row in range(len(instances)):
-        instance = instances[row]
-        if instance.kind == NEGATIVE:
-            _on_impression(state, max(instance.learn_ms, 0))
-        elif instance.kind == POSITIVE:
-            _on_click(state, instance)
-        in_doubt[row] = instance.kind != SERVED and (
-            is_in_doubt(state, instance.request_time)
-            or (instance.kind > POSITIVE and is_in_doubt(state, instance.skipped_request_time))
-        )
-        state.doubted += in_doubt[row] and instance.kind == NEGATIVE
+@inline
+def is_out(totals: Record) -> bool:
+    return bool(totals.is_out)
 
 
 @inline
-def is_in_doubt(state: Record, request_ms: int) -> bool:
-    for number in range(KEPT_OUTAGES):
-        if request_ms >= state.outage_from_ms[number]:
-            return bool(request_ms < state.outage_to_ms[number])
+def longest_run(totals: Record) -> int:
+    """How many ads in a row may go without a click."""
+    return int(_MOST_DEFICIT / max(totals.usual_rate, _MOST_DEFICIT / _LONGEST_RUN))
+
+
+@inner
+def begin(totals: Record, request_ms: int, clock_ms: int) -> None:
+    for number in range(KEPT_OUTAGES - 1, 0, -1):
+        totals.outage_from_ms[number] = totals.outage_from_ms[number - 1]
+        totals.outage_to_ms[number] = totals.outage_to_ms[number - 1]
+    totals.outage_from_ms[0] = totals.outage_to_ms[0] = request_ms
+    totals.outages += 1
+    totals.is_out, totals.deficit, totals.outage_clock_ms = True, _MOST_DEFICIT, clock_ms
+    totals.outage_shown = totals.outage_clicks = 0
+
+
+@inline
+def admits(totals: Record, request_ms: int, clock_ms: int, is_clicked: bool) -> bool:
+    """Whether to learn an ad that is leaving the queue."""
+    if not totals.is_out and totals.deficit >= _MOST_DEFICIT:
+        begin(totals, request_ms, clock_ms)
+    totals.deficit = min(totals.deficit + totals.usual_rate, _MOST_DEFICIT)
+    was_out = is_out(totals)
+    if was_out:
+        totals.outage_to_ms[0] = request_ms + 1
+        totals.outage_shown += 1
+        totals.unlearned += 1
+    else:
+        totals.unclicked += 1
+    if is_clicked:
+        _on_click(totals)
+    return not was_out
+
+
+@inline
+def admits_late_click(totals: Record, request_ms: int) -> bool:
+    """Not if its ad was left out."""
+    was_left_out = is_in_outage(totals, request_ms)
+    if totals.is_out or not was_left_out:
+        _on_click(totals)
+    return not was_left_out
+
+
+@inline
+def is_in_outage(totals: Record, request_ms: int) -> bool:
+    for number in range(min(totals.outages, KEPT_OUTAGES)):  # noqa: SIM110 (numba has no generator expressions)
+        if totals.outage_from_ms[number] <= request_ms < totals.outage_to_ms[number]:
+            return True
     return False
 
 
-@inline
-def is_overdue(state: Record, click: Record) -> bool:
-    """Whether a click was held up by an outage, and so says nothing of the present rate."""
-    return bool(is_in_doubt(state, click.time))
-
-
-@inline
-def _is_out(state: Record) -> bool:
-    return bool(state.outage_to_ms[0] == FOREVER)
-
-
-@inline
-def _on_impression(state: Record, now: int) -> None:
-    # Only between instants: in a log of whole hours, an hour's impressions all come before any of their clicks.
-    if now > state.shown_ms:
-        if state.drought_ms and not _is_out(state):
-            _judge(state, now)
-        if not state.shown_ms:
-            state.first_ms = state.clicked_ms = now
-        elif now - state.shown_ms >= state.pause_ms or now - state.paused_ms > _TIMES_THE_DELAY * state.delay_ms:
-            state.pause_ms, state.paused_ms = now - state.shown_ms, now
-        state.shown_ms = now
-    state.unclicked += 1
-    state.owed += state.usual_rate
-    state.comeback = max(0.0, state.comeback - _COMEBACK_SHARE * state.usual_rate)
-    if not state.drought_ms and state.owed > _DROUGHT_OWED:
-        state.drought_ms, state.lull_ms = now, now - state.clicked_ms
-        state.drought_shown = state.drought_clicks = state.drought_owed = state.comeback = 0
-    state.drought_shown += 1
+@kernel
+def watch(all_totals: Array, instances: Array) -> None:
+    """For a method that learns every instance at once. Its release gates go by the same test, on instances."""
+    totals = all_totals[0]
+    for row in range(len(instances)):
+        instance = instances[row]
+        follow(totals, instance)
+        if instance.kind == NEGATIVE:
+            admits(totals, instance.request_time, totals.clock_ms, False)
+        elif instance.kind == POSITIVE:
+            admits_late_click(totals, instance.request_time)
 
 
 @inner
-def _judge(state: Record, now: int) -> None:
-    """Sets the alarm, on which 1 is an outage."""
-    limit, lasted_ms = _most_owed(state), now - state.drought_ms
-    # A surge of traffic owes clicks that are merely on their way. But it cannot stop those of the earlier traffic.
-    spacing_ms = max(state.recent_ms / state.recent_clicks, 1e-3)
-    spacing_ms = max(spacing_ms, state.lull_ms - _PAID_BY_CLICK * spacing_ms)
-    missed = (state.shown_ms - state.drought_ms - state.pause_ms) / spacing_ms - _PAID_BY_CLICK * state.drought_clicks
-    overdue = max(missed / limit, lasted_ms / (_TIMES_THE_DELAY * state.delay_ms))
-    shortest_ms = min(_SHORTEST_MS, 1 + _SHORTEST_SHARE_OF_AGE * (state.drought_ms - state.first_ms))
-    state.alarm = min(state.owed / limit, state.drought_shown / _OUTAGE_SHOWN, overdue, lasted_ms / shortest_ms)
-    if state.alarm >= 1:
-        for number in range(KEPT_OUTAGES - 1, 0, -1):
-            state.outage_from_ms[number] = state.outage_from_ms[number - 1]
-            state.outage_to_ms[number] = state.outage_to_ms[number - 1]
-        state.outage_from_ms[0], state.outage_to_ms[0] = state.shown_ms + 1, FOREVER
-        state.outages += 1
-        state.drought_owed = state.owed
-
-
-@inline
-def _most_owed(state: Record) -> float:
-    return float(max(_OUTAGE_OWED, _TIMES_THE_WORST * state.worst_owed))
-
-
-@inner
-def _on_click(state: Record, click: Record) -> None:
-    now = max(click.learn_ms, state.clicked_ms)
-    state.drought_clicks += 1
-    state.comeback += 1
-    if _is_out(state):
-        has_fallen = _has_fallen(state, now)
-        if has_fallen:
-            state.recent_clicks = state.lasting_clicks = state.drought_clicks
-            state.recent_shown = state.lasting_shown = state.drought_shown
-            state.recent_ms = now - state.drought_ms
-        if has_fallen or state.comeback >= _COMEBACK_CLICKS:
-            state.outage_to_ms[0] = state.shown_ms + 1
-            _end_drought(state)
+def _on_click(totals: Record) -> None:
+    totals.deficit = max(0.0, totals.deficit - _CREDIT_FOR_CLICK)
+    if totals.is_out:
+        totals.outage_clicks += 1
+        if _has_fallen(totals):
+            totals.usual_clicks, totals.usual_shown, totals.deficit = totals.outage_clicks, totals.outage_shown, 0
+        totals.is_out = totals.deficit > 0
     else:
-        if not is_overdue(state, click):
-            _count_click(state, now, max(click.time - click.request_time, 1))
-        state.drought_owed = max(state.drought_owed, state.owed)
-        state.owed -= _PAID_BY_CLICK
-        state.alarm = min(state.alarm, state.owed / _most_owed(state))
-        if state.owed <= 0 or (state.drought_ms and state.comeback >= _COMEBACK_CLICKS):
-            _end_drought(state)
-    state.unclicked, state.clicked_ms = 0, now
-    if state.lasting_clicks >= _FEWEST_CLICKS and state.lasting_shown >= _FEWEST_SHOWN:
-        rate = min(
-            _cautious_rate(state.recent_clicks, state.recent_shown),
-            _cautious_rate(state.lasting_clicks, state.lasting_shown),
-        )
-        state.usual_rate = rate if rate <= _HIGHEST_RATE else 0.0
+        earned = _FASTEST_RISE * totals.unclicked * totals.usual_clicks / max(totals.usual_shown, 1)
+        totals.allowance = min(totals.allowance + earned, max(_MOST_ALLOWANCE, earned))
+        counted = 1.0 if totals.usual_clicks < _FREE_CLICKS else min(totals.allowance, 1.0)
+        totals.allowance = max(0.0, totals.allowance - counted)
+        kept = 1 - counted / _RATE_CLICKS
+        totals.usual_clicks = totals.usual_clicks * kept + counted
+        totals.usual_shown = totals.usual_shown * kept + totals.unclicked
+    totals.unclicked = 0
+    # Two standard errors low.
+    clicks = max(0.0, totals.usual_clicks - 2 * math.sqrt(max(0.0, totals.usual_clicks)))
+    totals.usual_rate = min(clicks / max(totals.usual_shown, 1), _HIGHEST_RATE)
 
 
 @inline
-def _has_fallen(state: Record, now: int) -> bool:
-    """The thinner the clicks, the likelier that they are strays, and the longer they must last to be believed."""
-    clicks, lasted_ms = state.drought_clicks, now - state.drought_ms
-    is_steady = clicks >= max(_FALL_CLICKS, _FALL_SHARE * state.usual_rate * state.drought_shown)
-    # Or the first clicks of a comeback would pass for the last of a trickle.
-    return bool(
-        state.comeback <= 1 and clicks >= _FALL_CLICKS and lasted_ms >= (_FALL_MS if is_steady else _TRICKLE_MS)
-    )
-
-
-@inline
-def _end_drought(state: Record) -> None:
-    state.worst_owed = max(state.worst_owed, state.drought_owed)
-    state.owed = state.drought_owed = state.alarm = 0.0
-    state.drought_ms = 0
-
-
-@inline
-def _count_click(state: Record, now: int, delay_ms: int) -> None:
-    # Each memory spans several of the worst droughts, or lumpy clicks would be forgotten between lumps.
-    kept = 1 - 1 / max(_RECENT_CLICKS, 8 * state.worst_owed)
-    state.recent_clicks = state.recent_clicks * kept + 1
-    state.recent_shown = state.recent_shown * kept + state.unclicked
-    state.recent_ms = state.recent_ms * kept + (now - state.clicked_ms)
-    state.worst_owed *= 1 - 1 / max(_LASTING_CLICKS, 20 * state.worst_owed)
-
-    earned = _FASTEST_RISE * state.unclicked * state.lasting_clicks / max(state.lasting_shown, 1)
-    state.allowance = min(state.allowance + earned, max(_LEAST_ALLOWANCE, earned))
-    counts = 1.0 if state.lasting_clicks < _FREE_CLICKS else min(state.allowance, 1.0)
-    state.allowance = max(0.0, state.allowance - counts)
-    kept = 1 - min(1 / _LASTING_CLICKS, (now - state.clicked_ms) / _LASTING_MS)
-    state.lasting_clicks = state.lasting_clicks * kept + counts
-    state.lasting_shown = state.lasting_shown * kept + state.unclicked
-
-    # Steps of equal size toward each delay settle on the median.
-    step = _DELAY_STEP if delay_ms > state.delay_ms else 1 / _DELAY_STEP
-    state.delay_ms = state.delay_ms * step if state.delay_ms else delay_ms
-
-
-@inline
-def _cautious_rate(clicks: float, shown: float) -> float:
-    """One standard error low."""
-    return max(0.0, clicks - math.sqrt(max(0.0, clicks))) / max(shown, 1)
+def _has_fallen(totals: Record) -> bool:
+    is_trickle = totals.outage_clicks < _TRICKLE_SHARE * totals.usual_rate * totals.outage_shown
+    has_lasted = totals.clock_ms - totals.outage_clock_ms >= (_TRICKLE_MS if is_trickle else _FALL_MS)
+    # Or the first clicks of a recovery would pass for the last of a trickle.
+    return bool(has_lasted and totals.outage_clicks >= _FALL_CLICKS and totals.deficit >= _MOST_DEFICIT - _CREDIT_FOR_CLICK)

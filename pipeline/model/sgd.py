@@ -68,7 +68,6 @@ def learn(model: Model, examples: Examples, instances: Array, descent: Descent, 
         if instance.kind == SERVED:
             predictions[row] = _served(model, ad, descent)
             continue
-        totals.time_ms = instance.time
         if not instance.weight:
             continue
         score = _score(model, ad, descent)

@@ -30,6 +30,8 @@ class Learned(msgspec.Struct, frozen=True):
 
     time_ms: Instant
     request_ms: Instant
+    first_ms: Instant = 0
+    """Instances before this are new to the model."""
 
 
 class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,7 +64,8 @@ class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
         other_requested = np.where(rows["kind"] >= SESSION_PAIR, rows["skipped_request_time"], requested)
         dropped = np.zeros(len(rows), np.bool_)
         if learned := self.learned:
-            dropped |= (times <= learned.time_ms) & (np.maximum(requested, other_requested) <= learned.request_ms)
+            dropped |= (times >= learned.first_ms) & (times <= learned.time_ms)
+            dropped &= np.maximum(requested, other_requested) <= learned.request_ms
         first_ms, last_ms = min(requested.min(), other_requested.min()), times.max()
         for start, end in self.skipped:
             if start <= last_ms and first_ms < end:

@@ -1,11 +1,12 @@
 """All that a model is: its weights, and the accumulators that let it go on learning exactly where it stopped."""
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.features.coordinates import FAMILY_SLOTS, fading_cells, lasting_cells
-from pipeline.hashing import combine
+from pipeline.hashing import combine, spread
 from pipeline.kernels import Array, Record, inline, kernel, shared
 from pipeline.packing import record_type
 
@@ -28,31 +29,39 @@ _RESET_FAMILY = np.array((-4, np.exp(4), 0, 1), FAMILY)
 KEPT_OUTAGES = 16
 
 TOTALS = record_type(
-    # The time of the last instance learned, to which fading weights fade.
+    # The event time that learning has got to, and the earliest that it has been at.
     time_ms="i8",
+    first_ms="i8",
     singles="i8",
     families="i8",
+    # The rest is the default learner's. What it adds to all log odds, beside its prior.
+    offset="f8",
     # What centres the features, and the precision of a feature that every ad had.
     centre="f8",
     curvature="f8",
-    # Running sums over impressions: of the prediction at the request, and of the one just before learning.
-    served_sum="f8",
-    learned_sum="f8",
-    # The rest is for `outage`. The request times of the latest outages, newest first; how many, and their impressions.
+    # Its clock, and what that read for the last ad learned: fading weights have faded to there.
+    **dict.fromkeys(("clock_ms", "faded_ms"), "i8"),
+    # For `labels`. How many impressions in a row have been far from `time_ms`, and the time of the last click.
+    **dict.fromkeys(("strays", "clicked_ms"), "i8"),
+    # How long ads wait, and the running mean that it comes from, less its starting value.
+    **dict.fromkeys(("wait_ms", "timed_clicks"), "i8"),
+    log_delay="f8",
+    # How many rows the queue has, how many it has ever had, and a hash of those.
+    **dict.fromkeys(("pending", "queued", "queued_hash"), "i8"),
+    # For `bursts`.
+    returning_share="f8",
+    # For `outage`. The request times of the latest outages, newest first; how many, and their impressions.
     outage_from_ms=f"{KEPT_OUTAGES}i8",
     outage_to_ms=f"{KEPT_OUTAGES}i8",
-    **dict.fromkeys(("outages", "doubted"), "i8"),
-    # The first impression, the last, the last click, and the longest recent pause in impressions with its end.
-    **dict.fromkeys(("first_ms", "shown_ms", "clicked_ms", "pause_ms", "paused_ms"), "i8"),
-    # Fading sums up to the last click, and the impressions since.
-    **dict.fromkeys(("recent_clicks", "recent_shown", "recent_ms", "lasting_clicks", "lasting_shown"), "f8"),
-    **dict.fromkeys(("allowance", "unclicked"), "f8"),
-    # What is usual: the click rate, the median delay of a click, and the most that a drought owes.
-    **dict.fromkeys(("usual_rate", "delay_ms", "worst_owed"), "f8"),
-    # When the drought began, or 0, and how long after the last click.
-    **dict.fromkeys(("drought_ms", "lull_ms"), "i8"),
-    **dict.fromkeys(("drought_shown", "drought_clicks", "drought_owed", "owed", "comeback", "alarm"), "f8"),
+    **dict.fromkeys(("outages", "unlearned"), "i8"),
+    # The present one.
+    **dict.fromkeys(("is_out", "outage_clock_ms", "outage_shown", "outage_clicks"), "i8"),
+    # The usual click rate; its fading sums, up to the last click; and the impressions since.
+    **dict.fromkeys(("usual_rate", "usual_clicks", "usual_shown", "unclicked", "allowance", "deficit"), "f8"),
 )
+
+USERS_TABLE, GROUPS_TABLE, ADS_TABLE = range(3)
+"""After the weights come hash tables of counts. They are made of cells, so that they are saved the same way."""
 
 
 @shared
@@ -61,9 +70,9 @@ def weight_cells(bits: int) -> int:
 
 
 @shared
-def memo_cells(bits: int) -> int:
-    """After the weights come notes of what was predicted for recent ads. As cells, they are saved the same way."""
-    return 1 << bits - 6
+def table_cell(bits: int, table: int, key: int) -> int:
+    size = 1 << max(bits - 6, 10)
+    return weight_cells(bits) + table * size + (key & size - 1)
 
 
 class Model(NamedTuple):
@@ -78,7 +87,7 @@ class Model(NamedTuple):
     def prior(cls, bits: int) -> "Model":
         return cls(
             bits=bits,
-            cells=np.zeros(weight_cells(bits) + memo_cells(bits), CELL),
+            cells=np.zeros(table_cell(bits, ADS_TABLE + 1, 0), CELL),
             families=np.zeros(FAMILY_SLOTS, FAMILY),
             seen=np.zeros(FAMILY_SLOTS, np.int64),
             totals=np.zeros(1, TOTALS),
@@ -91,8 +100,13 @@ class Model(NamedTuple):
         return self
 
     def digest(self) -> int:
-        """A sum over the weights, so that a version can update it from just those that changed."""
-        return _digest_of_all(self.cells, self.bits)
+        """A sum over the cells, so that a version can update it from just those that changed."""
+        return _digest_of_all(self.cells)
+
+    def checksum(self, digest: int | None = None) -> str:
+        """Of all its state. It is quicker if it is told the `digest`."""
+        seen = self.seen[: self.totals["families"][0]]
+        return checksum(self.digest() if digest is None else digest, seen, self.families[seen], self.totals)
 
     def reset_non_finite(self) -> None:
         """Takes back to the prior whatever holds such a number."""
@@ -111,28 +125,37 @@ def _is_finite(table: Array) -> Array:
     return finite
 
 
-def checksum(digest: int) -> str:
-    return f"{digest % 2**64:016x}"
+def checksum(digest: int, *tables: Array) -> str:
+    whole = hashlib.blake2b((digest % 2**64).to_bytes(8), digest_size=8)
+    for table in tables:
+        whole.update(table.tobytes())
+    return whole.hexdigest()
 
 
 @kernel
-def digest_of(numbers: Array, cells: Array, bits: int) -> int:
+def digest_of(numbers: Array, cells: Array) -> int:
     """`cells` holds the value of each cell in `numbers`."""
     total = np.uint64(0)
     for index in range(len(numbers)):
-        total += digest_term(numbers[index], cells[index], bits)
+        total += digest_term(numbers[index], cells[index])
     return int(np.int64(total))
 
 
 @kernel
-def _digest_of_all(cells: Array, bits: int) -> int:
+def _digest_of_all(cells: Array) -> int:
     total = np.uint64(0)
-    for number in range(weight_cells(bits)):
-        total += digest_term(number, cells[number], bits)
+    for number in range(len(cells)):
+        total += digest_term(number, cells[number])
     return int(np.int64(total))
 
 
 @inline
-def digest_term(number: int, cell: Record, bits: int) -> np.uint64:
-    term = combine(number << 32 | cell.stamp, int(np.float32(cell.weight).view(np.int32)))
-    return np.uint64(term * ((cell.weight != 0) & (number < weight_cells(bits))))
+def digest_term(number: int, cell: Record) -> np.uint64:
+    """0 for a cell that has never been used."""
+    first, second = _bits(cell.weight) << 32 | cell.stamp, _bits(cell.precision) << 32 | _bits(cell.trace)
+    return np.uint64(combine(first ^ np.int64(spread(number)), second) * (first | second != 0))
+
+
+@inline
+def _bits(number: float) -> int:
+    return int(np.int64(np.float32(number).view(np.uint32)))

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,9 +16,11 @@ from pipeline.features.vectors import MAX_DIMENSIONS, NO_VECTORS, Vectors
 from pipeline.instances import START, Mark
 from pipeline.kernels import Array
 from pipeline.limits import MAX_TIME_MS
+from pipeline.migrations import first_digest_of
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import Learning
 from pipeline.model.metrics import Quality
+from pipeline.model.pending import NONE_ADDED, PENDING, Added, Pending
 from pipeline.model.sieve import Sieve, within_time
 from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
 from pipeline.packing import Format, decode_json
@@ -27,8 +29,8 @@ MANIFEST_FORMAT = 1
 _WEIGHTS = Format(
     "a version's weights",
     b"PCWT",
-    1,
-    (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS, np.dtype("<u4"), np.dtype("i1")),
+    2,
+    (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS, np.dtype("<u4"), np.dtype("i1"), PENDING, WORD),
 )
 _CRC = struct.Struct("<I")
 _OPAQUE_CELL = np.dtype(f"V{CELL.itemsize}")
@@ -66,7 +68,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: _Natural
     parent: _Natural
     event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
-    """Of the last instance learned."""
+    """How far it has learned. A few stray times do not move it."""
     through: Mark = START
     """Every instance up to this point of the learning order has been learned, and no later one."""
     held: str | None = None
@@ -81,6 +83,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sieve: Sieve = Sieve()
     bookmark: Bookmark | None = None
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    checksum_kind: Literal[1, 2] = 1
+    """2 covers all of the model's state, and 1 only its weights."""
     counts: dict[str, _Natural]
     """The instances learned in all."""
     metrics: Quality
@@ -131,13 +135,15 @@ class Version(NamedTuple):
     totals: Array
     vectors: Vectors = NO_VECTORS
     """Only a snapshot has any."""
+    added: Added = NONE_ADDED
+    """The rows of the learner's queue that are new in it."""
 
     @classmethod
-    def of(cls, manifest: Manifest, model: Model, numbers: Array, vectors: Vectors = NO_VECTORS) -> "Version":
-        seen = model.seen[: model.totals["families"][0]].copy()
-        version = cls(
-            manifest, numbers, _cells_at(model, numbers), seen, model.families[seen], model.totals.copy(), vectors
-        )
+    def of(
+        cls, manifest: Manifest, model: Model, numbers: Array, vectors: Vectors = NO_VECTORS, added: Added = NONE_ADDED
+    ) -> "Version":
+        seen, cells = model.seen[: model.totals["families"][0]].copy(), _cells_at(model, numbers)
+        version = cls(manifest, numbers, cells, seen, model.families[seen], model.totals.copy(), vectors, added)
         if not version._is_finite():
             raise FloatingPointError("the model holds a number that is not finite")
         return version
@@ -151,7 +157,7 @@ class Version(NamedTuple):
 
     def parts(self) -> list[bytes | memoryview]:
         manifest, vectors = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors
-        parts, crc = _WEIGHTS.parts(manifest, *self[1:-1], vectors.hashes, vectors.rows.reshape(-1)), 0
+        parts, crc = _WEIGHTS.parts(manifest, *self[1:-2], vectors.hashes, vectors.rows.reshape(-1), *self.added), 0
         for part in parts:
             crc = zlib.crc32(part, crc)
         return [*parts, _CRC.pack(crc)]
@@ -159,18 +165,19 @@ class Version(NamedTuple):
     @classmethod
     def unpack(cls, record: bytes) -> "Version":
         packed, crc = memoryview(record)[: -_CRC.size], record[-_CRC.size :]
-        manifest, numbers, cells, seen, families, totals, hashes, rows = _WEIGHTS.unpack(packed)
+        manifest, numbers, cells, seen, families, totals, hashes, rows, *added = _WEIGHTS.unpack(packed)
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
         dimensions = len(rows) // max(1, len(hashes))
         _WEIGHTS.require(len(rows) == len(hashes) * dimensions and dimensions <= MAX_DIMENSIONS)
         # Copied, or the vectors would keep the whole record in memory.
         vectors = Vectors(hashes.copy(), rows.reshape(len(hashes), dimensions).copy())
-        version = cls(Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors)
+        version = cls(Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors, Added(*added))
         _WEIGHTS.require(
             len(version.numbers) == len(version.cells)
             and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]
             and version._is_finite()
             and version._is_in_range()
+            and version.added.is_sound()
             and vectors.digest == (version.manifest.features.vectors if version.is_snapshot else "")
         )
         return version
@@ -187,7 +194,7 @@ class Version(NamedTuple):
             (self.numbers[1:] > self.numbers[:-1]).all()
             and (self.cells["precision"] >= 0).all()
             and (self.families["prior_precision"] > 0).all()
-            and min(totals["served_sum"], totals["learned_sum"], totals["curvature"]) >= 0
+            and min(totals["curvature"], totals["pending"], totals["wait_ms"]) >= 0
             and 0 <= totals["time_ms"] <= MAX_TIME_MS
         )
 
@@ -195,8 +202,8 @@ class Version(NamedTuple):
 class Loaded:
     """A model at some version. At first that is the prior, as version 0."""
 
-    def __init__(self, recipe: Recipe, model: Model | None = None) -> None:
-        self.learner = Learner(recipe, model)
+    def __init__(self, recipe: Recipe, model: Model | None = None, pending: Pending | None = None) -> None:
+        self.learner = Learner(recipe, model, pending)
         self.model = self.learner.model
         self.manifest: Manifest | None = None
         self.digest = 0
@@ -213,9 +220,8 @@ class Loaded:
 
     def copy(self) -> "Loaded":
         bits, *arrays = self.model
-        twin = Loaded(
-            self.learner.recipe, Model(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
-        )
+        model = Model(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
+        twin = Loaded(self.learner.recipe, model, self.learner.pending.copy())
         twin.manifest, twin.digest = self.manifest, self.digest
         return twin
 
@@ -223,7 +229,8 @@ class Loaded:
         """As a snapshot that belongs to no chain, for keeping outside one."""
         assert self.manifest
         manifest = replace(self.manifest, weights=Chain(self.version, 0))
-        return Version.of(manifest, self.model, cells_in_use(self.model), self.learner.recipe.vectors)
+        vectors, pending = self.learner.recipe.vectors, self.learner.pending
+        return Version.of(manifest, self.model, cells_in_use(self.model), vectors, pending.last(len(pending.rows)))
 
     def advance(self, version: Version) -> None:
         self.apply(version, self.verify(version))
@@ -238,10 +245,17 @@ class Loaded:
             version.numbers.max(initial=0) < len(model.cells)
             and ((version.seen >= 0) & (version.seen < len(model.families))).all()
             and len(np.unique(version.seen)) == len(version.seen)
+            and version.totals["pending"][0] <= len(self.learner.pending.rows) + len(version.added.rows)
         )
-        before = digest_of(version.numbers, _cells_at(model, version.numbers), model.bits)
-        digest = self.digest - before + digest_of(version.numbers, version.cells, model.bits)
-        if checksum(digest) != manifest.checksum:
+        numbers, before = version.numbers, _cells_at(model, version.numbers)
+        if manifest.checksum_kind == 1:
+            digest = self.digest + first_digest_of(numbers, version.cells, model.bits)
+            digest -= first_digest_of(numbers, before, model.bits)
+            found = f"{digest % 2**64:016x}"
+        else:
+            digest = self.digest + digest_of(numbers, version.cells) - digest_of(numbers, before)
+            found = checksum(digest, version.seen, version.families, version.totals)
+        if found != manifest.checksum:
             raise FormatError(f"The weights of version {manifest.version} of {manifest.model} fail their checksum.")
         return digest
 
@@ -251,8 +265,10 @@ class Loaded:
         model.cells.view(_OPAQUE_CELL).put(version.numbers, version.cells.view(_OPAQUE_CELL))
         model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
         model.totals[:] = version.totals
+        pending = self.learner.pending
+        pending.advance(version.added, int(version.totals["pending"][0]))
         if len(version.vectors.hashes):
-            self.learner = Learner(self.learner.recipe._replace(vectors=version.vectors), model)
+            self.learner = Learner(self.learner.recipe._replace(vectors=version.vectors), model, pending)
         self.manifest, self.digest = version.manifest, digest
 
 

@@ -36,10 +36,12 @@ class Overview:
     def __init__(self) -> None:
         self._spans: dict[str, dict[int, _Bucket]] = {span: defaultdict(_Bucket) for span in SPANS}
         self._clock_ms = NEVER
+        self._clocks_ms: dict[int, int] = {}
 
     def hear(self, partition: int, key: bytes, value: bytes | None) -> None:
         if key == CLOCK_KEY:
-            self._clock_ms = max(self._clock_ms, unpack_clock(value or b""))
+            self._clocks_ms[partition] = unpack_clock(value or b"")
+            self._clock_ms = max(self._clocks_ms.values())
         elif value:
             # A deletion tells nothing: a task deletes a bucket only once it has a span's worth of newer ones.
             span, start_ms, arm = Cell.of(key)

@@ -13,7 +13,7 @@ from pipeline.limits import MAX_TIME_MS
 from pipeline.packing import Format
 from pipeline.streams import STREAMS
 
-_FORMAT = Format("a batch of events", b"PCEV", 1, (WORD, SOURCE, EVENT, WORD), squeezed=True)
+_FORMAT = Format("a batch of events", b"PCEV", 2, (WORD, SOURCE, EVENT, WORD), squeezed=True)
 _MOST_OFFSET = 2**48
 """The join adds up the offsets of all sources, in 64 bits."""
 

@@ -14,7 +14,7 @@ from pipeline.model.sieve import Learned, Sieve, Stretch, within_time
 from pipeline.model.versions import Address, Bookmark, Loaded, Manifest, Version
 from pipeline.packing import take_rows
 from pipeline.settings import Settings
-from pipeline.stages.merge import Merge
+from pipeline.stages.merge import Merge, at_or_before
 from pipeline.stages.train import Trainer
 from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import format_instant
@@ -53,14 +53,17 @@ def require_fit(settings: Settings, name: str, manifest: Manifest) -> None:
             )
 
 
-def sieve_elsewhere(manifest: Manifest, learned_ms: int | None = None) -> Sieve:
+def sieve_elsewhere(loaded: Loaded, learned_ms: int | None = None) -> Sieve:
     """For going on from a version over instances that another join has made."""
-    learned = manifest.sieve.learned
+    manifest = loaded.manifest
+    assert manifest
     if learned_ms is not None:
-        learned = Learned(within_time(learned_ms), within_time(learned_ms))
-    elif not learned or learned.time_ms < manifest.learned_ms:
+        return replace(manifest.sieve, learned=Learned(within_time(learned_ms), within_time(learned_ms)))
+    learned, first_ms = manifest.sieve.learned, within_time(int(loaded.model.totals["first_ms"][0]))
+    first_ms = learned.first_ms if learned and learned.first_ms else first_ms
+    if not learned or learned.time_ms < manifest.learned_ms:
         learned = Learned(manifest.learned_ms, manifest.learned_ms)
-    return replace(manifest.sieve, learned=learned)
+    return replace(manifest.sieve, learned=replace(learned, first_ms=first_ms))
 
 
 class Saved(msgspec.Struct, kw_only=True):
@@ -105,7 +108,7 @@ class Course:
         course._origin = (f"rewind to version {source}", source) if is_rewind else ("import", 0)
         if restart.through is not None:
             course.merge, course._passed = Merge(partitions, restart.through), restart.bookmark.passed
-            if restart.through > course._furthest:
+            if restart.through.order > course._furthest.order:
                 course._furthest, course._furthest_passed = restart.through, course._passed
         elif goes_back:
             course.merge = Merge(partitions, START)
@@ -128,12 +131,13 @@ class Course:
 
     def learn(self) -> bool:
         """All that the merge lets through. Tells whether the model may have changed."""
-        was_behind, instances = not self._has_caught_up, self.merge.take()
-        self._count(instances.rows, was_behind=was_behind)
-        instances = self._sieve.sift(instances)
-        if len(instances.rows):
-            self._trainer.step(instances)
-        return bool(len(instances.rows))
+        was_behind, has_learned = not self._has_caught_up, False
+        for instances in self.merge.take():
+            self._count(instances.rows, was_behind=was_behind)
+            if len((sifted := self._sieve.sift(instances)).rows):
+                self._trainer.step(sifted)
+                has_learned = True
+        return has_learned
 
     def publish(self, snapshot_offset: int | None, topic_id: str, offsets: Sequence[int], now_ms: int) -> Version:
         """`offsets` are where to read `instances` from, to get all that is not done."""
@@ -167,15 +171,14 @@ class Course:
 
     @property
     def _has_caught_up(self) -> bool:
-        return self.merge.done >= self._furthest
+        return self.merge.done.order >= self._furthest.order
 
     def _count(self, rows: Array, *, was_behind: bool) -> None:
         if not self._has_caught_up:
             self._passed = min(self._passed + _instances_in(rows), self._furthest_passed)
             return
-        if was_behind:
-            times, (time_ms, turn) = rows["learn_ms"], self._furthest
-            rows = take_rows(rows, (times > time_ms) | (times == time_ms) & (rows["turn"] > turn))
+        if self.merge.done.epoch == self._furthest.epoch and was_behind:
+            rows = take_rows(rows, ~at_or_before(rows, self._furthest))
         self._furthest_passed += _instances_in(rows)
         self._furthest, self._passed = self.merge.done, self._furthest_passed
 

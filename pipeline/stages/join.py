@@ -1,6 +1,7 @@
 """Join: deliveries in; a batch of instances and changes to the window table out."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
 import msgspec
 
@@ -38,7 +39,18 @@ class Join:
         """Whether a step would do something even with no more input."""
         return self.joiner.has_work(self._limits)
 
-    def step(self, deliveries: Iterable[Delivery]) -> InstanceBatch | None:
+    @property
+    def waiting_ms(self) -> dict[str, int]:
+        """Each stream that is behind, and the time that it has got to."""
+        return self._clocks.waiting_ms
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all input has stopped, and it has joined what it may."""
+        return self._clocks.is_quiet and not self.has_work
+
+    def step(self, deliveries: Iterable[Delivery]) -> list[InstanceBatch]:
+        """A batch for each epoch that it worked in."""
         arrived: list[Events] = []
         batches: list[InstanceBatch] = []
         room = joiner.STEP_ROWS
@@ -51,9 +63,8 @@ class Join:
         self._limits = self._clocks.limits()
         if self.has_work:
             batches.append(self.joiner.step(Events.of(arrived), self._limits))
-        if len(batches) > 1:
-            return batches[-1]._replace(instances=Instances.of([batch.instances for batch in batches]))
-        return batches[0] if batches else None
+        epochs = (list(group) for _, group in groupby(batches, lambda batch: batch.through.epoch))
+        return [group[-1]._replace(instances=Instances.of([batch.instances for batch in group])) for group in epochs]
 
     def take_changes(self) -> Changes:
         self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
@@ -67,4 +78,4 @@ class Join:
         if not self._clocks.is_quiet:
             return None
         limits = self._clocks.limits()
-        return limits if self.joiner.would_join_ahead(arrived, limits) else None
+        return limits if limits.quiet and self.joiner.would_join_ahead(arrived, limits) else None

@@ -31,7 +31,7 @@ class Saved(msgspec.Struct):
 
     clock_ms: int = NEVER
     horizon_ms: int = NEVER
-    """The join's. It gives no more instances of requests before this."""
+    """The join's. It has let go of the ads that were requested before this."""
     next_block: int = 0
     swept_block: int = 0
     swept_ms: int = NEVER
@@ -85,8 +85,10 @@ class Monitor:
             self._hear(self._window.adopt(facts))
 
     def hear_instances(self, batch: InstanceBatch) -> None:
-        self.saved.clock_ms = max(self.saved.clock_ms, batch.through.time_ms)
-        self.saved.horizon_ms = max(self.saved.horizon_ms, batch.horizon_ms)
+        # Both go back when the join's watermark does.
+        self.saved.horizon_ms = batch.horizon_ms
+        if batch.through.time_ms != NEVER:
+            self.saved.clock_ms = batch.through.time_ms
         self._scores_ahead = [each for each in self._scores_ahead if each[0] > self.saved.clock_ms]
         rows, heap = batch.instances
         # The join tells of a request and an impression once for each target.

@@ -22,7 +22,7 @@ from pipeline.printable import printable
 from pipeline.settings import DEFAULT_MODEL
 from pipeline.stages.by_user import partition_of
 from pipeline.stages.ingest import Selection
-from pipeline.times import FOREVER, NEVER
+from pipeline.times import FOREVER
 
 _MOST_ARMS = 1000
 """That one batch tells the monitor of."""
@@ -118,10 +118,11 @@ def _facts(
     rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
     # The furthest of them speaks for all, so that the models are judged on the same ads.
     manifests = [loaded.manifest for loaded in models.values() if loaded.manifest]
-    rows["learn_ms"], rows["turn"] = max((manifest.through for manifest in manifests), default=START)
+    marks = (manifest.through for manifest in manifests)
+    rows["learn_ms"], rows["turn"], _ = max(marks, key=lambda mark: mark.order, default=START)
     # What a model learned before it was imported has no place in this pipeline's learning order.
-    imported_ms = max((each.sieve.learned.request_ms for each in manifests if each.sieve.learned), default=NEVER)
-    rows["learn_ms"][rows["request_time"] <= imported_ms] = FOREVER
+    for learned in filter(None, (manifest.sieve.learned for manifest in manifests)):
+        rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = FOREVER
     facts.pctr[:count] = np.column_stack(predictions)
 
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)

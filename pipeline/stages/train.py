@@ -10,7 +10,7 @@ from pipeline.model.gates import Gates
 from pipeline.model.journal import Journal
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.scoreboard import RecentScoreboard
-from pipeline.model.state import CELL, checksum
+from pipeline.model.state import CELL
 from pipeline.model.versions import Chain, Loaded, Manifest, Version, cells_in_use
 from pipeline.settings import Settings
 
@@ -35,17 +35,17 @@ class Trainer:
                     "mean nothing. Set it back, and give the new model a name of its own."
                 )
         self._name, self._model, self.manifest = name, start.model, start.manifest
-        self._learner = Learner(recipe, start.model)
+        self._learner = Learner(recipe, start.model, start.learner.pending)
         self._journal, self._board = Journal(self._model), RecentScoreboard()
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
         self._gates = Gates(
             self._model,
             self.manifest.standing if self.manifest else {},
             are_on=settings.models[name].gates,
-            skips_outages=recipe.learning.skips_outages,
+            waits_for_labels=recipe.learning.waits_for_labels,
         )
         # A new trainer starts a new chain: it does not know how long the published one is, and its recipe may differ.
-        self._chain_room = 0
+        self._chain_room = self._published_rows = 0
 
     @property
     def has_learned(self) -> bool:
@@ -72,22 +72,25 @@ class Trainer:
         parent = self.manifest.version if self.manifest else 0
         numbers, digest = self._journal.take(self._model)
         vectors = NO_VECTORS if snapshot_offset is None else self._learner.recipe.vectors
+        pending, queued = self._learner.pending, int(self._model.totals["queued"][0])
+        added = pending.last(queued - self._published_rows if snapshot_offset is None else len(pending.rows))
+        self._published_rows, added_cells = queued, (added.rows.nbytes + added.heap.nbytes) // CELL.itemsize
         if snapshot_offset is not None:
             numbers, chain = cells_in_use(self._model), Chain(parent + 1, snapshot_offset)
-            size = len(numbers) + vectors.rows.nbytes // CELL.itemsize
+            size = len(numbers) + added_cells + vectors.rows.nbytes // CELL.itemsize
             self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * size, _SMALLEST_CHAIN_CELLS)
         else:
             assert self.manifest
-            chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers)
+            chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers) - added_cells
         try:
-            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors)
+            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors, added)
         except FloatingPointError:
             # What is published must be something that a restart can load. Only cells in `numbers` can have gone bad.
             self._model.reset_non_finite()
             self._gates.note_repair(self._counts["positive"])
             digest = self._model.digest()
             self._journal = Journal(self._model)
-            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors)
+            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors, added)
         self.manifest = version.manifest
         return version
 
@@ -98,11 +101,12 @@ class Trainer:
             model=self._name,
             version=parent + 1,
             parent=parent,
-            event_time=int(max(totals["time_ms"], totals["shown_ms"] if self._gates.outage_since_ms else 0)),
+            event_time=int(totals["time_ms"]),
             through=through,
             held=held,
             standing=self._gates.standing(),
-            checksum=checksum(digest),
+            checksum=self._model.checksum(digest),
+            checksum_kind=2,
             counts=dict(self._counts),
             metrics=self._board.quality(),
             features=self._learner.recipe.features,

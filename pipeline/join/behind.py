@@ -1,0 +1,134 @@
+"""Tells an input that is behind from one that is idle, so that the join waits for the one and not for the other.
+
+Both have nothing more in Kafka. The evidence is in the rest of the traffic, after the input's last event:
+
+- Engagements are behind if the impressions since then should have brought many.
+- Requests or impressions are behind if another stream has gone on at its usual pace for long without them.
+- A partition is behind if the others of its topic have gone on without it, and the topic is short by about its share.
+  If the topic is not short, the traffic has only moved, as it does under a sticky partitioner.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.join.histogram import Buckets
+from pipeline.join.sources import Source, is_current
+from pipeline.settings import Join
+from pipeline.streams import STREAMS
+from pipeline.times import FOREVER, MINUTE_MS, NEVER
+
+Place = tuple[int, int]
+"""A stream and a partition."""
+
+_SLACK_MS = MINUTE_MS
+"""One stream may lead another by this much in the ordinary way."""
+_MISSING_CLICKS = 16
+_FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
+"""Where clicks are commoner than the second, one person's whole session may still have none."""
+_UNACCOMPANIED_EVENTS = 1000
+_MISSING_FROM_FEW, _MISSING_FROM_MOST = 32, 256
+"""Events that a partition should have had. One busy user silences most partitions, so that takes more evidence."""
+_STANDARD_ERRORS = 3.5
+_PRIOR_EVENTS = 200
+_MEASURED_BY = {REQUESTS: IMPRESSIONS, IMPRESSIONS: REQUESTS, ENGAGEMENTS: IMPRESSIONS}
+
+
+class _Stream(NamedTuple):
+    sources: list[Source]
+    times: Buckets
+    reach_ms: int
+
+
+class Behind:
+    def __init__(self, settings: Join) -> None:
+        self._window_ms = settings.label_window
+        self._longest_lag_ms = settings.label_window + settings.allowed_lateness
+        self.holds_ms: dict[Place, int] = {}
+        """For each input that is behind, the time that the watermark is not to pass."""
+        self._watermark_ms, self._epoch = NEVER, 0
+
+    def hold_of(self, source: Source) -> int:
+        return self.holds_ms.get((source.stream, source.partition), FOREVER)
+
+    def watermark_for(self, source: Source) -> int:
+        """About where the join had got to at the last `judge`, unless this input has gone back since."""
+        return self._watermark_ms if source.epoch <= self._epoch else NEVER
+
+    def judge(self, sources: Sequence[Source], quiet: Collection[Place]) -> None:
+        """Takes every input partition, and those of them that have nothing more in Kafka."""
+        epoch, streams = max((source.epoch for source in sources), default=0), []
+        for number in range(len(STREAMS)):
+            own = [source for source in sources if source.stream == number]
+            reaches = (each.reach_ms for each in own if is_current(each.epoch, each.read_ms, epoch, self._window_ms))
+            streams.append(_Stream(own, Buckets(each.times for each in own), max(reaches, default=NEVER)))
+        holds_ms: dict[Place, int] = {}
+        for number, stream in enumerate(streams):
+            reference = streams[_MEASURED_BY[number]]
+            if number == ENGAGEMENTS:
+                hold_ms = self._hold_for_clicks(stream, reference)
+            else:
+                hold_ms = min(_hold_for(stream, other) for other in streams if other is not stream)
+            if hold_ms != FOREVER:
+                holds_ms |= {(number, source.partition): hold_ms for source in stream.sources}
+            for place, time_ms in self._partitions_behind(stream, reference, quiet):
+                holds_ms[place] = min(time_ms, hold_ms)
+        self.holds_ms = holds_ms
+        busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in quiet)
+        self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
+        self._epoch = epoch
+
+    def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:
+        last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS)
+        rate = self._usual_ratio(clicks.times, shown.times, last_ms, shown.reach_ms, _FIRST_CLICK_RATE)
+        expected = min(rate, _HIGHEST_CLICK_RATE) * shown.times.between(last_ms, shown.reach_ms)
+        # In a log with coarse times, all the clicks of the last impressions may be well after them.
+        later = clicks.times.between(last_ms, shown.reach_ms + self._window_ms)
+        return last_ms if expected - later >= max(_MISSING_CLICKS, expected / 2) else FOREVER
+
+    def _partitions_behind(self, stream: _Stream, reference: _Stream, quiet: Collection[Place]) -> list[tuple[Place, int]]:
+        end_ms = min(stream.reach_ms, reference.reach_ms)
+        silent = list(self._silent(stream, end_ms, quiet))
+        if sum(share for _, _, share, _ in silent) > 0.6:
+            silent = [each for each in silent if each[3] >= _MISSING_FROM_MOST]
+        if not silent:
+            return []
+        since_ms, share = max(last_ms for _, last_ms, _, _ in silent), sum(share for _, _, share, _ in silent)
+        ratio = self._usual_ratio(stream.times, reference.times, since_ms, end_ms, 0.0)
+        expected = ratio * reference.times.between(since_ms, end_ms)
+        least_short = max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected))
+        # The click rate drifts during a long wait, and what has been released cannot be taken back.
+        if any(place in self.holds_ms for place, *_ in silent):
+            least_short /= 2
+        is_short = expected - stream.times.between(since_ms, end_ms) > least_short
+        return [(place, last_ms) for place, last_ms, _, _ in silent if is_short]
+
+    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Place]) -> Iterator[tuple[Place, int, float, float]]:
+        """Each with its last time, its usual share of the topic, and how many events that would have come to since."""
+        for source in stream.sources:
+            place = source.stream, source.partition
+            if place not in quiet or source.reach_ms >= end_ms:
+                continue
+            own = Buckets([source.times])
+            last_ms = own.latest_by(end_ms + _SLACK_MS)
+            if last_ms >= end_ms - self._longest_lag_ms:
+                share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
+                missing = stream.times.between(last_ms, end_ms) * share / max(1 - share, 0.1)
+                if missing >= _MISSING_FROM_FEW:
+                    yield place, last_ms, share, missing
+
+    def _usual_ratio(self, some: Buckets, others: Buckets, start_ms: int, end_ms: int, guess: float) -> float:
+        """Of their events in the window before a stretch. With few there, those of all times outside it count too."""
+        ever, others_ever = (each.total - each.between(start_ms, end_ms) for each in (some, others))
+        lately, others_lately = (each.between(start_ms - self._window_ms, start_ms) for each in (some, others))
+        ratio = (ever + guess * _PRIOR_EVENTS) / (others_ever + (_PRIOR_EVENTS if guess else 1))
+        return (lately + ratio * _PRIOR_EVENTS) / (others_lately + _PRIOR_EVENTS)
+
+
+def _hold_for(stream: _Stream, other: _Stream) -> int:
+    """Callbacks go on after the last request, but ever more thinly."""
+    last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS)
+    since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
+    before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
+    return last_ms if since >= max(_UNACCOMPANIED_EVENTS, before / 2) else FOREVER

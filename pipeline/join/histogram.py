@@ -1,0 +1,58 @@
+"""A histogram of event times in a few dozen buckets, which are finer the nearer they are to the present."""
+
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from pipeline.kernels import Array
+from pipeline.times import NEVER, SECOND_MS
+
+
+class Histogram(msgspec.Struct, frozen=True, array_like=True):
+    """For each bucket: its first time, how much later its last is, and how many events it has."""
+
+    firsts_ms: tuple[int, ...] = ()
+    lengths_ms: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not len(self.firsts_ms) == len(self.lengths_ms) == len(self.counts):
+            raise ValueError("the columns of a histogram differ in length")
+
+    def adding(self, times: Array, present_ms: int) -> "Histogram":
+        old = Buckets([self])
+        lasts = np.concatenate([old.lasts_ms, times])
+        order = np.argsort(lasts, kind="stable")
+        lasts, firsts = lasts[order], np.concatenate([old.firsts_ms, times])[order]
+        counts = np.concatenate([old.counts, np.ones(len(times), np.int64)])[order]
+        # A bucket is a power of two wide, and between a quarter and a half of its distance from the present.
+        bits = np.frexp(np.abs(lasts - present_ms) // 4 + SECOND_MS)[1]
+        starts = np.flatnonzero(np.diff(lasts >> bits << bits, prepend=NEVER))
+        firsts = np.minimum.reduceat(firsts, starts)
+        columns = firsts, np.maximum.reduceat(lasts, starts) - firsts, np.add.reduceat(counts, starts)
+        return Histogram(*(tuple(column.tolist()) for column in columns))
+
+
+class Buckets:
+    """Some histograms together, to be asked about."""
+
+    def __init__(self, histograms: Iterable[Histogram]) -> None:
+        columns = [np.array(msgspec.structs.astuple(each), np.int64) for each in histograms]
+        self.firsts_ms, self._lengths_ms, self.counts = np.hstack([np.empty((3, 0), np.int64), *columns])
+        self.lasts_ms = self.firsts_ms + self._lengths_ms
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    def between(self, after_ms: int, through_ms: int) -> float:
+        """About how many events there are. Those of a bucket are taken to be spread evenly."""
+        return max(0.0, self._through(through_ms) - self._through(after_ms))
+
+    def latest_by(self, time_ms: int) -> int:
+        return min(time_ms, int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=NEVER)))
+
+    def _through(self, time_ms: int) -> float:
+        shares = (max(time_ms, NEVER) + 1 - self.firsts_ms) / (self._lengths_ms + 1)
+        return float(self.counts @ shares.clip(0, 1))

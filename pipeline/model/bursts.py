@@ -1,0 +1,130 @@
+"""Discounts bursts of clicks that no audience would make, such as a bot's.
+
+Each ad is in three groups: its user's ads, its user's impressions of that ad, and, if the user is new, all new users'
+impressions of that ad. While a group's recent odds of a click are far above what the model predicts, its ads count for
+less, whether clicked or not. The ad has waited for its label, so the whole start of a burst is known before any of it
+is learned. An id that many people share has an ordinary click rate, and is left alone.
+
+A group is a cell of a hash table, which holds its clicks, its impressions, a fingerprint and a time.
+"""
+
+import math
+
+import numpy as np
+
+from pipeline.hashing import combine, mix
+from pipeline.kernels import Array, Record, inline, inner
+from pipeline.model.journal import touch
+from pipeline.model.state import GROUPS_TABLE, USERS_TABLE, Model, table_cell
+from pipeline.model.updates import BURST_GROUPS
+
+_USER, _USER_AND_AD, _NEW_USERS_AND_AD = range(BURST_GROUPS)
+_FREE_CLICKS = np.array([30.0, 1.0, 3.0])
+"""By group, how many clicks raise no suspicion."""
+_PLAUSIBLE_LOG_ODDS, _STEEPNESS = math.log(6), 3.0
+_LEAST_NEW_USERS_CLICKS = 2.0
+"""A burst from new users always counts for this many clicks, so an ad that really is so good is learned in time."""
+
+_HALF_LIFE_S, _FADE_EVERY_S = 600, 60
+"""A user who comes back after a group's first fading is a returning user. The fingerprint is then negative."""
+_HOT_CLICKS = 3.0
+"""A group with this many keeps its cell."""
+_RETURNING_SHARE, _SHARE_ADS = 0.1, 10_000
+_NONE = -1
+
+
+@inline
+def has_returning_users(totals: Record) -> bool:
+    """If not, as in a log with no user ids, being new is no ground for suspicion."""
+    return bool(totals.returning_share > _RETURNING_SHARE)
+
+
+@inline
+def is_new_user(model: Model, ad: Record) -> bool:
+    number = _find(model, USERS_TABLE, mix(ad.user))
+    return bool(number == _NONE or model.cells[number].trace > 0)
+
+
+@inline
+def count_impression(model: Model, touched: Array, ad: Record) -> bool:
+    """Tells whether the user is new."""
+    totals = model.totals[0]
+    _add(model, touched, USERS_TABLE, mix(ad.user), 1, 0)
+    is_new = is_new_user(model, ad)
+    totals.returning_share += ((not is_new) - totals.returning_share) / min(totals.queued + 1, _SHARE_ADS)
+    if is_new:
+        _add(model, touched, GROUPS_TABLE, mix(ad.ad), 1, 0)
+    return is_new
+
+
+@inline
+def count_click(model: Model, touched: Array, click: Record) -> bool:
+    """Tells whether it is the user's first on that ad lately."""
+    _add(model, touched, USERS_TABLE, mix(click.user), 0, 1)
+    if click.is_new_user:
+        _add(model, touched, GROUPS_TABLE, mix(click.ad), 0, 1)
+    return _add(model, touched, GROUPS_TABLE, combine(click.user, click.ad), 0, 1) < 1.5
+
+
+@inline
+def describe(model: Model, ad: Record, update: Record) -> None:
+    """Gives the update the counts that `weight_of` needs."""
+    shown, clicks = update.group_shown, update.group_clicks
+    shown[_USER], clicks[_USER] = _counts(model, USERS_TABLE, mix(ad.user))
+    shown[_USER_AND_AD], clicks[_USER_AND_AD] = shown[_USER], 0
+    if clicks[_USER] > _FREE_CLICKS[_USER_AND_AD]:
+        clicks[_USER_AND_AD] = _counts(model, GROUPS_TABLE, combine(ad.user, ad.ad))[1]
+    shown[_NEW_USERS_AND_AD] = clicks[_NEW_USERS_AND_AD] = 0
+    if ad.is_new_user and has_returning_users(model.totals[0]):
+        shown[_NEW_USERS_AND_AD], clicks[_NEW_USERS_AND_AD] = _counts(model, GROUPS_TABLE, mix(ad.ad))
+
+
+@inline
+def weight_of(update: Record, log_odds: float) -> float:
+    weight = 1.0
+    for group in range(BURST_GROUPS):
+        clicks = update.group_clicks[group] - _FREE_CLICKS[group]
+        if clicks > 0:
+            excess = math.log(clicks / max(update.group_shown[group] - clicks, 1.0)) - log_odds - _PLAUSIBLE_LOG_ODDS
+            least = _LEAST_NEW_USERS_CLICKS / clicks if group == _NEW_USERS_AND_AD else 0.0
+            weight = min(weight, max(math.exp(-_STEEPNESS * max(excess, 0.0)), least))
+    return weight
+
+
+@inline
+def _fingerprint(key: int) -> float:
+    return float((key >> 40 & 0x7FFFFF) + 1)
+
+
+@inline
+def _find(model: Model, table: int, key: int) -> int:
+    number = table_cell(model.bits, table, key)
+    return number if abs(model.cells[number].trace) == _fingerprint(key) else _NONE
+
+
+@inline
+def _counts(model: Model, table: int, key: int) -> tuple[float, float]:
+    number = _find(model, table, key)
+    if number == _NONE:
+        return 0.0, 0.0
+    return np.float64(model.cells[number].precision), np.float64(model.cells[number].weight)
+
+
+@inner
+def _add(model: Model, touched: Array, table: int, key: int, shown: int, clicks: int) -> float:
+    """Gives the group's clicks, or 0 if another keeps the cell."""
+    number, now = table_cell(model.bits, table, key), model.totals[0].clock_ms // 1000 & 0xFFFFFFFF
+    cell = model.cells[number]
+    touch(touched, number)
+    age = now - np.int64(cell.stamp) & 0xFFFFFFFF
+    if age >= _FADE_EVERY_S:
+        kept = 0.5 ** (age / _HALF_LIFE_S)
+        cell.weight, cell.precision = cell.weight * kept, cell.precision * kept
+        cell.trace, cell.stamp = -abs(cell.trace), now
+    if abs(cell.trace) != _fingerprint(key):
+        if cell.weight >= _HOT_CLICKS:
+            return 0.0
+        cell.weight, cell.precision, cell.trace, cell.stamp = 0, 0, _fingerprint(key), now
+    cell.weight += clicks
+    cell.precision += shown
+    return float(cell.weight)

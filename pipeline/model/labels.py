@@ -1,0 +1,248 @@
+"""Decides when the default learner learns each ad, and with which label.
+
+Instances give an impression as a negative at once, and its click later. Learned in that order, any block of either
+swings the model: a slate, a log stamped in hours, a surge. So a shown ad joins a queue, and is learned once, with its
+label, when both of these hold:
+
+- it has waited for three times the usual delay of a click;
+- some click has been made since it was shown, which proves that the click stream has got that far.
+
+A click that comes after the wait is a *late click*, and corrects the negative. A pair keeps its place in the queue, or it
+would give away the labels of its ads before they are learned.
+
+Everything here goes by the instances' own times and order, so a live run and a replay agree.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.ads import NO_AD, features_of
+from pipeline.features.base import AD_ID, USER_ID, field_of
+from pipeline.hashing import combine
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
+from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.model import bursts, outage, pending_clicks
+from pipeline.model.clock import JUMP_MS, follow
+from pipeline.model.journal import touch
+from pipeline.model.pending import PENDING, Pending
+from pipeline.model.state import Model
+from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
+from pipeline.times import MINUTE_MS, SECOND_MS
+
+_TIMES_THE_DELAY, _LONGEST_WAIT_MS = 3.0, 15 * MINUTE_MS
+_FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
+"""The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
+
+_NONE = -1
+
+
+class _Run(NamedTuple):
+    """One pass over some instances."""
+
+    model: Model
+    queue: Array
+    buckets: Array
+    earlier: Array
+    """A hash table of the queue by key: the newest row of each bucket, and for each row the one before it."""
+    cursor: Array
+    updates: Array
+    touched: Array
+    """A bit for each cell that is changed here. It is empty if nobody asks."""
+
+
+_CURSOR = np.dtype([(name, "i8") for name in ("head", "tail", "updates")])
+
+
+def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array) -> Array:
+    """The updates that these instances allow. Their ads are in the queue's heap, until this is next called.
+
+    The instances of one instant must come in one call.
+    """
+    start = pending.store(ordered.heap)
+    waiting, most = len(pending.rows), len(pending.rows) + len(ordered.rows)
+    run = _Run(
+        model=model,
+        queue=np.empty(most, PENDING),
+        buckets=np.full(1 << most.bit_length(), _NONE, np.int32),
+        earlier=np.empty(most, np.int32),
+        cursor=np.zeros(1, _CURSOR),
+        updates=np.empty(most + len(ordered.rows), UPDATE),
+        touched=touched,
+    )
+    run.queue[:waiting].view(np.uint8)[:] = pending.rows.view(np.uint8)
+    _schedule(run, waiting, ordered.rows, pending.heap, start)
+    head, tail, updates = run.cursor[0].tolist()
+    pending.rows = run.queue[head:tail]
+    model.totals["pending"] = tail - head
+    return run.updates[:updates]
+
+
+@kernel
+def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int) -> None:
+    totals = run.model.totals[0]
+    totals.wait_ms = _wait_ms(totals)
+    for _ in range(waiting):
+        _link(run)
+    for row in range(len(instances)):
+        instance = instances[row]
+        follow(totals, instance)
+        if instance.kind <= NEGATIVE:
+            # The clicks of this very instant are still to come.
+            _release(run, instance.time - 1)
+        if instance.kind == NEGATIVE:
+            _on_impression(run, instance, heap, start + instance.place)
+        elif instance.kind == POSITIVE:
+            _on_click(run, instance, heap, start + instance.place)
+        elif instance.kind == SERVED:
+            _emit(run, SERVED, start + instance.place, 0)
+        else:
+            _next_row(run, instance, start + instance.place).skipped_place = start + instance.skipped_place
+            _push(run)
+        if row + 1 == len(instances) or instances[row + 1].time != instance.time:
+            _release(run, instance.time)
+
+
+@inline
+def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None:
+    ad = _describe(run, instance, heap, place)
+    ad.is_new_user = bursts.count_impression(run.model, run.touched, ad)
+    _push(run)
+    _count_pending(run, _emit(run, COUNT, NO_AD, 0), ad, 1, 0)
+
+
+@inner
+def _on_click(run: _Run, instance: Record, heap: Array, place: int) -> None:
+    totals, cursor = run.model.totals[0], run.cursor[0]
+    click, shown = _describe(run, instance, heap, place), _find(run, instance.key)
+    totals.clicked_ms = instance.time
+    _time_click(totals, instance.time - (instance.request_time if shown == _NONE else run.queue[shown].time))
+    if shown == _NONE:
+        click.is_new_user = bursts.is_new_user(run.model, click)
+        bursts.count_click(run.model, run.touched, click)
+        if outage.admits_late_click(totals, instance.request_time):
+            bursts.describe(run.model, click, _emit(run, LATE_CLICK, place, totals.clock_ms))
+        return
+    click.place, click.is_new_user = NO_AD, run.queue[shown].is_new_user
+    click.is_counted = bursts.count_click(run.model, run.touched, click)
+    _push(run)
+    _count_pending(run, _emit(run, COUNT, NO_AD, 0), click, 0, click.is_counted)
+    # Ads that are stamped later than this click, and yet were shown before its ad, would block the queue.
+    while cursor.head < shown and (
+        run.queue[cursor.head].kind != NEGATIVE or run.queue[cursor.head].time > instance.time + totals.wait_ms
+    ):
+        _pop(run)
+
+
+@inline
+def _time_click(totals: Record, delay_ms: int) -> None:
+    totals.timed_clicks = min(totals.timed_clicks + 1, _DELAY_CLICKS)
+    usual = _FIRST_LOG_DELAY + totals.log_delay
+    totals.log_delay += (math.log1p(max(delay_ms, 0) / SECOND_MS) - usual) / (totals.timed_clicks + 1)
+    totals.wait_ms = _wait_ms(totals)
+
+
+@inline
+def _wait_ms(totals: Record) -> int:
+    """In whole seconds, so that it is 0 in a log whose clicks have their impressions' times."""
+    seconds = _TIMES_THE_DELAY * math.expm1(_FIRST_LOG_DELAY + totals.log_delay)
+    return SECOND_MS * int(min(seconds, _LONGEST_WAIT_MS / SECOND_MS))
+
+
+@inner
+def _release(run: _Run, now_ms: int) -> None:
+    totals, cursor = run.model.totals[0], run.cursor[0]
+    while cursor.head < cursor.tail:
+        ad, due_ms = run.queue[cursor.head], now_ms - totals.wait_ms
+        if ad.kind == NEGATIVE:
+            if not outage.is_out(totals) and ad.time > totals.clicked_ms:
+                beyond = cursor.head + outage.longest_run(totals)
+                if beyond >= cursor.tail or run.queue[beyond].time > due_ms:
+                    return
+                outage.begin(totals, ad.request_time, ad.clock_ms)
+            if due_ms < ad.time <= now_ms + JUMP_MS or (ad.time > due_ms and not outage.is_out(totals)):
+                return
+        _pop(run)
+
+
+@inner
+def _pop(run: _Run) -> None:
+    cursor = run.cursor[0]
+    ad = run.queue[cursor.head]
+    if ad.kind > POSITIVE and not outage.is_out(run.model.totals[0]):
+        update = _emit(run, ad.kind, ad.place, ad.clock_ms)
+        update.skipped_place, update.weight = ad.skipped_place, ad.weight
+    elif ad.kind == NEGATIVE:
+        last = run.queue[_find(run, ad.key)]
+        is_clicked = last.kind == POSITIVE
+        if outage.admits(run.model.totals[0], ad.request_time, ad.clock_ms, is_clicked):
+            update = _emit(run, POSITIVE if is_clicked else NEGATIVE, ad.place, ad.clock_ms)
+            update.requested_ms = ad.clock_ms - (ad.time - ad.request_time)
+            bursts.describe(run.model, ad, update)
+        else:
+            update = _emit(run, COUNT, NO_AD, 0)
+        _count_pending(run, update, ad, -1, -last.is_counted)
+    cursor.head += 1
+
+
+@inline
+def _next_row(run: _Run, instance: Record, place: int) -> Record:
+    """Fills in the row after the queue's last."""
+    row = run.queue[run.cursor[0].tail]
+    row.key, row.time, row.request_time, row.place = instance.key, instance.time, instance.request_time, place
+    row.clock_ms, row.user, row.ad, row.is_new_user, row.is_counted = run.model.totals[0].clock_ms, 0, 0, 0, 0
+    row.kind, row.weight, row.skipped_place = instance.kind, instance.weight, NO_AD
+    return row
+
+
+@inline
+def _describe(run: _Run, instance: Record, heap: Array, place: int) -> Record:
+    row = _next_row(run, instance, place)
+    for word in features_of(heap, place):
+        row.user = word if field_of(word) == USER_ID else row.user
+        row.ad = word if field_of(word) == AD_ID else row.ad
+    return row
+
+
+@inline
+def _push(run: _Run) -> None:
+    totals, row = run.model.totals[0], run.queue[run.cursor[0].tail]
+    totals.queued += 1
+    totals.queued_hash = combine(totals.queued_hash ^ row.time, row.key)
+    _link(run)
+
+
+@inline
+def _link(run: _Run) -> None:
+    cursor = run.cursor[0]
+    bucket = run.queue[cursor.tail].key & len(run.buckets) - 1
+    run.earlier[cursor.tail], run.buckets[bucket] = run.buckets[bucket], cursor.tail
+    cursor.tail += 1
+
+
+@inline
+def _find(run: _Run, key: int) -> int:
+    """The newest row in the queue that has the key."""
+    number = int(run.buckets[key & len(run.buckets) - 1])
+    while number >= run.cursor[0].head:
+        if run.queue[number].key == key:
+            return number
+        number = int(run.earlier[number])
+    return _NONE
+
+
+@inline
+def _emit(run: _Run, kind: int, place: int, clock_ms: int) -> Record:
+    update = run.updates[run.cursor[0].updates]
+    run.cursor[0].updates += 1
+    update.kind, update.place, update.skipped_place, update.weight = kind, place, NO_AD, 1.0
+    update.clock_ms, update.requested_ms, update.counts_cell = clock_ms, 0, 0
+    return update
+
+
+@inline
+def _count_pending(run: _Run, update: Record, ad: Record, shown: int, clicks: int) -> None:
+    update.counts_cell = pending_clicks.cell_of_ad(run.model, ad.ad)
+    update.shown, update.clicks, update.new_users_clicks = shown, clicks, clicks * ad.is_new_user
+    touch(run.touched, update.counts_cell)

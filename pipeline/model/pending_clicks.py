@@ -1,0 +1,57 @@
+"""Lets clicks raise an ad's score at once, while the ads that were clicked still wait to be learned.
+
+For each ad id a cell counts the impressions and clicks in the queue. If there are more clicks than those impressions
+would bring in all, the odds are multiplied by (a + clicks) / (a + expected). That is the posterior mean under a gamma
+prior that is worth `a` clicks, which is the precision of the ad's own weights. Fewer clicks prove nothing yet.
+"""
+
+import math
+
+import numpy as np
+
+from pipeline.features.base import AD_ID
+from pipeline.features.families import AD_HISTORY, family_of
+from pipeline.hashing import spread
+from pipeline.kernels import Record, inline
+from pipeline.model.bursts import has_returning_users
+from pipeline.model.state import ADS_TABLE, Model, table_cell
+
+_MOST_FROM_NEW_USERS = 1.7
+"""Ids cost nothing to make up."""
+_MEAN_ADS = 16
+
+
+@inline
+def cell_of_ad(model: Model, ad: int) -> int:
+    history = spread(family_of(AD_HISTORY, AD_ID, 0).hash ^ ad) >> np.uint64(64 - model.bits)
+    return cell_beside(model, np.int64(history))
+
+
+@inline
+def cell_beside(model: Model, history_cell: int) -> int:
+    """Given the cell of the ad's history weight. It holds clicks, impressions, mean prediction, new users' clicks."""
+    return table_cell(model.bits, ADS_TABLE, history_cell)
+
+
+@inline
+def count(model: Model, update: Record) -> None:
+    cell = model.cells[update.counts_cell]
+    cell.weight, cell.precision = max(cell.weight + update.clicks, 0), max(cell.precision + update.shown, 0)
+    cell.stamp += update.new_users_clicks
+
+
+@inline
+def note_prediction(model: Model, update: Record, p: float) -> None:
+    cell = model.cells[update.counts_cell]
+    cell.trace += (p - cell.trace) / (_MEAN_ADS if cell.trace else 1)
+
+
+@inline
+def log_lift(model: Model, cell: Record, p: float, variance: float) -> float:
+    """`variance` is that of the ad's own weights, and `p` stands in for its mean prediction until it has one."""
+    prior = 1 / variance
+    expected = prior + cell.precision * (cell.trace or p)
+    lift = (prior + cell.weight) / expected
+    if has_returning_users(model.totals[0]):
+        lift = min(lift, _MOST_FROM_NEW_USERS * max(1.0, (prior + cell.weight - cell.stamp) / expected))
+    return math.log(lift) if lift > 1 else 0.0
