@@ -120,6 +120,15 @@ def _data_lost(status: Status) -> Iterator[Finding]:
             f"{sum(lost.values()):,} records before they were read, from {', '.join(lost)}.",
             "They cannot be recovered. Raise `retention.ms` on those topics.",
         )
+    if resets := status["resets"]:
+        is_new = status["recent"]["resets"] > 0
+        yield Finding(
+            "critical" if is_new else "notice",
+            f"Kafka {'has lost' if is_new else 'earlier lost'} records of {', '.join(resets)}: a partition was "
+            "truncated, or its topic was made again. Any that had not been read are gone.",
+            "Reading has gone on, and the role's log has the offsets. If the events are kept elsewhere, send them "
+            "again. `pctr topics check` finds settings that allow truncation.",
+        )
 
 
 def _clicks_stopped(status: Status) -> Iterator[Finding]:

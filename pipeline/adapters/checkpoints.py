@@ -1,15 +1,16 @@
 """Each task's position and counts. It writes them in every transaction, to one small compacted topic."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import msgspec
 
 from pipeline.adapters.kafka import Cluster, Offsets
-from pipeline.adapters.reading import Reader
+from pipeline.adapters.reading import Reader, offset_of
 from pipeline.adapters.topics import TopicNames
 from pipeline.adapters.transactions import Outgoing
+from pipeline.errors import PctrError
 from pipeline.packing import decode_json
 from pipeline.settings import Settings
 from pipeline.times import FOREVER, MINUTE_MS
@@ -33,6 +34,12 @@ class Position(msgspec.Struct, frozen=True):
     """Where to read from after a restart. It is earlier than `read` while something is not yet saved."""
     lost: int = 0
     """How many offsets retention deleted before they were read."""
+    epoch: int = -1
+    """The leader epoch of the last records fetched, if it is known."""
+    resets: int = 0
+    """How often the partition has been found truncated or made again, so that its offsets went back."""
+    base: int = 0
+    """How far they went back in all. `base + read` does not fall at a reset."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,9 +81,10 @@ class Checkpoints:
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._cluster, self._topic = cluster, TopicNames.of(settings).checkpoints
-        starts = cluster.start_offsets([self._topic])
+        self.topic_id, starts = cluster.topic_id(self._topic), cluster.start_offsets([self._topic])
         self._reader = Reader(settings, _BATCH_RECORDS).seek(starts)
         self._trails: dict[bytes, Trail] = {}
+        self._offsets: dict[bytes, int] = {}
 
     def close(self) -> None:
         self._reader.close()
@@ -92,7 +100,21 @@ class Checkpoints:
                 if key not in self._trails:
                     self._trails[key] = Trail()
                 self._trails[key].add(record.timestamp()[1], value)
+                self._offsets[key] = offset_of(record)
         return self
+
+    def require_kept(self, role: str, has_written: Callable[[], bool]) -> None:
+        """A role's output is committed with a checkpoint, so output without one means that checkpoints were lost."""
+        if self.committed_ms(role) is not None or not has_written():
+            return
+        # It may just have made its first commit.
+        if self.refresh(past_open_transactions=True).committed_ms(role) is None:
+            raise PctrError(
+                f"{self._topic} has been emptied or made again: {role} has written output, and has no checkpoint. "
+                "Its positions and counts are lost, so going on would count events twice. The events and the model "
+                "are intact: save the model with `pctr model export`, and start workers with a new --prefix and the "
+                "input topics' present names under [topics]."
+            )
 
     def roles(self) -> list[str]:
         return sorted({key.decode(errors="replace").partition("/")[0] for key in self._trails if key})
@@ -102,8 +124,10 @@ class Checkpoints:
         found = (decode_json(record, Checkpoint, "a checkpoint", _FORMAT) for record in records)
         return {checkpoint.task: checkpoint for checkpoint in found}
 
-    def read_by(self, role: str) -> Offsets:
-        positions = (position for checkpoint in self.of(role).values() for position in checkpoint.positions)
+    def read_by(self, role: str, since: int = 0) -> Offsets:
+        """By its checkpoints from that offset of the topic on."""
+        found = (each for task, each in self.of(role).items() if self._offsets[f"{role}/{task}".encode()] >= since)
+        positions = (position for checkpoint in found for position in checkpoint.positions)
         return {(position.topic, position.partition): position.read for position in positions}
 
     def committed_ms(self, role: str) -> int | None:

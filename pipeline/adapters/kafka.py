@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -24,7 +24,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     TopicMetadata,
 )
 
-from pipeline.adapters.kafka_errors import connection_error, failure, is_refusal
+from pipeline.adapters.kafka_errors import MissingTopic, connection_error, failure, is_refusal
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.settings import Security, Settings
 
@@ -32,6 +32,11 @@ Offsets = dict[tuple[str, int], int]
 """An offset for each (topic, partition)."""
 
 T = TypeVar("T")
+
+ANSWER_WITHIN_S = 4
+"""A broker that takes longer over a small request may have frozen with its sockets open, so another is asked."""
+METADATA_EVERY_MS = 2000
+"""A frozen leader cannot say that it has been replaced, so clients keep asking who leads."""
 
 _CONNECT_TIMEOUT_S = 8.0
 _ALL_DOWN_PATIENCE_S = 2.0
@@ -51,6 +56,12 @@ _PASSING_ERRORS = {
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
 }
+
+
+class Identity(NamedTuple):
+    id: str
+    """Changes when a topic is deleted and made again under the same name."""
+    partitions: int
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
@@ -74,6 +85,11 @@ def client_config(settings: Settings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "enable.metrics.push": False,
         "socket.keepalive.enable": True,
+        "socket.timeout.ms": 1000 * ANSWER_WITHIN_S,
+        "socket.connection.setup.timeout.ms": 1000 * ANSWER_WITHIN_S,
+        "topic.metadata.refresh.interval.ms": METADATA_EVERY_MS,
+        # By default it is three of those intervals, after which a client forgets its topics.
+        "metadata.max.age.ms": 900_000,
         "reconnect.backoff.max.ms": 1000,
         # librdkafka would print every failed attempt to connect. What matters reaches the caller as an error.
         "log_level": 0,
@@ -150,21 +166,30 @@ class Cluster:
         wanted = list(topics)
         found = self.existing(wanted)
         if missing := [topic for topic in wanted if topic not in found]:
-            raise PctrError(
+            raise MissingTopic(
                 f"Kafka at {self._settings.bootstrap_servers} has no topic {', '.join(missing)}. "
                 "Run `pctr topics create`, or check --prefix."
             )
         return {topic: len(metadata.partitions) for topic, metadata in found.items()}
 
+    def identities(self, topics: Iterable[str]) -> dict[str, Identity]:
+        """In one request."""
+        wanted = list(dict.fromkeys(topics))
+
+        def describe() -> dict[str, Identity]:
+            answers = self._admin.describe_topics(TopicCollection(wanted), request_timeout=_REQUEST_TIMEOUT_S)
+            try:
+                found = {topic: answers[topic].result() for topic in wanted}
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    self.partition_counts(wanted)
+                raise
+            return {topic: Identity(str(each.topic_id), len(each.partitions)) for topic, each in found.items()}
+
+        return self._ask(f"describe {', '.join(wanted)}", describe)
+
     def topic_id(self, topic: str) -> str:
-        """Changes when a topic is deleted and made again under the same name."""
-        self.partition_counts([topic])
-
-        def describe() -> str:
-            answers = self._admin.describe_topics(TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
-            return str(answers[topic].result().topic_id)
-
-        return self._ask(f"describe {topic}", describe)
+        return self.identities([topic])[topic].id
 
     def topic_config(self, topic: str) -> dict[str, str] | None:
         """The settings in force, or None if this user may not read them."""

@@ -51,6 +51,10 @@ _DIAGNOSES = (
 )
 
 
+class MissingTopic(PctrError):
+    """It may yet be made."""
+
+
 def is_refusal(error: KafkaError) -> bool:
     """Whether the broker was reached and trying again would change nothing."""
     return error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from pipeline.adapters.kafka import Offsets, consumer
+from pipeline.adapters.kafka import Cluster, Offsets, consumer
 from pipeline.adapters.kafka_errors import failure, reporting
 from pipeline.errors import KafkaTrouble
 from pipeline.kernels import Array
@@ -79,6 +79,15 @@ class Reader:
     def _note(self, record: Message, step: int) -> None:
         place = place_of(record)
         self._positions[place] = max(self._positions[place], offset_of(record) + step)
+
+
+def was_written(settings: Settings, cluster: Cluster, topic: str) -> bool:
+    """Whether it holds a committed record, or has held records that retention has deleted."""
+    starts, ends = cluster.start_offsets([topic]), cluster.end_offsets([topic])
+    if any(starts.values()) or starts == ends:
+        return any(starts.values())
+    with Reader(settings, batch_records=1) as reader:
+        return any(reader.seek(starts).until(ends))
 
 
 def place_of(record: Message) -> tuple[str, int]:

@@ -19,10 +19,12 @@ from pipeline.model.versions import Loaded, Manifest
 from pipeline.packing import decode_json
 from pipeline.settings import Settings
 from pipeline.stages.course import Restart
+from pipeline.times import HOUR_MS, now_ms
 
 IDLE_FETCH_MS = 500
 """For those who follow the topic. A broker answers as soon as it has a record, so this only saves CPU."""
 _FORMAT = 1
+_ABANDONED_AFTER_MS = HOUR_MS
 
 
 class _Wish(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,7 +48,13 @@ class Command(_Wish, frozen=True, kw_only=True):
         return f"rewind to version {self.version}" if self.restart.kind == "rewind" else "import"
 
 
-_W = TypeVar("_W", Pin, Command)
+class Draft(_Wish, frozen=True, kw_only=True):
+    """Names a copy while it is being written, so that what a killed writer leaves can be found and deleted."""
+
+    began_ms: int
+
+
+_W = TypeVar("_W", Pin, Command, Draft)
 
 
 def _key(model: str, shape: type[_Wish]) -> bytes:
@@ -90,33 +98,50 @@ def deletion_of(copy: Copy | None, names: TopicNames) -> list[Outgoing]:
     return tombstones(names.weights, copy.owner, range(copy.pieces)) if copy else []
 
 
+def sweep_draft(settings: Settings, cluster: Cluster, releases: Releases, model: str) -> None:
+    """Deletes a copy that was begun long ago and never finished. Its writer, if it still lives, is fenced."""
+    with suppress(FormatError):
+        if (draft := releases.of(model, Draft)) and draft.began_ms < now_ms() - _ABANDONED_AFTER_MS:
+            ReleaseWriter(settings, cluster, model).close()
+
+
 class ReleaseWriter:
-    """Making one fences any other for the model, so two people cannot each replace the same pin."""
+    """Making one fences any other for the model, so two people cannot each replace the same pin.
+
+    It then deletes whatever an earlier one left unfinished.
+    """
 
     def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
         self._names, self._cluster, self._model = TopicNames.of(settings), cluster, model
         topics = self._names.weights, self._names.releases
         self._transactor = Transactor(settings, f"{settings.prefix}releases.{model}", topics)
         self._releases = Releases(settings, cluster, past_open_transactions=True)
+        if deletion := self._deletion(Draft):
+            self._transactor.commit([*deletion, self._record(Draft, None)])
 
     def close(self) -> None:
         self._transactor.close()
 
     def put(self, wish: _W, loaded: Loaded | None) -> None:
-        """In one transaction with a copy of the version, and the deletion of the copy that it replaces."""
-        topic, records = self._names.weights, []
+        """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
+        topic, ahead, records = self._names.weights, [], self._deletion(type(wish))
         if loaded:
             owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
-            records = piece_records(topic, owner, 0, loaded.whole().pack())
-            wish = replace(wish, copy=Copy(owner, offset, len(records)))
-        self._replace(type(wish), msgspec.json.encode(wish), records)
+            pieces = piece_records(topic, owner, 0, loaded.whole().pack())
+            wish = replace(wish, copy=Copy(owner, offset, len(pieces)))
+            ahead = [self._record(Draft, Draft(copy=wish.copy, began_ms=now_ms())), *pieces]
+            records.append(self._record(Draft, None))
+        self._transactor.commit([*records, self._record(type(wish), wish)], ahead)
 
     def unpin(self) -> None:
-        self._replace(Pin, None, [])
+        self._transactor.commit([*self._deletion(Pin), self._record(Pin, None)])
 
-    def _replace(self, shape: type[_W], value: bytes | None, records: list[Outgoing]) -> None:
+    def _deletion(self, shape: type[_W]) -> list[Outgoing]:
         # A record that cannot be read can still be replaced.
         with suppress(FormatError):
             if old := self._releases.of(self._model, shape):
-                records += deletion_of(old.copy, self._names)
-        self._transactor.commit([*records, Outgoing(self._names.releases, 0, _key(self._model, shape), value)])
+                return deletion_of(old.copy, self._names)
+        return []
+
+    def _record(self, shape: type[_Wish], wish: _Wish | None) -> Outgoing:
+        return Outgoing(self._names.releases, 0, _key(self._model, shape), msgspec.json.encode(wish) if wish else None)

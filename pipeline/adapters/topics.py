@@ -8,6 +8,7 @@ from confluent_kafka.admin import NewTopic, TopicMetadata  # type: ignore[attr-d
 
 from pipeline.adapters.catalogue import TopicSpec, catalogue
 from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.kafka_errors import MissingTopic
 from pipeline.adapters.topic_rules import MAX_MESSAGE_BYTES, SAFE_IN_SYNC, SAFE_REPLICAS, Problem, topic_problems
 from pipeline.errors import PctrError
 from pipeline.settings import Settings
@@ -16,6 +17,10 @@ RESCALE = (
     "To rescale, run `pctr topics create --partitions N` with a new --prefix and the input topics' present names "
     "under [topics], and let the new workers read the inputs again."
 )
+
+
+class _Missing(Problem):
+    pass
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ def require_topics(settings: Settings) -> None:
     fatal = [problem for problem in check_topics(settings) if problem.fatal]
     if fatal:
         more = f" `pctr topics check` lists {len(fatal) - 1} more." if len(fatal) > 1 else ""
-        raise PctrError(fatal[0].message + more)
+        raise (MissingTopic if isinstance(fatal[0], _Missing) else PctrError)(fatal[0].message + more)
 
 
 def _specs(settings: Settings) -> dict[str, TopicSpec]:
@@ -148,10 +153,10 @@ def _missing(settings: Settings, missing: Mapping[str, TopicSpec]) -> Iterator[P
     place = f"Kafka at {settings.bootstrap_servers}"
     if ours := [name for name, spec in missing.items() if not _is_someone_elses(settings, spec)]:
         listed = ", ".join(ours) if len(ours) <= 3 else f"{ours[0]}, nor {len(ours) - 1} others that pctr needs"
-        yield Problem(f"{place} has no topic {listed}. Run `pctr topics create`, or check --prefix.")
+        yield _Missing(f"{place} has no topic {listed}. Run `pctr topics create`, or check --prefix.")
     for name, spec in missing.items():
         if name not in ours:
-            yield Problem(
+            yield _Missing(
                 f"{place} has no topic {name}. Check topics.{spec.attribute}, "
                 "or set topics.write_overridden_inputs = true and run `pctr topics create`."
             )

@@ -7,7 +7,7 @@ restarts, and a group's offsets expire when it has been stopped for a week.
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, Message, Producer
@@ -22,6 +22,8 @@ TIMEOUT_S = 30
 ANY_PARTITION = -1
 _BATCH_BYTES = 950_000
 _RECORD_OVERHEAD_BYTES = 100
+_AHEAD_S = 2.0
+"""A transaction that has been open this long takes no more of the records that may go ahead."""
 
 
 class Outgoing(NamedTuple):
@@ -51,6 +53,9 @@ class Transactor:
     def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], compress: bool = True) -> None:
         self._settings, self._id = settings, transactional_id
         self._began_at: float | None = None
+        self._queued: Counter[tuple[str, int]] = Counter()
+        self.took_s = 0.0
+        """How long the last transaction was open."""
         self._producer = producer(
             settings,
             **{
@@ -71,30 +76,45 @@ class Transactor:
                 self._producer.list_topics(topic, timeout=TIMEOUT_S)
             self._producer.init_transactions(TIMEOUT_S)
 
-    def commit(self, records: Sequence[Outgoing]) -> int:
-        """Gives the offset of the last record."""
-        client, last = self._producer, []
-        queued: Counter[tuple[str, int]] = Counter()
+    def commit(self, records: Sequence[Outgoing], ahead: Sequence[Outgoing] = ()) -> int:
+        """Commits all of `records` or none, and gives the offset of the last.
+
+        Those `ahead` are written first, in as many transactions as their size needs. So a crash may leave some.
+        """
+        last = []
 
         def note(_: KafkaError | None, record: Message) -> None:
             last.append(offset_of(record))
 
-        self._began_at = time.monotonic()
         with reporting(self._settings, f"commit for {self._id}"):
-            client.begin_transaction()
-            for number, (topic, partition, key, value, headers) in enumerate(records, 1):
-                on_delivery = note if number == len(records) else None
-                content = None if value is None else bytes(value)
-                size = len(content or b"") + len(key or b"") + _RECORD_OVERHEAD_BYTES
-                # librdkafka spins for as long as a partition's next batch waits for the answer to its last.
-                if queued[topic, partition] + size > _BATCH_BYTES:
-                    client.flush(TIMEOUT_S)
-                    queued.clear()
-                queued[topic, partition] += size
-                send(client, topic, content, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
-            client.commit_transaction(TIMEOUT_S)
-        self._began_at = None
+            began_at = self._begin()
+            for record in ahead:
+                self._send(record)
+                if time.monotonic() > began_at + _AHEAD_S:
+                    self._producer.commit_transaction(TIMEOUT_S)
+                    began_at = self._begin()
+            for number, record in enumerate(records, 1):
+                self._send(record, note if number == len(records) else None)
+            self._producer.commit_transaction(TIMEOUT_S)
+        self._began_at, self.took_s = None, time.monotonic() - began_at
         return last[0]
+
+    def _begin(self) -> float:
+        self._began_at = time.monotonic()
+        self._queued.clear()
+        self._producer.begin_transaction()
+        return self._began_at
+
+    def _send(self, record: Outgoing, on_delivery: Callable[[KafkaError | None, Message], None] | None = None) -> None:
+        topic, partition, key, value, headers = record
+        content = None if value is None else bytes(value)
+        size = len(content or b"") + len(key or b"") + _RECORD_OVERHEAD_BYTES
+        # librdkafka spins for as long as a partition's next batch waits for the answer to its last.
+        if self._queued[topic, partition] + size > _BATCH_BYTES:
+            self._producer.flush(TIMEOUT_S)
+            self._queued.clear()
+        self._queued[topic, partition] += size
+        send(self._producer, topic, content, key=key, partition=partition, headers=headers, on_delivery=on_delivery)
 
     @property
     def is_stuck(self) -> bool:

@@ -11,6 +11,7 @@ from typing import NoReturn
 import uvloop
 
 from pipeline.adapters import logs
+from pipeline.adapters.kafka_errors import MissingTopic
 from pipeline.agents.orders import HOPELESS, HTTP, WITHOUT_KAFKA, Orders
 from pipeline.errors import KafkaTrouble, PctrError
 
@@ -41,7 +42,8 @@ async def _run(name: str, orders: Orders) -> NoReturn:
         await work()
     except PctrError as error:
         log.error("%s", error)
-        status = WITHOUT_KAFKA if isinstance(error, KafkaTrouble) else HOPELESS
+        can_wait = isinstance(error, KafkaTrouble) or (isinstance(error, MissingTopic) and not orders.ends)
+        status = WITHOUT_KAFKA if can_wait else HOPELESS
     except OSError as error:
         log.error("%s", error)
         status = 1

@@ -2,13 +2,17 @@
 
 import ssl
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import faust
 from faust.app.base import BootStrategy
 
 from pipeline.adapters.files import replacing
+from pipeline.adapters.kafka import METADATA_EVERY_MS
 from pipeline.settings import Security, Settings
+
+_INSTANCE_ID = "instance-id"
 
 
 class _ConsumerOnly(BootStrategy):
@@ -34,10 +38,10 @@ def make_app(settings: Settings, role: str) -> faust.App:
         broker_session_timeout=6,
         broker_heartbeat_interval=0.5,
         # A worker that comes back under its old name gets its partitions at once.
-        consumer_group_instance_id=_instance_id(folder),
+        consumer_group_instance_id=_instance_id(settings, role),
         # "earliest" would skip what retention has deleted, in silence.
         consumer_auto_offset_reset="none",
-        consumer_metadata_max_age_ms=5000,
+        consumer_metadata_max_age_ms=METADATA_EVERY_MS,
         consumer_max_fetch_size=1 << 20,
         # A value that Faust failed to decode would end the agent.
         key_serializer="raw",
@@ -53,14 +57,20 @@ def make_app(settings: Settings, role: str) -> faust.App:
     return app
 
 
-def _instance_id(folder: Path) -> str:
-    file = folder / "instance-id"
+def new_instance_id(settings: Settings, role: str) -> str:
+    """Gives this worker a new name in the role's group, and keeps it for the next start."""
+    fresh = str(uuid.uuid4())
+    # Without the file, a restart only has to wait for its partitions.
+    with suppress(OSError), replacing(Path(settings.state_dir) / role / _INSTANCE_ID) as out:
+        out.write(fresh.encode())
+    return fresh
+
+
+def _instance_id(settings: Settings, role: str) -> str:
     try:
-        return str(uuid.UUID(file.read_text()))
+        return str(uuid.UUID((Path(settings.state_dir) / role / _INSTANCE_ID).read_text()))
     except (FileNotFoundError, ValueError):
-        with replacing(file) as out:
-            out.write((fresh := str(uuid.uuid4())).encode())
-        return fresh
+        return new_instance_id(settings, role)
 
 
 def _credentials(security: Security) -> faust.SASLCredentials | faust.SSLCredentials | None:

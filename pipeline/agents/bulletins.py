@@ -97,8 +97,8 @@ class Bulletins:
 
 def _caught_up_ms(report: Report, now: int) -> int:
     feed, source, known_ms = report
-    if source.offset >= feed.limit:
+    if source.offset - feed.base >= feed.limit:
         # It was told to stop here, so there is no need to wait and see.
         return now + QUIET_MS
     offset, caught_up_ms = feed.caught_up
-    return caught_up_ms if offset == source.offset else known_ms
+    return caught_up_ms if feed.base + offset == source.offset else known_ms

@@ -24,7 +24,8 @@ class CatchingUp:
         self.ends = self._cluster.end_offsets(self._names.inputs)
         self._starts = self._cluster.start_offsets(self._names.inputs)
         self._checkpoints = Checkpoints(settings, self._cluster)
-        self._lost_before = self._lost()
+        self._lost_before, self._resets_before = self._sum("lost"), self._sum("resets")
+        (self._began_at,) = self._cluster.end_offsets([self._names.checkpoints], committed=False).values()
         self._commands = AwaitedCommands(settings, self._cluster, self._checkpoints, self._roles)
         self._stages = self._wait_for_each_role()
         self.size = sum(self.ends.values()) - sum(self._starts.values())
@@ -44,12 +45,16 @@ class CatchingUp:
 
     def lost(self) -> int:
         """How many records retention has been found to have deleted unread, since the start."""
-        return self._lost() - self._lost_before
+        return self._sum("lost") - self._lost_before
 
-    def _lost(self) -> int:
+    def resets(self) -> int:
+        """How many partitions have been found truncated or made again, since the start."""
+        return self._sum("resets") - self._resets_before
+
+    def _sum(self, field: str) -> int:
         checkpoints = self._checkpoints.refresh(past_open_transactions=False)
         found = (checkpoint for role in self._roles for checkpoint in checkpoints.of(role).values())
-        return sum(position.lost for checkpoint in found for position in checkpoint.positions)
+        return sum(getattr(position, field) for checkpoint in found for position in checkpoint.positions)
 
     def _wait_for_each_role(self) -> Iterator[str]:
         if "ingest" in self._roles:
@@ -87,7 +92,8 @@ class CatchingUp:
             yield "monitor"
 
     def _wait_until_read(self, role: str, ends: Offsets) -> Iterator[str]:
-        while any(self._checkpoints.read_by(role).get(place, -1) < end for place, end in ends.items()):
+        # An older position may be in records that the partition has since lost. Every task commits when it starts.
+        while any(self._checkpoints.read_by(role, self._began_at).get(place, -1) < end for place, end in ends.items()):
             yield role
 
     def _wait_for_join(self) -> Iterator[str]:

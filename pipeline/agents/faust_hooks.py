@@ -1,10 +1,13 @@
 """Every use of a private part of Faust or aiokafka. `tests/agents/test_faust_hooks.py` fails if one moves.
 
-Faust runs the worker, the consumer group and the agents. These hooks change three things:
+Faust runs the worker, the consumer group and the agents. These hooks change six things:
 
 - An agent gets one message for each batch fetched from a partition. One for each record would be 60 times slower.
 - Faust neither seeks nor commits. A partition stays paused until its task has restored its state.
 - Partitions are assigned by task, evenly. Faust's own assignor can leave a worker idle.
+- No request waits long for a broker that has frozen with its sockets open.
+- After a change of leader, a partition is checked for truncation before it is read on.
+- A member that the group no longer knows joins again under a new name, since another worker may have taken the old one.
 """
 
 import asyncio
@@ -18,14 +21,19 @@ from typing import Any, NamedTuple
 import faust
 import orjson
 from aiokafka import TopicPartition
+from aiokafka import conn as aiokafka_conn
 from aiokafka.consumer import fetcher as aiokafka_fetcher
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, UnknownMemberIdError
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
+from pipeline.adapters.kafka import ANSWER_WITHIN_S, Offsets
 from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.leader_epochs import epoch_ends
 from pipeline.agents.record_batches import NO_RECORDS, Answer
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.times import now_ms
@@ -37,6 +45,10 @@ _IDLE_AFTER_S, _IDLE_WAIT_S = 3.0, 0.5
 _ROOM_WAIT_S = 0.01
 _WATCH_GROUP_S = 0.5
 _SHOW_OFFSETS_S = 0.5
+_LONG_REQUEST_S = 60.0
+"""For a fetch, which may be large or throttled, and a rebalance, which waits for the other members."""
+_FENCED_INSTANCE_ID = 82
+"""Kafka's error code, which aiokafka does not know."""
 
 
 class Parcel(bytes):
@@ -50,6 +62,8 @@ class Hooks(NamedTuple):
     """The task that reads a partition."""
     on_error: Callable[[PctrError], None]
     """Called in the consumer's thread."""
+    rename: Callable[[], str]
+    """Gives this worker a new instance id."""
     watches_for_quiet: bool
     is_patient: bool = False
     """Whether the broker may gather a trickle of records before it answers."""
@@ -96,12 +110,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
         consumer._fetch_max_bytes = 16 << 20
+        consumer._client._request_timeout_ms = 1000 * ANSWER_WITHIN_S
+        consumer._client.cluster.add_listener(lambda _: _hang_up_on_dropped_brokers(consumer._client))
         return consumer
 
     async def on_start(self) -> None:
         await super().on_start()
         # How long records that a task has no room for delay the fetching of other partitions.
         self._ensure_consumer()._fetcher._prefetch_backoff = _ROOM_WAIT_S
+        _rename_when_dropped(self._ensure_consumer()._coordinator, self.hooks.rename)
         self._watching = asyncio.ensure_future(self.watch_group())
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
@@ -125,6 +142,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 self.consumer._read_offset.pop(TP(*feed.place), None)
                 self.feeds[partition] = feed
                 feed.wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, _wake, consumer._fetcher)
+
+    async def epoch_ends(self, epochs: dict[Place, int]) -> Offsets:
+        return await epoch_ends(self._ensure_consumer()._client, epochs)
 
     async def rejoin(self) -> None:
         self.feeds = {}
@@ -154,6 +174,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         with fetcher._subscriptions.fetch_context():
             while self.consumer.flow_active and not consumer._closed and not self.app.should_stop:
                 try:
+                    await _check_epochs(fetcher, self.feeds)
                     batches = {
                         partition: [fetched]
                         for partition, feed in self.feeds.items()
@@ -187,6 +208,53 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return wait_s
 
 
+class _Connection(aiokafka_conn.AIOKafkaConnection):  # type: ignore[misc]
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        is_long = isinstance(request, FetchRequest | JoinGroupRequest | SyncGroupRequest)
+        self._request_timeout = _LONG_REQUEST_S if is_long else ANSWER_WITHIN_S
+        return super().send(request, expect_response)
+
+
+aiokafka_conn.AIOKafkaConnection = _Connection
+
+
+def _hang_up_on_dropped_brokers(client: Any) -> None:
+    """A cluster stops listing a broker that misses its heartbeats. Closing a connection fails what waits on it."""
+    for (node, _), connection in list(client._conns.items()):
+        if client.cluster.broker_metadata(node) is None:
+            connection.close()
+
+
+def _rename_when_dropped(coordinator: Any, rename: Callable[[], str]) -> None:
+    """Either its session ran out, and the name is worth nothing, or a worker with a copy of its state folder has it."""
+    send = coordinator._send_req
+
+    async def send_and_watch(request: Any) -> Any:
+        response = await send(request)
+        if getattr(response, "error_code", 0) in (UnknownMemberIdError.errno, _FENCED_INSTANCE_ID):
+            coordinator._group_instance_id, response.error_code = rename(), UnknownMemberIdError.errno
+        return response
+
+    coordinator._send_req = send_and_watch
+
+
+def _new_epoch(result: Any, feed: Feed) -> int | None:
+    """The leader epoch of the records that wait in a fetch's result, if it is not that of the last ones."""
+    answer = getattr(result, "_partition_records", None)
+    is_new = answer and answer.has_more and feed.epoch not in (-1, answer.next_epoch)
+    return answer.next_epoch if answer and is_new else None
+
+
+async def _check_epochs(fetcher: Any, feeds: dict[TopicPartition, Feed]) -> None:
+    found = ((feed, _new_epoch(fetcher._records.get(partition), feed)) for partition, feed in feeds.items())
+    if epochs := {feed: epoch for feed, epoch in found if epoch is not None}:
+        ends = await epoch_ends(fetcher._client, {feed.place: feed.epoch for feed in epochs})
+        for feed, epoch in epochs.items():
+            if ends.get(feed.place, -1) < feed.position:
+                raise KafkaTrouble(f"{feed.place[0]}[{feed.place[1]}] no longer holds all that was read from it.")
+            feed.epoch = epoch
+
+
 def _wake(fetcher: Any) -> None:
     for waiter in fetcher._fetch_waiters:
         fetcher._notify(waiter)
@@ -199,13 +267,14 @@ def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | Non
         return None
     state, result = assignment.state_value(partition), fetcher._records.get(partition)
     records = NO_RECORDS
-    if result is not None and feed.room > 0 and feed.position < feed.limit:
+    if result is not None and feed.room > 0 and feed.position < feed.limit and _new_epoch(result, feed) is None:
         if not hasattr(result, "getall"):
             fetcher._records.pop(partition).check_raise()
         answer = result._partition_records
         if is_current := result.check_assignment(partition):
             records = answer.take(feed.room, feed.limit)
             result._update_position()
+            feed.epoch = answer.epoch
         if not (is_current and answer.has_more):
             del fetcher._records[partition]
             fetcher._notify(fetcher._wait_consume_future)
@@ -248,8 +317,6 @@ def _described(error: Exception) -> PctrError:
         return error
     if "Authorization" in type(error).__name__:
         return PctrError(f"Kafka refused: {error!r}. Ask the cluster's owner for that permission.")
-    if "FencedInstance" in type(error).__name__:
-        return PctrError("Another worker has a copy of this state folder. Give each worker an empty one of its own.")
     return KafkaTrouble(f"Kafka: cannot read: {error!r}.")
 
 
@@ -300,6 +367,13 @@ class Group:
     async def show_offsets(self, offsets: dict[Place, int]) -> None:
         """Sets the group's offsets. Nothing reads them but Kafka's own tools, which show lag by them."""
         await self._thread.call_thread(self._thread.show_offsets, offsets)
+
+    async def epoch_ends(self, epochs: dict[Place, int]) -> Offsets:
+        try:
+            ends: Offsets = await self._thread.call_thread(self._thread.epoch_ends, epochs)
+        except KafkaError as error:
+            raise _described(error) from None
+        return ends
 
     async def rejoin(self) -> None:
         with suppress(KafkaError):

@@ -25,6 +25,10 @@ class Feed:
     """The next offset to fetch."""
     limit: int = FOREVER
     """Nothing from this offset on is wanted."""
+    base: int = 0
+    """Added to an offset, it gives a number that goes on rising after the partition is truncated or made again."""
+    epoch: int = -1
+    """The leader epoch of the last records fetched, if it is known."""
     held: bool = False
     is_revoked: bool = False
     fetched_bytes: int = 0

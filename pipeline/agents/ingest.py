@@ -112,7 +112,7 @@ class _IngestTask(Task):
 
     def _move(self, feed: Feed, offset: int) -> None:
         for source in self._sources[feed].values():
-            source.offset = offset
+            source.offset = feed.base + offset
 
     def _commit(self) -> Commit:
         records: list[Outgoing] = []
@@ -135,7 +135,7 @@ class _IngestTask(Task):
             # One stream of a shared topic may be quiet while the others keep the partition from ever being so.
             offset, caught_up_ms = ends[feed] if len(sources) > 1 else (0, NEVER)
             reports += [
-                Report(feed, copy.copy(source), caught_up_ms if offset <= source.offset else NEVER)
+                Report(feed, copy.copy(source), caught_up_ms if feed.base + offset <= source.offset else NEVER)
                 for source in sources.values()
             ]
         rows = np.array([source.as_row(caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
@@ -144,7 +144,7 @@ class _IngestTask(Task):
             records += framed(self._names.by_user, partition, None, delivery.pack())
         return Commit(
             records,
-            read={feed.place: source.offset for feed, source, _ in reports},
+            read={feed.place: source.offset - feed.base for feed, source, _ in reports},
             state=IngestState(self._since_ms, self._user_partitions, [report.source for report in reports]),
             counts=self._ingest.counts,
             then=lambda _: self._bulletins.report(reports, self._input_partitions, self._user_partitions),

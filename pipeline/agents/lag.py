@@ -52,6 +52,8 @@ class Lag:
         states = [state_of(checkpoint, IngestState) for checkpoint in ingests]
         joins = [state_of(checkpoint, JoinState) for checkpoint in self._checkpoints.of("join").values()]
         written = self._written(self._inputs, waited_ms) if waited_ms else {}
+        bases = {(at.topic, at.partition): at.base for checkpoint in ingests for at in checkpoint.positions}
+        written = {place: bases.get(place, 0) + offset for place, offset in written.items()}
         passed_on = sum(
             min(source.offset, written.get((self._inputs[source.stream], source.partition), source.offset))
             for state in states

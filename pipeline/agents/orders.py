@@ -13,7 +13,7 @@ from pipeline.times import NEVER
 HOPELESS = 78
 """The exit status of a role that has said what is wrong, and would only say it again if it were restarted."""
 WITHOUT_KAFKA = 75
-"""The exit status of a role that could not reach Kafka. It is restarted for as long as that lasts."""
+"""The exit status of a role that could not reach Kafka, or lacks a topic. It is restarted for as long as that lasts."""
 HTTP = "http"
 """The name of the process that answers calls. It is no role, since it has no share of any topic."""
 

@@ -18,8 +18,8 @@ from pipeline.errors import PctrError
 from pipeline.kernels import Array, inline, kernel
 from pipeline.packing import record_type
 
-_START = Struct(">qi4xb")
-"""The first offset, the length of what follows the length, and the format."""
+_START = Struct(">qiib")
+"""The first offset, the length of what follows the length, the leader epoch, and the format."""
 _HEADER = Struct(">17xIhiqqq6xi")
 """A checksum, attributes, the last offset less the first, the first and latest times, the producer, and a count."""
 _UNCOUNTED_BYTES, _CHECKED_FROM = 12, 21
@@ -85,6 +85,8 @@ class Answer:
     def __init__(self, data: bytes, aborted: Iterable[tuple[int, int]], offset: int) -> None:
         """`aborted` has the producer and the first offset of each aborted transaction."""
         self.next_fetch_offset = offset
+        self.epoch = -1
+        """The leader epoch of the last batch taken."""
         self._data, self._at = memoryview(data), 0
         self._to_abort = deque(sorted((first, producer) for producer, first in aborted))
         self._aborting: set[int] = set()
@@ -94,11 +96,16 @@ class Answer:
         left = len(self._data) - self._at
         return left >= _START.size and left >= _UNCOUNTED_BYTES + _START.unpack_from(self._data, self._at)[1]
 
+    @property
+    def next_epoch(self) -> int:
+        """The leader epoch of the next batch, while it `has_more`."""
+        return int(_START.unpack_from(self._data, self._at)[2])
+
     def take(self, room: int, limit: int) -> Records:
         """Whole batches, until they fill the room. No record from the offset `limit` on."""
         first_offset, parts, batches = self.next_fetch_offset, [], []
         while room > 0 and self.next_fetch_offset < limit and self.has_more:
-            offset, length, magic = _START.unpack_from(self._data, self._at)
+            offset, length, self.epoch, magic = _START.unpack_from(self._data, self._at)
             if magic != 2:
                 raise PctrError("Found records in the format of Kafka 0.10 or older. Copy them to a new topic.")
             batch = self._data[self._at : self._at + _UNCOUNTED_BYTES + length]

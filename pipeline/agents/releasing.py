@@ -11,7 +11,7 @@ import msgspec
 from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.groups import is_deserted
 from pipeline.adapters.kafka import Cluster
-from pipeline.adapters.published import WeightsReader
+from pipeline.adapters.published import WeightsReader, newest_manifests
 from pipeline.adapters.reading import Reader, offset_of
 from pipeline.adapters.releases import Command, Pin, Releases, ReleaseWriter
 from pipeline.adapters.topics import TopicNames
@@ -238,7 +238,11 @@ class Releasing:
     def _read_state(self, *, past_open_transactions: bool) -> TrainState:
         with closing(Checkpoints(self._settings, self._cluster)) as checkpoints:
             checkpoints.refresh(past_open_transactions=past_open_transactions)
-            return _train_state(checkpoints, self._trainer)
+            if checkpoints.of(self._trainer):
+                return _train_state(checkpoints, self._trainer)
+        # If the checkpoints have been lost, the newest version can still be saved.
+        record = newest_manifests(self._settings, self._cluster)[0].get(self._model)
+        return TrainState(user_partitions=0, manifest=Manifest.decode(record) if record else None)
 
     def _address_of(self, version: int) -> Address:
         if not self.newest or version > self.newest.version:
@@ -248,6 +252,9 @@ class Releasing:
             return address
         if not self.newest:
             raise PctrError(f"No version of {self._model} has been published.")
+        for address in self.newest.address, self.newest.servable:
+            if address and address.version == version:
+                return address
         if not 0 < version <= self.newest.version:
             raise PctrError(f"{self._model} has no version {version}. Its newest is {self.newest.version}.")
         earlier = [chain.last for chain in self._state.shelf.chains if chain.last < version]

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 from pipeline.adapters.checkpoints import Checkpoint
 from pipeline.adapters.framing import Assembler
 from pipeline.adapters.kafka import Cluster, Offsets
+from pipeline.adapters.reading import was_written
 from pipeline.adapters.topics import TopicNames
 from pipeline.adapters.transactions import Outgoing
 from pipeline.agents.feeds import Feed, Fetched, Place
@@ -46,6 +47,8 @@ class Commit:
     """By default, `read`."""
     then: Callable[[int], None] | None = None
     """Called once the transaction has committed, with the offset of the last of `records`."""
+    ahead: Sequence[Outgoing] = ()
+    """Records that mean nothing until `records` point to them. If they are slow to write, they are committed first."""
 
 
 class Task(ABC):
@@ -84,9 +87,18 @@ class Role(ABC):
     @abstractmethod
     def writes(self) -> tuple[str, ...]: ...
 
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return *self.reads, *self.writes, self.names.checkpoints
+
     def is_owed_all_of(self, topic: str) -> bool:
         """Whether on a first start it is a loss that the topic's oldest records are gone."""
         return topic not in self.names.inputs
+
+    def has_written(self, cluster: Cluster) -> bool:
+        """Whether it has ever committed output. Topics that settings can name may hold another pipeline's."""
+        own = (topic for topic in self.writes if topic not in msgspec.structs.astuple(self.settings.topics))
+        return any(was_written(self.settings, cluster, topic) for topic in own)
 
     def task_of(self, partition: int) -> int:
         return partition

@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 from aiokafka.errors import KafkaError
@@ -13,7 +14,8 @@ from faust.types import StreamT
 
 from pipeline.adapters.allocator import reuse_freed_memory
 from pipeline.adapters.kafka import Cluster, Offsets
-from pipeline.agents.app import make_app
+from pipeline.adapters.kafka_errors import MissingTopic
+from pipeline.agents.app import make_app, new_instance_id
 from pipeline.agents.faust_hooks import Group, Hooks, Parcel
 from pipeline.agents.role import Role
 from pipeline.agents.tenure import Tenure
@@ -34,8 +36,9 @@ class Runtime:
         reuse_freed_memory()
         self._role, self._loop = role, asyncio.get_running_loop()
         self._app = make_app(role.settings, role.name)
+        rename = partial(new_instance_id, role.settings, role.name)
         self._group = Group(
-            self._app, Hooks(role.task_of, self._fail_from_thread, role.watches_for_quiet, role.is_patient)
+            self._app, Hooks(role.task_of, self._fail_from_thread, rename, role.watches_for_quiet, role.is_patient)
         )
         self._tenure = Tenure(role, ())
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
@@ -77,7 +80,7 @@ class Runtime:
             await self._app.start()
         except KafkaError as error:
             raise OSError(f"Cannot join the group: {error!r}.") from None
-        self._start(self._watch_partitions(cluster))
+        self._start(self._watch_topics(cluster))
         while not self._app.should_stop:
             await asyncio.sleep(_CHECK_EVERY_S)
             if self._tenure.is_stuck:
@@ -86,11 +89,20 @@ class Runtime:
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
 
     async def _connect(self) -> Cluster:
+        """Waits for Kafka, and for the role's topics. A role that loses one exits, and so comes to wait here."""
         while True:
             try:
-                return await asyncio.to_thread(Cluster, self._role.settings)
-            except KafkaTrouble as error:
+                cluster = await asyncio.to_thread(Cluster, self._role.settings)
+                await asyncio.to_thread(cluster.identities, self._role.topics)
+            except (KafkaTrouble, MissingTopic) as error:
+                if isinstance(error, MissingTopic) and self._role.orders.ends:
+                    raise
                 self._say(error)
+                await asyncio.sleep(_CHECK_EVERY_S)
+            else:
+                if self._said:
+                    log.info("Kafka answers, and has the topics. Starting.")
+                return cluster
 
     async def _show_offsets(self) -> None:
         if (offsets := self._tenure.committed) and offsets != self._shown:
@@ -114,22 +126,23 @@ class Runtime:
         # Its windows and producers are tied up in cycles, and collections are rare here.
         gc.collect()
         try:
-            await tenure.run(lambda feeds: self._group.start(feeds, generation))
+            await tenure.run(lambda feeds: self._group.start(feeds, generation), self._group.epoch_ends)
         except KafkaTrouble as error:
             if tenure is self._tenure:
                 self._fail(error)
 
-    async def _watch_partitions(self, cluster: Cluster) -> None:
-        """Partitions may be added at any time. The group's leader does not always notice."""
+    async def _watch_topics(self, cluster: Cluster) -> None:
+        """Topics may be deleted or made again at any time, and the group's leader can miss added partitions."""
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             try:
-                counts = await asyncio.to_thread(cluster.partition_counts, self._role.reads)
+                topics = await asyncio.to_thread(cluster.identities, self._role.topics)
             except KafkaTrouble as error:
                 self._say(error)
                 continue
-            self._said = None
-            if self._group.generation > 0 and not self._app.rebalancing and counts != self._group.partition_counts:
+            self._said, counts = None, {topic: topics[topic].partitions for topic in self._role.reads}
+            is_settled = self._group.generation > 0 and not self._app.rebalancing
+            if is_settled and (counts != self._group.partition_counts or self._tenure.is_outdated_by(topics)):
                 await self._group.rejoin()
 
     def _fail_from_thread(self, error: PctrError) -> None:
@@ -151,7 +164,7 @@ class Runtime:
         if failed is self._tenure:
             await self._group.rejoin()
 
-    def _say(self, error: KafkaTrouble) -> None:
+    def _say(self, error: PctrError) -> None:
         if str(error) != self._said:
             self._said = str(error)
             log.warning("%s Trying again.", error)

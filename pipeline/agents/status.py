@@ -9,11 +9,13 @@ import msgspec
 from pipeline.adapters.checkpoints import RECENT_MS, Checkpoint, Checkpoints
 from pipeline.adapters.groups import is_deserted
 from pipeline.adapters.kafka import Cluster
+from pipeline.adapters.reading import was_written
 from pipeline.adapters.topics import TopicNames
 from pipeline.agents.lag import Lag
 from pipeline.agents.orders import process_names
 from pipeline.agents.states import IngestState, JoinState, TrainState, state_of
 from pipeline.counts import Counts, summarise, total, under
+from pipeline.errors import PctrError
 from pipeline.settings import ROLES, Settings
 from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER, SECOND_MS, now_ms
@@ -35,7 +37,10 @@ class Status:
         self._checkpoints.close()
 
     def now(self) -> dict[str, Any]:
+        if self.cluster.topic_id(self._names.checkpoints) != self._checkpoints.topic_id:
+            raise PctrError(f"{self._names.checkpoints} has been made again.")
         self._checkpoints.refresh(past_open_transactions=False)
+        self._checkpoints.require_kept("ingest", lambda: was_written(self._settings, self.cluster, self._names.by_user))
         read_ms = now_ms()
         saved, earlier = self._saved(FOREVER), self._saved(read_ms - RECENT_MS)
         counts, lag = _counts(saved), Lag(self._names, self.cluster, self._checkpoints, read_ms)
@@ -52,11 +57,12 @@ class Status:
             **summarise(counts, live=True),
             "rejected_reasons": _rejected_reasons(counts),
             "predictions": counts["predictions"],
-            "lost": dict(_lost(saved)),
+            "lost": dict(_by_topic(saved, "lost")),
+            "resets": dict(_by_topic(saved, "resets")),
             "recent": {
                 "events": summarise(recent, live=True)["events"],
                 "rejected_reasons": _rejected_reasons(recent),
-                "lost": (_lost(saved) - _lost(earlier)).total(),
+                **{name: (_by_topic(saved, name) - _by_topic(earlier, name)).total() for name in ("lost", "resets")},
             },
             "models": msgspec.to_builtins(manifests),
             "retraining": [trainer.manifest.model for trainer in trainers if trainer.manifest and trainer.retraining],
@@ -97,9 +103,10 @@ def _clocks(saved: _Saved) -> dict[str, int | None]:
     return {name: time_ms if time_ms > NEVER // 2 else None for name, time_ms in times.items()}
 
 
-def _lost(saved: _Saved) -> Counter[str]:
-    lost: Counter[str] = Counter()
+def _by_topic(saved: _Saved, field: str) -> Counter[str]:
+    """The sums of that field of the positions, where they are not 0."""
+    sums: Counter[str] = Counter()
     for role, checkpoints in saved.items():
-        for position in (position for checkpoint in checkpoints for position in checkpoint.positions if position.lost):
-            lost[f"{position.topic} ({role})"] += position.lost
-    return lost
+        for position in (position for checkpoint in checkpoints for position in checkpoint.positions):
+            sums[f"{position.topic} ({role})"] += getattr(position, field)
+    return +sums

@@ -11,17 +11,16 @@ import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from typing import Any
 
-from pipeline.adapters.checkpoints import Checkpoint, Checkpoints, Position
-from pipeline.adapters.kafka import Cluster, Offsets
+from pipeline.adapters.checkpoints import Position
+from pipeline.adapters.kafka import Cluster, Identity, Offsets
 from pipeline.adapters.transactions import Transactor
 from pipeline.agents.app import group_name
 from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.positions import Positions
 from pipeline.agents.role import Assignment, Role, Task
 from pipeline.agents.runner import Runner
-from pipeline.errors import PctrError
 from pipeline.times import FOREVER
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,9 @@ _THREADS = min(max(os.cpu_count() or 1, 2), 4)
 _BUFFER_BYTES = 48 << 20
 """What a process may have fetched and not yet taken, over all its partitions."""
 _MOST_ALLOWANCE_BYTES = 4 << 20
-_START_OVER = "To start afresh, use a new --prefix."
+
+_StartFeeds = Callable[[list[Feed]], Awaitable[None]]
+_EpochEnds = Callable[[dict[Place, int]], Awaitable[Offsets]]
 
 
 class Tenure:
@@ -47,6 +48,7 @@ class Tenure:
         self._tasks: list[Task] = []
         self._runners: dict[int, Runner] = {}
         self._final_offsets: Offsets = {}
+        self._positions: Positions | None = None
         self._is_over = False
 
     def deliver(self, fetched: Fetched) -> None:
@@ -62,21 +64,29 @@ class Tenure:
     def is_stuck(self) -> bool:
         return any(transactor.is_stuck for transactor in list(self._transactors.values()))
 
+    def is_outdated_by(self, topics: dict[str, Identity]) -> bool:
+        return bool(self._positions and self._positions.remade(topics))
+
     def end(self, *, finish: bool = False) -> None:
         if not self._is_over:
             self._is_over = True
             for runner in self._runners.values():
                 runner.end(finish=finish)
 
-    async def run(self, start_feeds: Callable[[list[Feed]], Awaitable[None]]) -> None:
+    async def run(self, start_feeds: _StartFeeds, epoch_ends: _EpochEnds) -> None:
         try:
             if not self._places or self._is_over:
                 return
             cluster = await self._in_pool(Cluster, self._settings)
+            await self._in_pool(cluster.identities, self._role.topics)
             # All are fenced first: a transaction left open by any of them would hide the checkpoints of the rest.
             await self._all(self._in_pool(self._fence, number) for number in self._places)
-            assignments = await self._in_pool(self._assignments, cluster)
-            await self._all(self._run_task(share, positions, start_feeds) for share, positions in assignments)
+            if self._is_over:
+                return
+            found = self._positions = await self._in_pool(Positions, self._role, cluster)
+            ends = await epoch_ends(found.epochs(place for places in self._places.values() for place in places))
+            shares = [self._share(number, found, ends, cluster) for number in self._places]
+            await self._all(self._run_task(share, positions, found, start_feeds) for share, positions in shares)
         finally:
             await self._all(self._in_pool(task.close) for task in self._tasks)
             for transactor in self._transactors.values():
@@ -88,10 +98,7 @@ class Tenure:
             self._pool.shutdown(wait=False)
 
     async def _run_task(
-        self,
-        assignment: Assignment,
-        positions: dict[Place, Position],
-        start_feeds: Callable[[list[Feed]], Awaitable[None]],
+        self, assignment: Assignment, positions: dict[Place, Position], found: Positions, start_feeds: _StartFeeds
     ) -> None:
         if self._is_over:
             return
@@ -99,8 +106,9 @@ class Tenure:
         task = await self._in_pool(self._role.open, assignment)
         self._tasks.append(task)
         if not self._is_over:
+            transactor, tasks = self._transactors[number], len(self._places)
             runner = self._runners[number] = Runner(
-                self._role, number, task, self._transactors[number], feeds, positions, len(self._places)
+                self._role, number, task, transactor, feeds, positions, tasks, found.require_same_topics
             )
             await start_feeds(list(feeds.values()))
             if len(self._runners) == len(self._places):
@@ -113,49 +121,16 @@ class Tenure:
             topics = *self._role.writes, self._role.names.checkpoints
             self._transactors[number] = Transactor(self._settings, name, topics, self._role.compresses)
 
-    def _assignments(self, cluster: Cluster) -> list[tuple[Assignment, dict[Place, Position]]]:
-        if self._is_over:
-            return []
-        with closing(Checkpoints(self._settings, cluster)) as reader:
-            checkpoints = reader.refresh(past_open_transactions=True).of(self._role.name)
-        topic_ids = {topic: cluster.topic_id(topic) for topic in self._role.reads}
-        starts, ends, found = cluster.start_offsets(topic_ids), self._role.orders.ends or {}, []
-        for number, places in self._places.items():
-            checkpoint = checkpoints.get(number)
-            positions = self._positions(places, checkpoint, topic_ids, starts)
-            feeds = {
-                place: Feed(place, self._allowance, position.resume, ends.get(place, FOREVER))
-                for place, position in positions.items()
-            }
-            found.append((Assignment(number, feeds, checkpoint, cluster, lambda: self._is_over), positions))
-        return found
-
-    def _positions(
-        self, places: list[Place], checkpoint: Checkpoint | None, topic_ids: dict[str, str], starts: Offsets
-    ) -> dict[Place, Position]:
-        saved = {
-            (position.topic, position.partition): position for position in (checkpoint.positions if checkpoint else ())
+    def _share(
+        self, number: int, found: Positions, epoch_ends: Offsets, cluster: Cluster
+    ) -> tuple[Assignment, dict[Place, Position]]:
+        positions = {place: found.at(place, epoch_ends) for place in self._places[number]}
+        limits = self._role.orders.ends or {}
+        feeds = {
+            place: Feed(place, self._allowance, at.resume, limits.get(place, FOREVER), at.base, at.epoch)
+            for place, at in positions.items()
         }
-        for position in saved.values():
-            if topic_ids.get(position.topic) != position.topic_id:
-                raise PctrError(
-                    f"{position.topic} has been replaced or made again since {self._role.name} last read it, "
-                    f"so its saved position means nothing. {_START_OVER}"
-                )
-        positions = {}
-        for topic, partition in places:
-            start = starts[topic, partition]
-            first = 0 if self._role.is_owed_all_of(topic) else start
-            position = saved.get((topic, partition), Position(topic, topic_ids[topic], partition, first, first))
-            if (lost := start - position.resume) > 0:
-                log.error(
-                    "DATA LOST: retention deleted offsets %d to %d of %s[%d] before they were read. Going on from %d. "
-                    "Raise the topic's retention.ms.",
-                    *(position.resume, start - 1, topic, partition, start),
-                )
-                position = Position(topic, position.topic_id, partition, start, start, position.lost + lost)
-            positions[topic, partition] = position
-        return positions
+        return Assignment(number, feeds, found.checkpoints.get(number), cluster, lambda: self._is_over), positions
 
     def _in_pool(self, function: Callable[..., Any], *arguments: object) -> "asyncio.Future[Any]":
         return asyncio.get_running_loop().run_in_executor(self._pool, functools.partial(function, *arguments))

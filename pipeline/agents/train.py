@@ -6,10 +6,10 @@ from contextlib import closing
 
 import msgspec
 
-from pipeline.adapters.kafka import Offsets
-from pipeline.adapters.published import WeightsReader, piece_records, tombstones
+from pipeline.adapters.kafka import Cluster, Offsets
+from pipeline.adapters.published import WeightsReader, newest_manifests, piece_records, tombstones
 from pipeline.adapters.reading import Reader
-from pipeline.adapters.releases import IDLE_FETCH_MS, Command, Releases, deletion_of
+from pipeline.adapters.releases import IDLE_FETCH_MS, Command, Releases, deletion_of, sweep_draft
 from pipeline.adapters.transactions import Outgoing
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.agents.feeds import Fetched
@@ -56,6 +56,10 @@ class TrainRole(Role):
     @property
     def writes(self) -> tuple[str, ...]:
         return self.names.models, self.names.weights
+
+    def has_written(self, cluster: Cluster) -> bool:
+        """Its topics are shared with the other models."""
+        return super().has_written(cluster) and self.model in newest_manifests(self.settings, cluster)[0]
 
     def task_of(self, partition: int) -> int:
         return 0
@@ -120,7 +124,7 @@ class _TrainTask(Task):
         self._model, self._topic_id = role.model, assignment.cluster.topic_id(role.names.instances)
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
         self._resume = self._read()
-        self._releases, self._spent = releases, spent
+        self._settings, self._releases, self._spent = role.settings, releases, spent
         self._commands = Reader(role.settings, wait_ms=IDLE_FETCH_MS).seek(releases.end)
         self._put_off: list[Fetched] = []
         self._has_news = True
@@ -162,12 +166,15 @@ class _TrainTask(Task):
             if command := self._releases.command_after(self._model, self._state.obeyed):
                 # Only a new tenure can read `instances` from another place.
                 raise Reopen(f"Model {self._model} has been given the {command.title}.")
+        sweep_draft(self._settings, self._cluster, self._releases, self._model)
 
     def _commit(self) -> Commit:
         started, records, self._spent = time.monotonic(), self._spent, []
+        pieces: list[Outgoing] = []
         if self._course.has_news or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
             self._resume, self._unsaved_since = self._unfinished(), None
-            records += self._publish()
+            pieces, announcement = self._publish()
+            records += announcement
         elif self._unsaved_since is None:
             self._resume = self._unfinished()
             self._course.save()
@@ -176,9 +183,14 @@ class _TrainTask(Task):
             self._committed_at, self._commit_took_s = time.monotonic(), time.monotonic() - started
 
         self._has_news = False
-        return Commit(records, self._read(), self._state, resume=self._resume, then=note_time)
+        return Commit(records, self._read(), self._state, resume=self._resume, then=note_time, ahead=pieces)
 
-    def _publish(self) -> list[Outgoing]:
+    def _publish(self) -> tuple[list[Outgoing], list[Outgoing]]:
+        """Gives the pieces of the weights, and the records that make them a version.
+
+        No reader meets pieces that a crash leaves, since the next trainer starts a chain after them. It uses their keys
+        again, so compaction removes them.
+        """
         names, state, shelf, now = self._names, self._state, self._state.shelf, now_ms()
         ends: Offsets = {}
         if self._course.snapshot_is_due or shelf.is_new_hour(now):
@@ -190,10 +202,10 @@ class _TrainTask(Task):
         # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
         del version
 
-        records = piece_records(names.weights, self._model, shelf.next_piece, packed)
-        for numbers in shelf.add(manifest, len(records), servable, ends.get((names.models, 0), 0)):
+        pieces, records = piece_records(names.weights, self._model, shelf.next_piece, packed), []
+        for numbers in shelf.add(manifest, len(pieces), servable, ends.get((names.models, 0), 0)):
             records += tombstones(names.weights, self._model, numbers)
-        return [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
+        return pieces, [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
 
     def _unfinished(self) -> Offsets:
         """Where to read from to get every batch that is not done."""

@@ -19,7 +19,8 @@ from pipeline.errors import PctrError
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S = 0.25
-_KAFKA_BACKOFF_S = 5.0
+_LONGEST_BACKOFF_S = 60.0
+_KAFKA_BACKOFF_S = 2.0
 _MOST_DEATHS = 6
 _HEALTHY_AFTER_S = 30.0
 """A role that has run this long starts its count of deaths again."""
@@ -43,6 +44,8 @@ class Worker:
         self._children = {name: _Child() for name in [HTTP] * listens + process_names(orders.settings, roles)}
         self._resources = ExitStack()
         self.url: str | None = None
+        self.outlasts_roles = "score" in roles and not orders.ends
+        """Whether it goes on answering calls, and restarting its roles, whatever becomes of them."""
 
     @property
     def has_run_before(self) -> bool:
@@ -66,24 +69,36 @@ class Worker:
         self._resources.close()
 
     def tend(self) -> None:
-        """Call often. Starts the roles that are not running, and raises if one cannot be kept alive."""
+        """Call often. Starts the roles that are not running, and raises if it gives up on one."""
         now = time.monotonic()
         for role, child in self._children.items():
             status = child.process.poll() if child.process else None
             if status == WITHOUT_KAFKA:
                 child.process, child.starts_at = None, now + _KAFKA_BACKOFF_S
+            elif status == HOPELESS:
+                self._put_off(role, child, "cannot go on, for the reason that it has logged", is_hopeless=True)
             elif status is not None:
-                child.deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
-                if status == HOPELESS:
-                    raise PctrError(f"The {role} role cannot go on, for the reason that it has logged.")
-                if child.deaths == _MOST_DEATHS:
-                    raise PctrError(f"The {role} role has died {child.deaths} times in a row. Giving up.")
-                backoff_s = _FIRST_BACKOFF_S * 2 ** (child.deaths - 1)
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-                log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)
-                child.process, child.starts_at = None, now + backoff_s
+                self._put_off(role, child, how)
             if child.process is None and now >= child.starts_at and (role == HTTP or not self.holds_roles):
-                self._start(role, child)
+                try:
+                    self._start(role, child)
+                except OSError as error:
+                    self._put_off(role, child, f"could not be started ({error})")
+
+    def _put_off(self, role: str, child: _Child, how: str, *, is_hopeless: bool = False) -> None:
+        now = time.monotonic()
+        deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
+        child.deaths = max(deaths, _MOST_DEATHS if is_hopeless else 0)
+        backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(child.deaths - 1, 16), _LONGEST_BACKOFF_S)
+        child.process, child.starts_at = None, now + backoff_s
+        trouble = f"The {role} role {how if is_hopeless else f'has died {deaths} times in a row'}."
+        if child.deaths < _MOST_DEATHS:
+            log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)
+        elif self.outlasts_roles and role != HTTP:
+            log.error("%s Calls are still answered. Restarting it in %g s.", trouble, backoff_s)
+        else:
+            raise PctrError(trouble if is_hopeless else f"{trouble} Giving up.")
 
     def _start(self, role: str, child: _Child) -> None:
         listener = self._orders.listener if role == HTTP else None

@@ -75,13 +75,15 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
         log.info("Caught up.")
         return
     worker = Worker(chosen, Orders(settings, since))
-    # On a first start, no answer from Kafka is most likely a mistyped address.
+    # On a first start, no answer from Kafka or a missing topic is most likely a mistyped address or prefix.
     worker.holds_roles = worker.has_run_before
-    if not worker.holds_roles:
-        require_topics(settings)
+    if not worker.holds_roles and (refusal := _trouble(worker, settings)):
+        if isinstance(refusal, KafkaTrouble) or not (worker.outlasts_roles and _has_versions(settings)):
+            raise refusal
+        worker.holds_roles = True
     try:
         with worker:
-            trouble = _kafka_trouble(settings) if worker.holds_roles else None
+            trouble = _trouble(worker, settings) if worker.holds_roles else None
             _announce(chosen, worker)
             if trouble:
                 _wait_for_kafka(worker, settings, trouble)
@@ -93,25 +95,37 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
         log.info("Stopped.")
 
 
-def _kafka_trouble(settings: Settings) -> KafkaTrouble | None:
-    """If Kafka answers, and the topics are unfit, that is raised."""
+def _trouble(worker: "Worker", settings: Settings) -> PctrError | None:
+    """Why the roles cannot start yet. What this worker would not wait out is raised."""
+    from pipeline.adapters.kafka_errors import MissingTopic
     from pipeline.adapters.topics import require_topics
 
     try:
         require_topics(settings)
-    except KafkaTrouble as trouble:
-        return trouble
+    except PctrError as trouble:
+        if worker.outlasts_roles or isinstance(trouble, KafkaTrouble | MissingTopic):
+            return trouble
+        raise
     return None
 
 
-def _wait_for_kafka(worker: "Worker", settings: Settings, trouble: KafkaTrouble | None) -> None:
+def _has_versions(settings: Settings) -> bool:
+    from pipeline.adapters.kafka import Cluster
+    from pipeline.adapters.topics import TopicNames
+
+    cluster = Cluster(settings)
+    return any(cluster.end_offsets(cluster.existing([TopicNames.of(settings).models])).values())
+
+
+def _wait_for_kafka(worker: "Worker", settings: Settings, trouble: PctrError | None) -> None:
     said = None
     while trouble:
         if str(trouble) != said:
-            log.warning("%s The roles will start once it answers.", said := str(trouble))
+            until = "it answers" if isinstance(trouble, KafkaTrouble) else "that is put right"
+            log.warning("%s The roles will start once %s.", said := str(trouble), until)
         worker.tend()
         time.sleep(_ASK_KAFKA_EVERY_S)
-        trouble = _kafka_trouble(settings)
+        trouble = _trouble(worker, settings)
     log.info("Kafka answers. Starting the roles.")
 
 
@@ -135,6 +149,8 @@ def _catch_up(worker: "Worker", goal: "CatchingUp", *, logged: bool) -> None:
                 continue
             if role is None and (lost := goal.lost()):
                 raise PctrError(f"Caught up, but retention had deleted {lost:,} records before they were read.")
+            if role is None and goal.resets():
+                raise PctrError("Caught up, but a topic had been truncated or made again. The log above says which.")
             if role is None:
                 return
             answered_at = time.monotonic()

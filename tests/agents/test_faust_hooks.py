@@ -4,19 +4,20 @@ import inspect
 from types import SimpleNamespace
 
 import pytest
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer
+from aiokafka.conn import create_conn
 from aiokafka.consumer.fetcher import Fetcher, FetchError, FetchResult
-from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.consumer.group_coordinator import CoordinatorGroupRebalance, GroupCoordinator
 from aiokafka.consumer.subscription_state import SubscriptionState, TopicPartitionState
 from faust.transport import consumer as base
 from faust.transport.drivers import aiokafka as driver
 
 from pipeline.agents import faust_hooks
 
-OURS = {"start_feeds", "rejoin", "watch_group", "show_offsets", "_pace"}
+OURS = {"start_feeds", "rejoin", "watch_group", "show_offsets", "epoch_ends", "_pace"}
 
 
-@pytest.mark.parametrize("ours", [faust_hooks._Thread, faust_hooks._Consumer])
+@pytest.mark.parametrize("ours", [faust_hooks._Thread, faust_hooks._Consumer, faust_hooks._Connection])
 def test_each_method_that_we_override_exists_with_those_parameters(ours):
     (theirs,) = ours.__bases__
     overrides = {name: method for name, method in vars(ours).items() if inspect.isfunction(method) and name not in OURS}
@@ -41,10 +42,14 @@ def test_each_method_that_we_override_exists_with_those_parameters(ours):
         ),
         (FetchResult, ["self._partition_records.next_fetch_offset", "def getall", "def check_assignment"]),
         (FetchResult, ["def _update_position"]),
+        (AIOKafkaClient._get_conn, ["self._conns[conn_id]", "(node_id, group)", "self._request_timeout_ms"]),
+        (create_conn, ["AIOKafkaConnection("]),
+        (faust_hooks._Connection.__base__.send, ["wait_for(fut, self._request_timeout)"]),
         (FetchError, ["def check_raise"]),
         (SubscriptionState, ["def fetch_context"]),
         (TopicPartitionState, ["def position"]),
-        (GroupCoordinator, ["def request_rejoin", "def check_errors"]),
+        (GroupCoordinator, ["def request_rejoin", "def check_errors", "def _send_req"]),
+        (CoordinatorGroupRebalance, ["self._coordinator._send_req(", "self._coordinator._group_instance_id"]),
         (driver.AIOKafkaConsumerThread.getmany, ["self._fetch_records"]),
         (base.Consumer.getmany, ["self._to_message", "self.highwater(tp)"]),
         (base.Consumer._drain_messages, ["self._read_offset"]),

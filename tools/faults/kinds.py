@@ -1,5 +1,6 @@
 """The faults. Each leaves the scene with one worker running, and says what it did."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from pipeline.settings import DEFAULT_MODEL, ROLES
 from tools.harness import wait_for
 
 _PAST_A_SESSION_S = 8
+_MOST_STALL_S = 45
 
 
 def kill_role(scene, role=None):
@@ -162,14 +164,27 @@ def kill_broker(scene):
     if len(scene.brokers.nodes) > 1:
         scene.wait_until_working()
     scene.brokers.nodes[leader].start()
-    wait_for(
-        lambda: all(
-            len(part.isrs) == len(part.replicas) for name in vars(names).values() for part in _partitions(scene, name)
-        ),
-        "the broker to catch up",
-        timeout_s=120,
-    )
+    _wait_for_replicas(scene)
     return f"kill -9 the broker that leads {topic}, and start it again"
+
+
+def freeze_broker(scene):
+    """Its sockets stay open. Of several, the rest must go on without it, soon after they have dropped it."""
+    topic = TopicNames.of(scene.settings).requests
+    broker = scene.brokers.nodes[scene.random.choice(_partitions(scene, topic)).leader]
+    os.kill(broker.pid, signal.SIGSTOP)
+    try:
+        started = time.monotonic()
+        time.sleep(_PAST_A_SESSION_S if len(scene.brokers.nodes) == 1 else 2)
+        if len(scene.brokers.nodes) > 1:
+            scene.wait_until_working()
+        frozen_s = time.monotonic() - started
+    finally:
+        os.kill(broker.pid, signal.SIGCONT)
+    assert frozen_s < _MOST_STALL_S, f"The pipeline waited {frozen_s:.0f} s for a frozen broker."
+    _wait_for_replicas(scene)
+    without = ", until every role has gone on without it" * (len(scene.brokers.nodes) > 1)
+    return f"freeze a broker for {frozen_s:.1f} s{without}"
 
 
 def outlive_tombstones(scene):
@@ -201,6 +216,17 @@ def _trip(scene, role, point, signal_name, then=lambda: None):
     trigger.touch()
     then()
     wait_for(lambda: scene.keep_alive() or not trigger.exists(), f"{role} to commit", timeout_s=120, every_s=0.02)
+
+
+def _wait_for_replicas(scene):
+    names = TopicNames.of(scene.settings)
+    wait_for(
+        lambda: all(
+            len(part.isrs) == len(part.replicas) for name in vars(names).values() for part in _partitions(scene, name)
+        ),
+        "the broker to catch up",
+        timeout_s=120,
+    )
 
 
 def _partitions(scene, topic):
@@ -235,6 +261,7 @@ WEIGHTS = {
     two_trainers: 0.5,
     scale_out_and_back: 0.5,
     kill_broker: 1,
+    freeze_broker: 0.5,
     outlive_tombstones: 0.3,
 }
 """How often each is drawn. The slow ones are rarer."""

@@ -46,8 +46,8 @@ def _install(role):
     make_producer, commit = transactions.producer, transactions.Transactor.commit
     transactions.producer = lambda *arguments, **keywords: _Tripping(role, make_producer(*arguments, **keywords))
 
-    def commit_output_then_position(self, records):
-        offset = commit(self, records[1:]) if len(records) > 1 else 0
+    def commit_output_then_position(self, records, ahead=()):
+        offset = commit(self, records[1:], ahead) if len(records) > 1 else 0
         commit(self, records[:1])
         return offset
 
