@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.processes import free_port
+from pipeline.adapters.processes import LOOPBACK, free_port
 
 # So that compaction and retention really run within a test.
 EAGER_CLEANING = {
@@ -58,3 +60,48 @@ class Brokers:
         with suppress(ProcessLookupError):
             os.kill(self.nodes[number].pid, signal.SIGKILL)
         self.nodes[number].stop()
+
+    @contextmanager
+    def frozen(self, number):
+        os.kill(self.nodes[number].pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.nodes[number].pid, signal.SIGCONT)
+
+    def log_sizes(self, topic):
+        """Of each replica's segments, in bytes."""
+        segments = (file for node in self.nodes.values() for file in node.data_dir.glob(f"*/{topic}-[0-9]*/*.log"))
+        return {file: file.stat().st_size for file in segments}
+
+    def cut_back(self, log_sizes):
+        """A power cut, which loses what had been written to those logs since."""
+        for number in self.nodes:
+            self.kill(number)
+        for file, size in log_sizes.items():
+            os.truncate(file, size)
+        self.__enter__()
+
+    @contextmanager
+    def quota(self, bytes_per_s):
+        """On what pctr's clients write to each broker, all together."""
+        self._alter_quota(bytes_per_s, remove=False)
+        try:
+            yield
+        finally:
+            self._alter_quota(0, remove=True)
+
+    def _alter_quota(self, bytes_per_s, remove):
+        """Version 0 of Kafka's AlterClientQuotas request, which no Python client here has."""
+
+        def text(value):
+            return struct.pack(">h", len(value)) + value
+
+        one = struct.pack(">i", 1)
+        entity = one + text(b"client-id") + text(b"pctr")
+        change = one + text(b"producer_byte_rate") + struct.pack(">d?", bytes_per_s, remove)
+        request = struct.pack(">hhi", 49, 0, 1) + text(b"faults") + one + entity + change + b"\0"
+        with socket.create_connection((LOOPBACK, self.nodes[1].port), 30) as link, link.makefile("rb") as answer:
+            link.sendall(struct.pack(">i", len(request)) + request)
+            (error_code,) = struct.unpack(">16xh", answer.read(18))
+        assert not error_code, f"Kafka refused the quota with error {error_code}."

@@ -21,6 +21,7 @@ from pipeline.agents.feeds import Feed, Fetched, Place
 from pipeline.agents.positions import Positions
 from pipeline.agents.role import Assignment, Role, Task
 from pipeline.agents.runner import Runner
+from pipeline.errors import Reopen
 from pipeline.times import FOREVER
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class Tenure:
             if not self._places or self._is_over:
                 return
             cluster = await self._in_pool(Cluster, self._settings)
-            await self._in_pool(cluster.identities, self._role.topics)
+            self._require_whole_tasks(await self._in_pool(cluster.identities, self._role.topics))
             # All are fenced first: a transaction left open by any of them would hide the checkpoints of the rest.
             await self._all(self._in_pool(self._fence, number) for number in self._places)
             if self._is_over:
@@ -114,6 +115,14 @@ class Tenure:
             if len(self._runners) == len(self._places):
                 log.debug("Running tasks %s.", sorted(self._runners))
             await runner.run(self._in_pool)
+
+    def _require_whole_tasks(self, topics: dict[str, Identity]) -> None:
+        """The group may have shared out the partitions while a topic was missing. Its positions would be dropped."""
+        for topic in self._role.reads:
+            for partition in range(topics[topic].partitions):
+                places = self._places.get(self._role.task_of(partition))
+                if places and (topic, partition) not in places:
+                    raise Reopen(f"The assignment lacks {topic}[{partition}].")
 
     def _fence(self, number: int) -> None:
         name = f"{group_name(self._settings, self._role.name)}-{number}"

@@ -3,18 +3,20 @@
 import json
 from functools import partial
 
+import msgspec
 import pytest
 import rocksdict
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from pipeline.adapters.kafka import Cluster, client_config, producer
+from pipeline.adapters.checkpoints import Checkpoint
+from pipeline.adapters.kafka import client_config, producer
 from pipeline.adapters.topics import create_topics
 from pipeline.agents.status import read_status
 from tests.live.commands import callback, request, send
 from tools.faults import kinds
 from tools.faults.__main__ import run
-from tools.harness import output, pctr, tailed, wait_for
+from tools.harness import output, pctr, tailed
 
 
 def catch_up(settings, *roles):
@@ -61,18 +63,6 @@ def test_input_that_retention_deleted_unread_is_reported_loudly(settings):
     assert catch_up(settings, "ingest").returncode == 0
 
 
-def test_a_topic_that_was_made_again_is_not_read_from_its_old_position(settings):
-    create_topics(settings, partitions=1)
-    assert catch_up(settings, "ingest").returncode == 0
-    admin, topic = AdminClient(client_config(settings)), f"{settings.prefix}requests"
-    admin.delete_topics([topic])[topic].result()
-    wait_for(lambda: not Cluster(settings).existing([topic]), "the topic to go")
-    create_topics(settings, partitions=1)
-    result = pctr("run", "ingest", settings=settings)
-    assert result.returncode == 1
-    assert "made again" in result.stderr
-
-
 @pytest.mark.parametrize(
     ("role", "topic", "key", "record"),
     [
@@ -85,6 +75,9 @@ def test_a_topic_that_was_made_again_is_not_read_from_its_old_position(settings)
 def test_a_record_of_an_unknown_format_is_refused(settings, role, topic, key, record):
     create_topics(settings, partitions=1)
     writer = producer(settings)
+    # A role whose output has no checkpoint beside it would refuse for that reason.
+    other = Checkpoint(role=role, task=1, positions=[], counts={}, state=msgspec.Raw(b"{}"))
+    writer.produce(f"{settings.prefix}checkpoints", msgspec.json.encode(other), f"{role}/1".encode())
     writer.produce(settings.prefix + topic, record, key)
     writer.flush(10)
     result = pctr("run", role, settings=settings)

@@ -52,6 +52,10 @@ def data_is_lost(pipeline):
     pipeline.status["recent"]["lost"] = 1234
 
 
+def a_partition_is_truncated(pipeline):
+    pipeline.status["resets"], pipeline.status["recent"]["resets"] = {"pctr.requests (ingest)": 1}, 1
+
+
 def a_version_is_held(pipeline):
     a_version_cannot_be_loaded(pipeline)
     pipeline.status["models"]["default"]["held"] = pipeline.served["held"] = "It is miscalibrated."
@@ -103,6 +107,7 @@ TROUBLES = [
     (no_monitor_is_run, "stopped", "warning", "monitor role has never run", "pctr run monitor"),
     (ingest_falls_behind, "lag", "warning", "ingest role is over 15m behind", "pctr run ingest"),
     (data_is_lost, "data_lost", "critical", "1,234 records", "retention.ms"),
+    (a_partition_is_truncated, "data_lost", "critical", "pctr.requests", "send them"),
     (data_was_lost_long_ago, "data_lost", "notice", "pctr.requests", "retention.ms"),
     (a_version_is_held, "held", "warning", "It is miscalibrated.", "pctr model rewind"),
     (a_rewind_passes_an_old_outage, "held", "warning", "is held back", "Wait: it has got to"),

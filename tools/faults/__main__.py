@@ -39,7 +39,8 @@ def run(folder, faults, seed, brokers=1, broken_role=None):
         )
         create_topics(settings)
         scene, done = Scene(settings, kafka, folder, random.Random(seed), broken_role), 0
-        with closing(scene), closing(load := Load(settings, seed)):
+        with closing(scene), closing(load := Load(settings, seed, folder / "events")):
+            scene.load = load
             scene.wait_until_working()
             for fault in faults:
                 time.sleep(scene.random.random() / 2)
@@ -49,11 +50,16 @@ def run(folder, faults, seed, brokers=1, broken_role=None):
                 else:
                     print(f"      skipped {fault.__name__}: it cannot be done here", flush=True)
         output("run", "--until-caught-up", "--port", 0, settings=settings)
-        problems, status = differences_from_replay(settings, folder), read_status(settings)
+        problems, status = (
+            differences_from_replay(settings, folder, scene.resets and load.folder),
+            read_status(settings),
+        )
         if (read := sum(counts["read"] for counts in status["events"].values())) != load.events:
             problems.append(f"{read} events were read, of {load.events} sent")
         if status["lost"]:
             problems.append(f"records were reported lost: {status['lost']}")
+        if (reported := {name.split()[0] for name in status["resets"]}) != scene.resets:
+            problems.append(f"{reported} were reported truncated or made again, and {scene.resets} were")
         if (obeyed := [each["origin"] for each in tailed("models", settings) if each["origin"]]) != scene.rewinds:
             problems.append(f"the trainer carried out {obeyed}, and was asked for {scene.rewinds}")
         problems += _faults_of_monitor(settings, status)

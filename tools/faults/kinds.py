@@ -1,6 +1,5 @@
 """The faults. Each leaves the scene with one worker running, and says what it did."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -11,18 +10,20 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader
-from pipeline.adapters.topics import TopicNames
+from pipeline.adapters.topics import TopicNames, create_topics
 from pipeline.agents.releasing import Releasing
 from pipeline.settings import DEFAULT_MODEL, ROLES
+from pipeline.streams import STREAMS
 from tools.harness import wait_for
 
 _PAST_A_SESSION_S = 8
 _MOST_STALL_S = 45
+_QUOTA_BYTES_PER_S = 200_000
 
 
 def kill_role(scene, role=None):
     role = role or scene.random.choice(ROLES)
-    wait_for(lambda: scene.keep_alive() or scene.worker.roles().get(role), role).kill()
+    wait_for(lambda: scene.require_alive() or scene.worker.roles().get(role), role).kill()
     return f"kill -9 {role}"
 
 
@@ -35,7 +36,7 @@ def kill_at_commit(scene, role=None, point=None):
 def kill_in_rewind(scene, point=None):
     """It skips nothing, so the weights must come out as if there had been none."""
     point = point or scene.random.choice(["before", "after"])
-    trainer = wait_for(lambda: scene.keep_alive() or scene.worker.roles().get("train"), "train")
+    trainer = wait_for(lambda: scene.require_alive() or scene.worker.roles().get("train"), "train")
     # The command is given to a frozen trainer, so that the next one's first commit is the one that obeys it.
     trainer.suspend()
     releasing = Releasing(scene.settings, DEFAULT_MODEL)
@@ -43,7 +44,7 @@ def kill_in_rewind(scene, point=None):
     releasing.rewind(version, [])
     scene.rewinds.append(f"rewind to version {version}")
     _trip(scene, "train", point, "SIGKILL", then=trainer.kill)
-    wait_for(lambda: scene.keep_alive() or releasing.wait_for_trainer() == "taken", "the rewind", timeout_s=120)
+    wait_for(lambda: scene.require_alive() or releasing.wait_for_trainer() == "taken", "the rewind", timeout_s=120)
     return f"kill -9 train just {point} the commit of a rewind"
 
 
@@ -170,21 +171,74 @@ def kill_broker(scene):
 
 def freeze_broker(scene):
     """Its sockets stay open. Of several, the rest must go on without it, soon after they have dropped it."""
-    topic = TopicNames.of(scene.settings).requests
-    broker = scene.brokers.nodes[scene.random.choice(_partitions(scene, topic)).leader]
-    os.kill(broker.pid, signal.SIGSTOP)
-    try:
-        started = time.monotonic()
-        time.sleep(_PAST_A_SESSION_S if len(scene.brokers.nodes) == 1 else 2)
-        if len(scene.brokers.nodes) > 1:
+    leader = scene.random.choice(_partitions(scene, TopicNames.of(scene.settings).requests)).leader
+    is_alone, started = len(scene.brokers.nodes) == 1, time.monotonic()
+    with scene.brokers.frozen(leader):
+        time.sleep(_PAST_A_SESSION_S if is_alone else 2)
+        if not is_alone:
             scene.wait_until_working()
-        frozen_s = time.monotonic() - started
-    finally:
-        os.kill(broker.pid, signal.SIGCONT)
+    frozen_s = time.monotonic() - started
     assert frozen_s < _MOST_STALL_S, f"The pipeline waited {frozen_s:.0f} s for a frozen broker."
     _wait_for_replicas(scene)
-    without = ", until every role has gone on without it" * (len(scene.brokers.nodes) > 1)
-    return f"freeze a broker for {frozen_s:.1f} s{without}"
+    return f"freeze a broker for {frozen_s:.1f} s{'' if is_alone else ', until every role has gone on without it'}"
+
+
+def remake_input(scene):
+    """All of it has been read, so nothing is lost."""
+    topic, admin = scene.settings.prefix + scene.random.choice(STREAMS), scene.admin()
+    with scene.load.paused():
+        scene.wait_until_read()
+        admin.delete_topics([topic])[topic].result()
+        time.sleep(scene.random.choice([0, 4]))
+        wait_for(lambda: create_topics(scene.settings), "the topic to be made again")
+    scene.resets.add(topic)
+    return f"delete {topic}, and make it again"
+
+
+def truncate_input(scene):
+    """What goes has been read. Half of the time, the partitions have grown past the old positions when next read."""
+    topic = scene.settings.prefix + scene.random.choice(STREAMS[:2])
+    with scene.load.paused():
+        scene.wait_until_read()
+        sizes, events = scene.brokers.log_sizes(topic), scene.load.events
+    wait_for(lambda: scene.load.events > events, "more events")
+    with scene.load.paused():
+        scene.wait_until_read()
+        ends = Cluster(scene.settings).end_offsets([topic])
+        if is_unseen := scene.random.random() < 0.5:
+            scene.worker.signal_all(signal.SIGSTOP)
+        scene.brokers.cut_back(sizes)
+    if is_unseen:
+        cluster = Cluster(scene.settings)
+        wait_for(lambda: all(end > ends[place] for place, end in cluster.end_offsets([topic]).items()), "new events")
+        scene.worker.signal_all(signal.SIGCONT)
+    _wait_for_replicas(scene)
+    scene.resets.add(topic)
+    return f"truncate {topic}{', and fill it again while the worker is frozen' * is_unseen}"
+
+
+def copy_state(scene):
+    """As a machine image does."""
+    scene.worker.stop()
+    copy = shutil.copytree(scene.worker.state_dir, scene.folder / "copied-state")
+    scene.worker.start()
+    other = scene.add_worker(state_dir=copy)
+    for role in "ingest", "join", "score":
+        wait_for(lambda role=role: scene.partitions_per_member(role) == [2, 2], f"an even spread of {role}")
+    scene.wait_until_working()
+    scene.remove(other)
+    shutil.rmtree(copy)
+    return "start a second worker on a copy of the state folder"
+
+
+def throttle(scene):
+    """A trainer that starts writes a snapshot, which may take several transactions. It is killed after the first."""
+    with scene.brokers.quota(_QUOTA_BYTES_PER_S):
+        time.sleep(_PAST_A_SESSION_S)
+        kill_role(scene, "train")
+        kill_at_commit(scene, "train", "after")
+        scene.wait_until_working()
+    return f"limit writes to {_QUOTA_BYTES_PER_S // 1000} KB/s, and kill the trainer as it writes a snapshot"
 
 
 def outlive_tombstones(scene):
@@ -198,7 +252,7 @@ def outlive_tombstones(scene):
     eager = {"segment.ms": "1000", "delete.retention.ms": "1000", "min.cleanable.dirty.ratio": "0"}
     _configure(scene, topic, eager)
     wait_for(
-        lambda: scene.keep_alive() or len(old_keys - _changelog(scene, topic).keys()) > len(old_keys) // 4,
+        lambda: scene.require_alive() or len(old_keys - _changelog(scene, topic).keys()) > len(old_keys) // 4,
         "compaction to drop the old keys and their tombstones",
         timeout_s=180,
         every_s=1,
@@ -215,7 +269,7 @@ def _trip(scene, role, point, signal_name, then=lambda: None):
     trigger = scene.triggers / f"{role}.{point}.{signal_name}"
     trigger.touch()
     then()
-    wait_for(lambda: scene.keep_alive() or not trigger.exists(), f"{role} to commit", timeout_s=120, every_s=0.02)
+    wait_for(lambda: scene.require_alive() or not trigger.exists(), f"{role} to commit", timeout_s=120, every_s=0.02)
 
 
 def _wait_for_replicas(scene):
@@ -262,6 +316,10 @@ WEIGHTS = {
     scale_out_and_back: 0.5,
     kill_broker: 1,
     freeze_broker: 0.5,
+    remake_input: 1,
+    truncate_input: 1,
+    copy_state: 0.5,
+    throttle: 0.3,
     outlive_tombstones: 0.3,
 }
 """How often each is drawn. The slow ones are rarer."""

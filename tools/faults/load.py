@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import contextmanager
 
 from confluent_kafka import KafkaException
 
@@ -22,8 +23,11 @@ class Load:
     That would make events late, and late events are rightly learned in another order than a replay's.
     """
 
-    def __init__(self, settings, seed):
-        self._settings, self._seed = settings, seed
+    def __init__(self, settings, seed, folder):
+        """The folder gets a copy of every event, since a fault may take some out of the topics."""
+        self._settings, self._seed, self.folder = settings, seed, folder
+        folder.mkdir()
+        self._sending = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._producer = None
@@ -33,6 +37,11 @@ class Load:
     def close(self):
         self._closing.set()
         self._thread.join()
+
+    @contextmanager
+    def paused(self):
+        with self._sending:
+            yield
 
     def _run(self):
         slices = simulate(
@@ -44,8 +53,12 @@ class Load:
             records = [(stream, user, line) for _, stream, user, line in part.events]
             if number % 10 == 0:
                 records.append((STREAMS[number // 10 % 3], b"", _BAD_RECORD))
-            self._send(records)
-            self.events += len(records)
+            with self._sending:
+                self._send(records)
+                self.events += len(records)
+            for name in STREAMS:
+                with (self.folder / f"{name}.jsonl").open("ab") as file:
+                    file.writelines(line.rstrip() + b"\n" for stream, _, line in records if stream == name)
 
     def _send(self, records):
         while True:

@@ -28,7 +28,9 @@ class Scene:
         if broken_role:
             self._variables["FAULT_BREAK_COMMIT_ORDER"] = broken_role
         self._numbers = itertools.count()
-        self.workers, self.rewinds = [], []
+        self.workers, self.rewinds, self.load = [], [], None
+        self.resets = set()
+        """The topics that have lost records."""
         self.worker = self.add_worker()
 
     def close(self):
@@ -49,15 +51,12 @@ class Scene:
         worker.stop()
         self.workers.remove(worker)
 
-    def keep_alive(self):
-        """A worker rightly gives up on a role that has been killed six times in a row."""
-        if not self.worker.is_running:
-            assert "times in a row" in self.worker.log.splitlines()[-1], f"The worker ended:\n{self.worker.log[-3000:]}"
-            self.worker.start()
+    def require_alive(self):
+        assert self.worker.is_running, f"The worker ended:\n{self.worker.log[-3000:]}"
 
     def progress(self):
         """A number for each role, which rises when it commits."""
-        self.keep_alive()
+        self.require_alive()
         try:
             status = self._status.now()
         except KafkaTrouble:
@@ -76,10 +75,14 @@ class Scene:
         wait_for(
             lambda: (now := self.progress()) and all(now[role] > before[role] for role in before),
             f"every role to go on from {before}",
-            timeout_s=90,
+            timeout_s=120,
             every_s=0.3,
         )
         return time.monotonic() - started
+
+    def wait_until_read(self):
+        """While the load is paused."""
+        wait_for(lambda: not any(map(self._status.now()["lag"].get, ("ingest", "score"))), "the input to be read")
 
     def partitions_per_member(self, role):
         group = self.settings.prefix + role
