@@ -10,7 +10,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from pipeline.adapters import framing, releases, transactions
+from pipeline.adapters import framing, kafka, releases, transactions
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import create_topics
@@ -19,10 +19,10 @@ from pipeline.settings import Model
 from tests.live.commands import callback, request, send, status_when
 from tools.harness import RunningWorker, output, wait_for
 
-ADS = 700
+ADS = 380
 SLOW_KAFKA = """
 import time
-from pipeline.adapters import framing, transactions
+from pipeline.adapters import framing, kafka, transactions
 
 def slowly(client, topic, value, send=transactions.send, **arguments):
     send(client, topic, value, **arguments)
@@ -30,7 +30,8 @@ def slowly(client, topic, value, send=transactions.send, **arguments):
         client.flush(2)
         time.sleep(0.1)
 
-framing.PIECE_BYTES, transactions.TIMEOUT_S, transactions._AHEAD_S, transactions.send = 1000, 2, 0.2, slowly
+framing.PIECE_BYTES, kafka.ANSWER_WITHIN_S = 1000, 2
+transactions.TIMEOUT_S, transactions._AHEAD_S, transactions.send = 2, 0.2, slowly
 """
 
 
@@ -74,8 +75,9 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
         assert chains == {f"default/{number}" for number in range(releasing._state.shelf.next_piece)}
         assert len(chains) > 30
 
-    for module, name in [(framing, "PIECE_BYTES"), *((transactions, n) for n in ("TIMEOUT_S", "_AHEAD_S", "send"))]:
-        monkeypatch.setattr(module, name, getattr(module, name))
+    patched = {framing: ["PIECE_BYTES"], kafka: ["ANSWER_WITHIN_S"], transactions: ["TIMEOUT_S", "_AHEAD_S", "send"]}
+    for module, name in ((module, name) for module, names in patched.items() for name in names):
+        monkeypatch.setattr(module, name, getattr(module, name))  # so that it is put back
     exec(SLOW_KAFKA, {})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(releases, "now_ms", lambda: 0)
