@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -136,21 +137,32 @@ class Cluster:
         errors: list[KafkaError] = []
         self._admin = _client(AdminClient, settings, {"error_cb": errors.append})
         started = time.monotonic()
-        answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
+        # Not `describe_cluster`: librdkafka aborts the process if the answer lists no broker, as after a broker froze.
+        self._any_topic = topic = f"{settings.prefix}checkpoints"
+        ask = partial(self._admin.describe_topics, TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
+        answer = ask()[topic]
         while True:
             try:
-                self.broker_count = len(answer.result(_RETRY_EVERY_S).nodes)
+                answer.result(_RETRY_EVERY_S)
                 return
             except TimeoutError:
                 self._admin.poll(0)
-            except KafkaException:
+            except KafkaException as error:
+                # The client's own codes are negative. A broker's, such as for an unknown topic, is an answer.
+                if error.args[0].code() > 0:
+                    return
                 self._admin.poll(_RETRY_EVERY_S)
-                answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
+                answer = ask()[topic]
             waited_s = time.monotonic() - started
             all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
             hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))
             if hopeless or waited_s > _CONNECT_TIMEOUT_S:
                 raise connection_error(settings, errors)
+
+    @cached_property
+    def broker_count(self) -> int:
+        found = self._ask("list the brokers", self._admin.list_topics, self._any_topic, _REQUEST_TIMEOUT_S)
+        return len(found.brokers)
 
     def existing(self, topics: Iterable[str]) -> dict[str, TopicMetadata]:
         """Those of `topics` that exist, in the order given."""
