@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -35,10 +36,12 @@ Offsets = dict[tuple[str, int], int]
 T = TypeVar("T")
 
 ANSWER_WITHIN_S = 4
-"""A broker that takes longer over a small request may have frozen with its sockets open, so another is asked."""
+"""A broker that takes longer to connect may have frozen with its sockets open, so another is asked."""
 METADATA_EVERY_MS = 2000
-"""A frozen leader cannot say that it has been replaced, so clients keep asking who leads."""
+"""A frozen leader cannot say that it has been replaced, so clients keep asking, and hang up on brokers that have gone."""
 
+_SILENCE_S = 15
+"""A broker that leaves a request unanswered this long is hung up on. A quota can silence one for some seconds."""
 _CONNECT_TIMEOUT_S = 8.0
 _ALL_DOWN_PATIENCE_S = 2.0
 _REQUEST_TIMEOUT_S = 10.0
@@ -86,7 +89,7 @@ def client_config(settings: Settings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "enable.metrics.push": False,
         "socket.keepalive.enable": True,
-        "socket.timeout.ms": 1000 * ANSWER_WITHIN_S,
+        "socket.timeout.ms": 1000 * _SILENCE_S,
         "socket.connection.setup.timeout.ms": 1000 * ANSWER_WITHIN_S,
         "topic.metadata.refresh.interval.ms": METADATA_EVERY_MS,
         # By default it is three of those intervals, after which a client forgets its topics.
@@ -107,6 +110,8 @@ def producer(settings: Settings, **overrides: Any) -> Producer:
         "compression.type": "lz4",
         # A transaction that starts while the last one is still being closed has to retry.
         "retry.backoff.ms": 10,
+        # How long a leader waits for its followers, one of which may be frozen, before the write is tried again.
+        "request.timeout.ms": 1000 * ANSWER_WITHIN_S,
     }
     return _client(Producer, settings, defaults | overrides)
 
@@ -239,8 +244,8 @@ class Cluster:
         """Returns the names of those it made, once all have leaders. Someone else may have made the rest meanwhile."""
         if not topics:
             return []
-        made = []
-        for topic, answer in self._admin.create_topics(list(topics), request_timeout=3 * _REQUEST_TIMEOUT_S).items():
+        made, timeouts = [], {"operation_timeout": _CREATION_S, "request_timeout": 3 * _REQUEST_TIMEOUT_S}
+        for topic, answer in self._admin.create_topics(list(topics), **timeouts).items():
             try:
                 answer.result()
                 made.append(topic)
@@ -277,7 +282,11 @@ class Cluster:
 
         def list_offsets() -> Offsets:
             answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=_REQUEST_TIMEOUT_S)
-            return {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+            offsets = {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+            # librdkafka reports no error for a partition whose leader has just left the cluster.
+            if OFFSET_INVALID in offsets.values():
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            return offsets
 
         return self._ask(f"read the offsets of {', '.join(topics)}", list_offsets) if wanted else {}
 

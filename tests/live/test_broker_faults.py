@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 
 from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.topics import create_topics
@@ -58,15 +59,15 @@ def test_ingest_goes_on_without_a_leader_that_has_frozen(tmp_path):
             cluster = Cluster(settings)
             with kafka.frozen(leader):
                 frozen_at = time.monotonic()
-                wait_for(lambda: has_dropped(cluster, leader), "the cluster to drop it")
+                wait_for(lambda: has_moved(cluster, leader), "another broker to lead")
                 send_requests(settings, 1, 0)
                 read(settings, 2)
                 # This is no measure of speed: a fetch that is left to time out takes a minute.
                 assert time.monotonic() - frozen_at < 50
 
 
-def has_dropped(cluster, number):
-    try:
-        return cluster.existing(["pctr.requests"])["pctr.requests"].partitions[0].leader not in (number, -1)
-    except KafkaTrouble:
-        return False
+def has_moved(cluster, leader):
+    with suppress(KafkaTrouble):
+        # This request is in flight when the broker is dropped.
+        assert cluster.end_offsets(["pctr.requests"]) == {("pctr.requests", 0): 1}
+        return cluster.existing(["pctr.requests"])["pctr.requests"].partitions[0].leader != leader

@@ -30,7 +30,7 @@ def slowly(client, topic, value, send=transactions.send, **arguments):
         client.flush(2)
         time.sleep(0.1)
 
-framing.PIECE_BYTES, kafka.ANSWER_WITHIN_S = 1000, 2
+framing.PIECE_BYTES, kafka._SILENCE_S = 1000, 2
 transactions.TIMEOUT_S, transactions._AHEAD_S, transactions.send = 2, 0.2, slowly
 """
 
@@ -75,7 +75,7 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
         assert chains == {f"default/{number}" for number in range(releasing._state.shelf.next_piece)}
         assert len(chains) > 30
 
-    patched = {framing: ["PIECE_BYTES"], kafka: ["ANSWER_WITHIN_S"], transactions: ["TIMEOUT_S", "_AHEAD_S", "send"]}
+    patched = {framing: ["PIECE_BYTES"], kafka: ["_SILENCE_S"], transactions: ["TIMEOUT_S", "_AHEAD_S", "send"]}
     for module, name in ((module, name) for module, names in patched.items() for name in names):
         monkeypatch.setattr(module, name, getattr(module, name))  # so that it is put back
     exec(SLOW_KAFKA, {})
