@@ -38,7 +38,7 @@ T = TypeVar("T")
 ANSWER_WITHIN_S = 4
 """A broker that takes longer to connect may have frozen with its sockets open, so another is asked."""
 METADATA_EVERY_MS = 2000
-"""A frozen leader cannot say that it has been replaced, so clients keep asking, and hang up on brokers that have gone."""
+"""A frozen leader cannot say that it has been replaced, so clients keep asking which brokers there are."""
 
 _SILENCE_S = 15
 """A broker that leaves a request unanswered this long is hung up on. A quota can silence one for some seconds."""

@@ -124,7 +124,8 @@ class ReleaseWriter:
 
     def put(self, wish: _W, loaded: Loaded | None) -> None:
         """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
-        topic, ahead, records = self._names.weights, [], self._deletion(type(wish))
+        topic, records = self._names.weights, self._deletion(type(wish))
+        ahead: list[Outgoing] = []
         if loaded:
             owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
             pieces = piece_records(topic, owner, 0, loaded.whole().pack())
