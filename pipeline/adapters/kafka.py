@@ -3,10 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -24,7 +26,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     TopicMetadata,
 )
 
-from pipeline.adapters.kafka_errors import connection_error, failure, is_refusal
+from pipeline.adapters.kafka_errors import MissingTopic, connection_error, failure, is_refusal
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.settings import Security, Settings
 
@@ -33,6 +35,13 @@ Offsets = dict[tuple[str, int], int]
 
 T = TypeVar("T")
 
+ANSWER_WITHIN_S = 4
+"""A broker that takes longer to connect may have frozen with its sockets open, so another is asked."""
+METADATA_EVERY_MS = 2000
+"""A frozen leader cannot say that it has been replaced, so clients keep asking which brokers there are."""
+
+_SILENCE_S = 15
+"""A broker that leaves a request unanswered this long is hung up on. A quota can silence one for some seconds."""
 _CONNECT_TIMEOUT_S = 8.0
 _ALL_DOWN_PATIENCE_S = 2.0
 _REQUEST_TIMEOUT_S = 10.0
@@ -51,6 +60,12 @@ _PASSING_ERRORS = {
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
 }
+
+
+class Identity(NamedTuple):
+    id: str
+    """Changes when a topic is deleted and made again under the same name."""
+    partitions: int
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
@@ -74,6 +89,11 @@ def client_config(settings: Settings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "enable.metrics.push": False,
         "socket.keepalive.enable": True,
+        "socket.timeout.ms": 1000 * _SILENCE_S,
+        "socket.connection.setup.timeout.ms": 1000 * ANSWER_WITHIN_S,
+        "topic.metadata.refresh.interval.ms": METADATA_EVERY_MS,
+        # By default it is three of those intervals, after which a client forgets its topics.
+        "metadata.max.age.ms": 900_000,
         "reconnect.backoff.max.ms": 1000,
         # librdkafka would print every failed attempt to connect. What matters reaches the caller as an error.
         "log_level": 0,
@@ -90,6 +110,8 @@ def producer(settings: Settings, **overrides: Any) -> Producer:
         "compression.type": "lz4",
         # A transaction that starts while the last one is still being closed has to retry.
         "retry.backoff.ms": 10,
+        # How long a leader waits for its followers, one of which may be frozen, before the write is tried again.
+        "request.timeout.ms": 1000 * ANSWER_WITHIN_S,
     }
     return _client(Producer, settings, defaults | overrides)
 
@@ -120,21 +142,32 @@ class Cluster:
         errors: list[KafkaError] = []
         self._admin = _client(AdminClient, settings, {"error_cb": errors.append})
         started = time.monotonic()
-        answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
+        # Not `describe_cluster`: librdkafka aborts the process if the answer lists no broker, as after a broker froze.
+        self._any_topic = topic = f"{settings.prefix}checkpoints"
+        ask = partial(self._admin.describe_topics, TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
+        answer = ask()[topic]
         while True:
             try:
-                self.broker_count = len(answer.result(_RETRY_EVERY_S).nodes)
+                answer.result(_RETRY_EVERY_S)
                 return
             except TimeoutError:
                 self._admin.poll(0)
-            except KafkaException:
+            except KafkaException as error:
+                # The client's own codes are negative. A broker's, such as for an unknown topic, is an answer.
+                if error.args[0].code() > 0:
+                    return
                 self._admin.poll(_RETRY_EVERY_S)
-                answer = self._admin.describe_cluster(request_timeout=_REQUEST_TIMEOUT_S)
+                answer = ask()[topic]
             waited_s = time.monotonic() - started
             all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
             hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))
             if hopeless or waited_s > _CONNECT_TIMEOUT_S:
                 raise connection_error(settings, errors)
+
+    @cached_property
+    def broker_count(self) -> int:
+        found = self._ask("list the brokers", self._admin.list_topics, self._any_topic, _REQUEST_TIMEOUT_S)
+        return len(found.brokers)
 
     def existing(self, topics: Iterable[str]) -> dict[str, TopicMetadata]:
         """Those of `topics` that exist, in the order given."""
@@ -150,21 +183,30 @@ class Cluster:
         wanted = list(topics)
         found = self.existing(wanted)
         if missing := [topic for topic in wanted if topic not in found]:
-            raise PctrError(
+            raise MissingTopic(
                 f"Kafka at {self._settings.bootstrap_servers} has no topic {', '.join(missing)}. "
                 "Run `pctr topics create`, or check --prefix."
             )
         return {topic: len(metadata.partitions) for topic, metadata in found.items()}
 
+    def identities(self, topics: Iterable[str]) -> dict[str, Identity]:
+        """In one request."""
+        wanted = list(dict.fromkeys(topics))
+
+        def describe() -> dict[str, Identity]:
+            answers = self._admin.describe_topics(TopicCollection(wanted), request_timeout=_REQUEST_TIMEOUT_S)
+            try:
+                found = {topic: answers[topic].result() for topic in wanted}
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    self.partition_counts(wanted)
+                raise
+            return {topic: Identity(str(each.topic_id), len(each.partitions)) for topic, each in found.items()}
+
+        return self._ask(f"describe {', '.join(wanted)}", describe)
+
     def topic_id(self, topic: str) -> str:
-        """Changes when a topic is deleted and made again under the same name."""
-        self.partition_counts([topic])
-
-        def describe() -> str:
-            answers = self._admin.describe_topics(TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
-            return str(answers[topic].result().topic_id)
-
-        return self._ask(f"describe {topic}", describe)
+        return self.identities([topic])[topic].id
 
     def topic_config(self, topic: str) -> dict[str, str] | None:
         """The settings in force, or None if this user may not read them."""
@@ -202,8 +244,8 @@ class Cluster:
         """Returns the names of those it made, once all have leaders. Someone else may have made the rest meanwhile."""
         if not topics:
             return []
-        made = []
-        for topic, answer in self._admin.create_topics(list(topics), request_timeout=3 * _REQUEST_TIMEOUT_S).items():
+        made, timeouts = [], {"operation_timeout": _CREATION_S, "request_timeout": 3 * _REQUEST_TIMEOUT_S}
+        for topic, answer in self._admin.create_topics(list(topics), **timeouts).items():
             try:
                 answer.result()
                 made.append(topic)
@@ -240,7 +282,11 @@ class Cluster:
 
         def list_offsets() -> Offsets:
             answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=_REQUEST_TIMEOUT_S)
-            return {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+            offsets = {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+            # librdkafka reports no error for a partition whose leader has just left the cluster.
+            if OFFSET_INVALID in offsets.values():
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            return offsets
 
         return self._ask(f"read the offsets of {', '.join(topics)}", list_offsets) if wanted else {}
 
