@@ -23,6 +23,7 @@ _FEWEST_FAULTS = 10
 _MOST_REJECTED, _MOST_LATE = 0.01, 0.05
 _CALIBRATION_FACTOR, _CALIBRATION_SIGMAS = 1.5, 4
 _FEWEST_UNSHOWN_REQUESTS = 1000
+_BACKLOG_RECORDS = 100_000
 _LEARNING_ROLES = ("ingest", "join", "train")
 
 
@@ -128,6 +129,19 @@ def _data_lost(status: Status) -> Iterator[Finding]:
             "truncated, or its topic was made again. Any that had not been read are gone.",
             "Reading has gone on, and the role's log has the offsets. If the events are kept elsewhere, send them "
             "again. `pctr topics check` finds settings that allow truncation.",
+        )
+
+
+def _behind(status: Status) -> Iterator[Finding]:
+    # In a backlog, ingest may take one topic before another.
+    for stream, since_ms in {} if status["lag"]["ingest"] > _BACKLOG_RECORDS else status["behind"].items():
+        what = "have not begun" if since_ms is None else f"have got only to {format_instant(since_ms)}"
+        yield Finding(
+            "warning",
+            f"The {stream}, or some of their partitions, {what}, while other events go on. Learning waits for them, "
+            "and scorers serve the last version.",
+            "If they are loaded or uploaded later, wait. Otherwise check whatever logs them.",
+            stream,
         )
 
 
@@ -277,6 +291,7 @@ _CHECKS_WITHOUT_KAFKA: dict[str, _Check] = {"kafka": _kafka, "stale_model": _sta
 CHECKS: dict[str, _Check] = _CHECKS_WITHOUT_KAFKA | {
     "stopped": _stopped,
     "data_lost": _data_lost,
+    "behind": _behind,
     "clicks_stopped": _clicks_stopped,
     "impressions_stopped": _impressions_stopped,
     "held": _held,

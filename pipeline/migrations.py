@@ -72,7 +72,7 @@ def _finish_weights(old: list[Array], new: list[Array]) -> None:
         # The served odds were scaled by a running ratio. As a constant, it keeps the model's scores as they were.
         learned, served = (max(0.0, before[name]) + 5 for name in ("learned_sum", "served_sum"))
         totals["offset"] = math.log(learned) - math.log(served)
-        totals["clock_ms"] = totals["faded_ms"] = before["time_ms"]
+        totals["clock_ms"] = totals["faded_ms"] = totals["latest_ms"] = before["time_ms"]
         totals["unlearned"] = before["doubted"]
         totals["usual_clicks"], totals["usual_shown"] = before["lasting_clicks"], before["lasting_shown"]
         if before["outage_to_ms"][0] == FOREVER:

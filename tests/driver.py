@@ -17,6 +17,7 @@ from pipeline.evaluation.replay import Replay
 from pipeline.events import Events
 from pipeline.features.texts import Texts
 from pipeline.instances import START, InstanceBatch
+from pipeline.join.behind import Behind
 from pipeline.join.sources import QUIET_MS, SOURCE, Source
 from pipeline.join.table import MemoryStore
 from pipeline.model.learner import Recipe
@@ -130,9 +131,14 @@ class Training:
         for packed in self._topic[partition][self._positions[partition] :][:count]:
             self.merge.add(partition, self._positions[partition], InstanceBatch.unpack(packed))
             self._positions[partition] += 1
-        instances = self.merge.take()
-        if len(instances.rows):
-            self._trainer.step(instances)
+        for instances in self.merge.take():
+            if len(instances.rows):
+                self._trainer.step(instances)
+
+    @property
+    def learner(self):
+        """As it is now, which a version that was published at this moment would equal."""
+        return self._trainer._learner
 
     def publish(self):
         version = self._trainer.publish(0 if self._trainer.snapshot_is_due else None)
@@ -156,7 +162,7 @@ class Topology:
         places = [(stream, partition) for stream, count in enumerate(inputs) for partition in range(count)]
         self._inputs = {place: [] for place in places}
         self._sources = {place: Source(*place, offset=0) for place in places}
-        self._written = Counter()
+        self._written, self._behind = Counter(), Behind(settings.join)
         self._ingest = Ingest(all_kinds(settings), Selection(), Counter())
         self.partitions = range(user_partitions)
         self._unjoined = [[] for _ in self.partitions]
@@ -191,19 +197,27 @@ class Topology:
         records = self._inputs[place][source.offset :][:count]
         if not records:
             return
-        source.offset, source.read_ms = source.offset + len(records), self.wall_ms
+        source.offset += len(records)
         for events, times, *_ in self._ingest.step(_texts(records), source.stream, FOREVER):
-            source.observe(times)
+            source.observe(times, self.wall_ms, self._behind.watermark_for(source), self.settings.join.max_disorder)
             for partition, share in by_user(events, len(self.partitions)):
                 parts[partition].append(share)
-        rows = [each.as_row(NEVER) for each in self._sources.values() if each.partition == source.partition]
+        own = [each for each in self._sources.values() if each.partition == source.partition]
+        rows = [each.as_row(NEVER, self._behind.hold_of(each)) for each in own]
         for partition, shares in parts.items():
             self._unjoined[partition].append(self._packed(rows, shares))
 
     def bulletin(self, places=None):
         """Says how far those input partitions have got, and which are caught up. Gives the message."""
-        sources = [(self._sources[place], len(self._inputs[place])) for place in places or self.places]
-        packed = self._packed([each.as_row(self.wall_ms if each.offset == end else NEVER) for each, end in sources], [])
+        seen_ms = {
+            at: self.wall_ms if each.offset == len(self._inputs[at]) else NEVER for at, each in self._sources.items()
+        }
+        quiet = {place for place, source in self._sources.items() if source.is_quiet(seen_ms[place])}
+        self._behind.judge(list(self._sources.values()), quiet)
+        sources = {place: self._sources[place] for place in places or self.places}
+        packed = self._packed(
+            [each.as_row(seen_ms[at], self._behind.hold_of(each)) for at, each in sources.items()], []
+        )
         self.deliver(packed)
         return packed
 
@@ -216,8 +230,7 @@ class Topology:
         queue, join = self._unjoined[partition], self.joins[partition]
         deliveries = queue[:count]
         del queue[:count]
-        if batch := join.step(map(Delivery.unpack, deliveries)):
-            self.instance_topic[partition].append(batch.pack())
+        self.instance_topic[partition] += [batch.pack() for batch in join.step(map(Delivery.unpack, deliveries))]
         self.disks[partition].commit(join.take_changes())
 
     def restart_join(self, partition):
@@ -242,7 +255,7 @@ class Topology:
     def settle(self, log=()):
         """Writes the events, and lets all input be joined and go quiet."""
         self.flow(log)
-        self.flow(takes_ms=QUIET_MS)
+        self.flow(takes_ms=max(QUIET_MS, self.settings.join.max_disorder))
 
     def instances(self):
         batches = (InstanceBatch.unpack(packed) for partition in self.instance_topic for packed in partition)

@@ -3,6 +3,7 @@
 It goes by the checkpoints, so it also sees the partitions that other workers own.
 """
 
+import logging
 from collections.abc import Generator, Iterator
 
 from pipeline.adapters.checkpoints import Checkpoints
@@ -13,8 +14,9 @@ from pipeline.agents.orders import process_names
 from pipeline.agents.releasing import AwaitedCommands
 from pipeline.agents.states import IngestState, JoinState, state_of
 from pipeline.errors import KafkaTrouble
-from pipeline.instances import Mark
 from pipeline.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class CatchingUp:
@@ -103,12 +105,16 @@ class CatchingUp:
             return
         turn, reach_ms = 2 * sum(source.offset for source in sources), max(source.reach_ms for source in sources)
 
-        def is_done(mark: Mark) -> bool:
+        def is_done(join: JoinState) -> bool:
+            if join.is_stalled:
+                return join.mark.turn >= turn
             # It has released everything; or more input has come, through another worker, and it has got past ours.
-            return mark.turn > turn and (mark.turn % 2 == 1 or mark.time_ms > reach_ms)
+            return join.mark.turn > turn and (join.mark.turn % 2 == 1 or join.mark.time_ms > reach_ms)
 
         while True:
-            marks = [state_of(checkpoint, JoinState).mark for checkpoint in self._checkpoints.of("join").values()]
-            if len(marks) == ingested[0].user_partitions and all(map(is_done, marks)):
+            joins = [state_of(checkpoint, JoinState) for checkpoint in self._checkpoints.of("join").values()]
+            if len(joins) == ingested[0].user_partitions and all(map(is_done, joins)):
+                for stream in dict.fromkeys(stream for join in joins for stream in join.waiting_ms):
+                    log.warning("The %s are behind. Later events are kept, and are joined once they catch up.", stream)
                 return
             yield "join"

@@ -59,6 +59,7 @@ class IngestRole(Role):
 class _IngestTask(Task):
     def __init__(self, role: IngestRole, assignment: Assignment) -> None:
         self._names, self._bulletins, self._translator = role.names, role.bulletins, role.translator
+        self._disorder_ms = role.settings.join.max_disorder
         counts = assignment.cluster.partition_counts([*role.reads, role.names.by_user])
         self._user_partitions = counts.pop(role.names.by_user)
         self._input_partitions = np.array([counts[topic] for topic in role.names.inputs])
@@ -101,8 +102,8 @@ class _IngestTask(Task):
         translation = self._translator.translate(batch.texts, min(sources))
         for parts, rejections, end in self._ingest.read(translation, written_ms):
             for stream, part in parts:
-                sources[stream].observe(part.times)
-                sources[stream].read_ms = batch.read_ms
+                watermark_ms = self._bulletins.behind.watermark_for(sources[stream])
+                sources[stream].observe(part.times, batch.read_ms, watermark_ms, self._disorder_ms)
             self._move(batch.feed, int(batch.records.rows["offset"][end - 1]) + 1)
             letters = [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in sorted(rejections.items())]
             yield [part.events for _, part in parts], letters
@@ -138,7 +139,8 @@ class _IngestTask(Task):
                 Report(feed, copy.copy(source), caught_up_ms if feed.base + offset <= source.offset else NEVER)
                 for source in sources.values()
             ]
-        rows = np.array([source.as_row(caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
+        hold_of = self._bulletins.behind.hold_of
+        rows = np.array([source.as_row(caught_up_ms, hold_of(source)) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
             delivery = Delivery(self._input_partitions, rows, Events.of(shares))
             records += framed(self._names.by_user, partition, None, delivery.pack())

@@ -54,6 +54,7 @@ class Status:
             "lag": {role: unlearned if role == "train" else lag.records(role) for role in ROLES},
             "processes": {name: self._process(name, lag, read_ms) for name in self._processes},
             "clock": _clocks(saved),
+            "behind": _behind(saved),
             **summarise(counts, live=True),
             "rejected_reasons": _rejected_reasons(counts),
             "predictions": counts["predictions"],
@@ -101,6 +102,12 @@ def _clocks(saved: _Saved) -> dict[str, int | None]:
         "last_event_ms": max((source.read_ms for source in sources), default=NEVER),
     }
     return {name: time_ms if time_ms > NEVER // 2 else None for name, time_ms in times.items()}
+
+
+def _behind(saved: _Saved) -> dict[str, int | None]:
+    """Each stream that the join waits for, and the time that it has got to."""
+    joins = [state_of(checkpoint, JoinState) for checkpoint in saved["join"]]
+    return {stream: at_ms if at_ms >= 0 else None for join in joins for stream, at_ms in join.waiting_ms.items()}
 
 
 def _by_topic(saved: _Saved, field: str) -> Counter[str]:

@@ -176,7 +176,9 @@ class History:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
         answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
         model, learning = pupil.learner.model, pupil.learner.recipe.learning
-        return Predicted(answers, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels))
+        return Predicted(
+            answers, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels)
+        )
 
     def quality(self, pctr: Array, target: int = DEFAULT_TARGET) -> Quality:
         """Of predictions for all the shown ads, on those after the warm-up."""

@@ -8,7 +8,7 @@ from pipeline.evaluation.history import History
 from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
-from pipeline.evaluation.warmup import default_warmup_ms
+from pipeline.evaluation.warmup import Span, default_warmup_ms
 from pipeline.events import REQUESTS, Events
 from pipeline.features.texts import Texts
 from pipeline.instances import Instances
@@ -20,7 +20,7 @@ from pipeline.model.sieve import Sieve, Stretch
 from pipeline.settings import Settings
 from pipeline.stages.ingest import Ingest, Ingested, Rejection, Selection
 from pipeline.targets import all_kinds
-from pipeline.times import FOREVER, NEVER
+from pipeline.times import FOREVER
 
 
 class Replay:
@@ -31,7 +31,7 @@ class Replay:
         self.counts: Counts = Counter()
         self._ingest = Ingest(all_kinds(settings), selection, self.counts)
         self._sorter, self._spool = TimeSorter(), Spool()
-        self._first_request_ms, self._last_request_ms = FOREVER, NEVER
+        self._requests = Span()
 
     def close(self) -> None:
         self._sorter.close()
@@ -57,8 +57,7 @@ class Replay:
             self._sorter.add(part.events)
             rejections += part.rejections
             if stream == REQUESTS:
-                self._first_request_ms = int(part.times.min(initial=self._first_request_ms))
-                self._last_request_ms = int(part.times.max(initial=self._last_request_ms))
+                self._requests.add(part.times)
             on_ingested(part)
         return rejections
 
@@ -87,13 +86,14 @@ class Replay:
             assert only is None, "the instances were not stored"
             return self._spool
 
+        start_ms, end_ms = self._requests.ends_ms
         if warmup_ms is None:
-            warmup_ms = default_warmup_ms(max(0, self._last_request_ms - self._first_request_ms))
+            warmup_ms = default_warmup_ms(max(0, end_ms - start_ms))
         return History(
             stored() if only is None else self.run(advance),
             batches,
-            start_ms=self._first_request_ms,
-            scored_from_ms=self._first_request_ms + warmup_ms,
+            start_ms=start_ms,
+            scored_from_ms=start_ms + warmup_ms,
             counts=self.counts,
             recipes=only or (),
             shards=shards_for(self.rows),

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from pipeline.evaluation.history import History
-from pipeline.instances import NEGATIVE
+from pipeline.evaluation.warmup import Span
+from pipeline.instances import NEGATIVE, SERVED
 from pipeline.model.learner import Recipe
-from pipeline.model.sieve import Learned, Sieve, Stretch
+from pipeline.model.sieve import Learned, Sieve, Stretch, within_time
 from pipeline.model.versions import Loaded
 from pipeline.settings import Settings
 from pipeline.stages.train import Trainer
@@ -24,15 +25,15 @@ def trained_on(
 ) -> Loaded:
     """`skipped` is what the history left out. `advance` is told of the shown ads learned."""
     trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
-    time_ms = request_ms = 0
+    time_ms, requests = 0, Span()
     for instances in history.batches():
         if len(rows := instances.rows):
             trainer.step(instances)
-            time_ms, request_ms = (
-                int(rows["time"].max(initial=time_ms)),
-                int(rows["request_time"].max(initial=request_ms)),
-            )
+            time_ms = int(rows["time"].max(initial=time_ms))
+            requests.add(rows["request_time"][rows["kind"] == SERVED])
             advance(int(((rows["kind"] == NEGATIVE) & (rows["target"] == DEFAULT_TARGET)).sum()))
     version = trainer.publish(0)
-    sieve = Sieve(learned=Learned(time_ms, request_ms)).skipping(skipped)
+    first_ms, request_ms = map(within_time, requests.ends_ms)
+    learned = Learned(min(time_ms, request_ms + settings.join.label_window), request_ms, first_ms)
+    sieve = Sieve(learned=learned).skipping(skipped)
     return Loaded.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))

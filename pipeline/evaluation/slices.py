@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from pipeline.evaluation.warmup import Span
 from pipeline.kernels import Array
 from pipeline.model.metrics import Quality, measure, request_aucs
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
@@ -122,9 +123,8 @@ def by_time(scored: Scored, times_ms: Array) -> Curve:
     """
     if not len(times_ms):
         return Curve("day", DAY_MS, [], [])
-    # Not the very ends, which one stray timestamp would move.
     period = _period_for(float(np.ptp(np.quantile(times_ms, [0.01, 0.99]))), int(scored.clicked.sum()))
-    start_ms, period_ms = int(times_ms.min()), _PERIODS_MS[period]
+    (start_ms, _), period_ms = Span().add(times_ms).ends_ms, _PERIODS_MS[period]
     order = np.argsort(times_ms, kind="stable")
     numbers, starts, sizes = np.unique((times_ms[order] - start_ms) // period_ms, return_index=True, return_counts=True)
     kept = sizes >= _LEAST_SHARE_OF_USUAL * np.quantile(sizes, 0.75)

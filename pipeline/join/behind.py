@@ -28,9 +28,10 @@ _MISSING_CLICKS = 16
 _FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
 """Where clicks are commoner than the second, one person's whole session may still have none."""
 _UNACCOMPANIED_EVENTS = 1000
-_MISSING_FROM_FEW, _MISSING_FROM_MOST = 32, 256
+_MISSING_FROM_FEW, _MISSING_FROM_MOST = 20, 256
 """Events that a partition should have had. One busy user silences most partitions, so that takes more evidence."""
-_STANDARD_ERRORS = 3.5
+_MOST_OF_TOPIC = 0.6
+_STANDARD_ERRORS = 3.0
 _PRIOR_EVENTS = 200
 _MEASURED_BY = {REQUESTS: IMPRESSIONS, IMPRESSIONS: REQUESTS, ENGAGEMENTS: IMPRESSIONS}
 
@@ -39,6 +40,15 @@ class _Stream(NamedTuple):
     sources: list[Source]
     times: Buckets
     reach_ms: int
+
+
+class _Silence(NamedTuple):
+    place: Place
+    last_ms: int
+    share: float
+    """Of its topic's events, usually."""
+    missing: float
+    """How many events that would have come to since."""
 
 
 class Behind:
@@ -87,36 +97,39 @@ class Behind:
         later = clicks.times.between(last_ms, shown.reach_ms + self._window_ms)
         return last_ms if expected - later >= max(_MISSING_CLICKS, expected / 2) else FOREVER
 
-    def _partitions_behind(self, stream: _Stream, reference: _Stream, quiet: Collection[Place]) -> list[tuple[Place, int]]:
+    def _partitions_behind(
+        self, stream: _Stream, reference: _Stream, quiet: Collection[Place]
+    ) -> list[tuple[Place, int]]:
         end_ms = min(stream.reach_ms, reference.reach_ms)
         silent = list(self._silent(stream, end_ms, quiet))
-        if sum(share for _, _, share, _ in silent) > 0.6:
-            silent = [each for each in silent if each[3] >= _MISSING_FROM_MOST]
+        if sum(each.share for each in silent) > _MOST_OF_TOPIC:
+            silent = [each for each in silent if each.missing >= _MISSING_FROM_MOST]
         if not silent:
             return []
-        since_ms, share = max(last_ms for _, last_ms, _, _ in silent), sum(share for _, _, share, _ in silent)
+        since_ms, share = max(each.last_ms for each in silent), sum(each.share for each in silent)
         ratio = self._usual_ratio(stream.times, reference.times, since_ms, end_ms, 0.0)
         expected = ratio * reference.times.between(since_ms, end_ms)
         least_short = max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected))
         # The click rate drifts during a long wait, and what has been released cannot be taken back.
-        if any(place in self.holds_ms for place, *_ in silent):
+        if any(each.place in self.holds_ms for each in silent):
             least_short /= 2
         is_short = expected - stream.times.between(since_ms, end_ms) > least_short
-        return [(place, last_ms) for place, last_ms, _, _ in silent if is_short]
+        return [(each.place, each.last_ms) for each in silent if is_short]
 
-    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Place]) -> Iterator[tuple[Place, int, float, float]]:
-        """Each with its last time, its usual share of the topic, and how many events that would have come to since."""
+    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Place]) -> Iterator[_Silence]:
         for source in stream.sources:
             place = source.stream, source.partition
-            if place not in quiet or source.reach_ms >= end_ms:
+            if (place not in quiet and place not in self.holds_ms) or source.reach_ms >= end_ms:
                 continue
             own = Buckets([source.times])
             last_ms = own.latest_by(end_ms + _SLACK_MS)
-            if last_ms >= end_ms - self._longest_lag_ms:
-                share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
-                missing = stream.times.between(last_ms, end_ms) * share / max(1 - share, 0.1)
-                if missing >= _MISSING_FROM_FEW:
-                    yield place, last_ms, share, missing
+            share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
+            odds = share / max(1 - share, 0.1)
+            missing = odds * stream.times.between(last_ms, end_ms)
+            # One that has been silent for longer than the window has been retired.
+            long_missing = odds * stream.times.surely_between(last_ms, end_ms - self._longest_lag_ms)
+            if long_missing < _MISSING_FROM_FEW <= missing:
+                yield _Silence(place, last_ms, share, missing)
 
     def _usual_ratio(self, some: Buckets, others: Buckets, start_ms: int, end_ms: int, guess: float) -> float:
         """Of their events in the window before a stretch. With few there, those of all times outside it count too."""

@@ -94,7 +94,7 @@ class Clocks:
             known = self._reports.get((report.stream, report.partition))
             if known:
                 # A worker that has lost the partition may still report on it.
-                if (report.offset, report.quiet_ms) <= (known.offset, known.quiet_ms):
+                if (report.offset, report.quiet_ms) < (known.offset, known.quiet_ms):
                     continue
                 report.credit_ms, report.low_credit_ms = known.credit_ms, known.low_credit_ms
             self._reports[report.stream, report.partition] = report
@@ -122,7 +122,9 @@ class Clocks:
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
         aged_ms = self._aged_ms(max(report.read_ms for report in reports), max(lows_ms[:ENGAGEMENTS]))
         holds_ms = [max(hold_ms, aged_ms) for hold_ms in _by_topic(min, reports, "hold_ms")]
-        self.waiting_ms = {stream: time_ms for stream, time_ms in zip(STREAMS, holds_ms, strict=True) if time_ms < reach_ms}
+        self.waiting_ms = {
+            stream: time_ms for stream, time_ms in zip(STREAMS, holds_ms, strict=True) if time_ms < reach_ms
+        }
         if quiet := self.is_quiet:
             release_ms = reach_ms
         else:
@@ -152,7 +154,7 @@ class Clocks:
         for report in reports:
             for moment in reversed(self._history if report.quiet_ms != NEVER else ()):
                 if moment.read_ms <= report.quiet_ms - QUIET_MS:
-                    report.credit_ms = max(report.credit_ms, moment.reach_ms)
+                    report.credit_ms = max(report.credit_ms, min(moment.reach_ms, report.hold_ms))
                     report.low_credit_ms = moment.lows_ms[report.stream]
                     break
 

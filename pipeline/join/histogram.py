@@ -50,6 +50,9 @@ class Buckets:
         """About how many events there are. Those of a bucket are taken to be spread evenly."""
         return max(0.0, self._through(through_ms) - self._through(after_ms))
 
+    def surely_between(self, after_ms: int, through_ms: int) -> int:
+        return int(self.counts[(self.firsts_ms > after_ms) & (self.lasts_ms <= through_ms)].sum())
+
     def latest_by(self, time_ms: int) -> int:
         return min(time_ms, int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=NEVER)))
 

@@ -144,13 +144,20 @@ class Joiner:
         instances = Instances.of([self._with_ads(part) for part in parts])
         trusted_ms = self._trust.follow(np.append(passed, through_ms), self._retention_ms)
         horizon_ms = min(limits.expiry_ms, trusted_ms) - self._retention_ms
-        if horizon_ms > self.horizon_ms + self._retention_ms // _SWEEPS_PER_WINDOW:
+        if self._is_sweep_due(horizon_ms):
             self.expire(horizon_ms)
         return InstanceBatch(self.mark, instances, self.horizon_ms)
 
     def expire(self, horizon_ms: int) -> None:
         self._window.expire(horizon_ms)
         self._blocks.expire(horizon_ms)
+
+    def _is_sweep_due(self, horizon_ms: int) -> bool:
+        step_ms = self._retention_ms // _SWEEPS_PER_WINDOW
+        # When the watermark returns from history, what it joined there is kept a little longer for its callbacks.
+        if any(0 <= horizon_ms - cutoff.horizon_ms < 2 * step_ms for cutoff in self._window.expiry.cutoffs):
+            return False
+        return horizon_ms > self.horizon_ms + step_ms
 
     def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> list[Formed]:
         if not len(events):

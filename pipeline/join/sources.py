@@ -67,10 +67,11 @@ class Source(msgspec.Struct):
         self.read_ms = read_ms
         if not len(times):
             return
-        behind = int((times < max(self.reach_ms, watermark_ms) - disorder_ms - _FAR_BEHIND_MS).sum())
-        self.far_behind = max(0, self.far_behind + 2 * behind - len(times))
+        far_behind_ms = max(self.reach_ms, watermark_ms) - disorder_ms - _FAR_BEHIND_MS
+        self.far_behind = max(0, self.far_behind + 2 * int((times < far_behind_ms).sum()) - len(times))
         if self.far_behind > MOST_STRAYS:
             self.epoch, self.reach_ms, self.far_behind = max(read_ms, self.epoch + 1), NEVER, 0
+            self.recent = [time_ms for time_ms in self.recent if time_ms < far_behind_ms]
 
         series = np.concatenate([[NEVER] * (2 * MOST_STRAYS + 1), self.recent or [NEVER], times])
         last = series[-2 * MOST_STRAYS - 1 :]

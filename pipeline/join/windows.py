@@ -31,7 +31,9 @@ class Windows:
     def serial(self) -> int:
         return max(window.serial for window in self._windows)
 
-    def apply(self, events: Array, learn_at: Mark, watermark_ms: int, enough: int = FOREVER) -> tuple[list[Formed], int]:
+    def apply(
+        self, events: Array, learn_at: Mark, watermark_ms: int, enough: int = FOREVER
+    ) -> tuple[list[Formed], int]:
         """Takes events up to the instant by which they give the default model `enough` instances. Says how many."""
         parts, taken = [], len(events)
         for number, (target, window) in enumerate(zip(self._targets, self._windows, strict=True)):
@@ -50,7 +52,7 @@ class Windows:
         times, *_ = [window.expire(horizon_ms) for window in self._windows]
         self._expired = covering(self._expired, times)
         cutoffs = [cutoff for cutoff in self.expiry.cutoffs if cutoff.horizon_ms > horizon_ms]
-        self.expiry = Expiry(horizon_ms, cutoffs, list(map(tuple, self._expired.tolist())))
+        self.expiry = Expiry(horizon_ms, cutoffs, [(first, last) for first, last in self._expired.tolist()])
         self._collect_counts()
         self._table.changes.update(dict.fromkeys(self._table.committed_keys(ENTRIES, before=horizon_ms)))
 

@@ -142,7 +142,7 @@ def _log_odds(totals: Record, ad: Record, count: int) -> float:
         dilution = _dilution(fading, precision, now - ad.stamp[index]) if fading > LASTING else F4(1)
         evidence = ad.evidence[index] - precision * _centre_for(fading, centre)
         total += _fixed(evidence * ad.x[index] / (ad.prior[index] * dilution + precision))
-    return _PRIOR_LOG_ODDS + totals.offset + total / _FIXED_POINT
+    return float(_PRIOR_LOG_ODDS + totals.offset + total / _FIXED_POINT)
 
 
 @inner
@@ -183,7 +183,10 @@ def _step(ad: Record, count: int, residual: F4, damping: F4, curvature: F4, cent
 def _learn_single(model: Model, coordinates: Array, columns: Columns, update: Record) -> None:
     totals, ad, count = model.totals[0], columns.numbers[0], len(coordinates)
     log_odds, variance = _prepare(totals, ad, count, _seconds(max(update.requested_ms, 0)))
-    p, weight = _sigmoid(log_odds), bursts.weight_of(update, log_odds)
+    p = _sigmoid(log_odds)
+    # Late clicks are not judged by a prediction that they themselves are raising.
+    usual = pending_clicks.mean_prediction(model, update) if update.kind == LATE_CLICK else 0.0
+    weight = bursts.weight_of(update, usual or p)
     residual, curvature = weight * ((update.kind == POSITIVE) - p), weight * p * (1 - p)
     damping = 1 / (1 + curvature * variance)
     if update.kind == LATE_CLICK:

@@ -21,12 +21,15 @@ from pipeline.model.updates import BURST_GROUPS
 _USER, _USER_AND_AD, _NEW_USERS_AND_AD = range(BURST_GROUPS)
 _FREE_CLICKS = np.array([30.0, 1.0, 3.0])
 """By group, how many clicks raise no suspicion."""
-_PLAUSIBLE_LOG_ODDS, _STEEPNESS = math.log(6), 3.0
+_PLAUSIBLE_LOG_ODDS, _STANDARD_ERRORS, _STEEPNESS = math.log(2), 4.0, 3.0
+"""The model may be that far wrong, beside chance. Past there, the weight falls as this power of the odds ratio."""
 _LEAST_NEW_USERS_CLICKS = 2.0
 """A burst from new users always counts for this many clicks, so an ad that really is so good is learned in time."""
 
 _HALF_LIFE_S, _FADE_EVERY_S = 600, 60
 """A user who comes back after a group's first fading is a returning user. The fingerprint is then negative."""
+_MOST_SHOWN = 50
+"""Of new users, on one ad. A longer memory would hide a burst among the honest impressions before it."""
 _HOT_CLICKS = 3.0
 """A group with this many keeps its cell."""
 _RETURNING_SHARE, _SHARE_ADS = 0.1, 10_000
@@ -80,12 +83,13 @@ def describe(model: Model, ad: Record, update: Record) -> None:
 
 
 @inline
-def weight_of(update: Record, log_odds: float) -> float:
+def weight_of(update: Record, p: float) -> float:
     weight = 1.0
     for group in range(BURST_GROUPS):
         clicks = update.group_clicks[group] - _FREE_CLICKS[group]
         if clicks > 0:
-            excess = math.log(clicks / max(update.group_shown[group] - clicks, 1.0)) - log_odds - _PLAUSIBLE_LOG_ODDS
+            excess = math.log(clicks / max(update.group_shown[group] - clicks, 1.0) * (1 - p) / p)
+            excess -= _PLAUSIBLE_LOG_ODDS + _STANDARD_ERRORS / math.sqrt(clicks + _STANDARD_ERRORS**2)
             least = _LEAST_NEW_USERS_CLICKS / clicks if group == _NEW_USERS_AND_AD else 0.0
             weight = min(weight, max(math.exp(-_STEEPNESS * max(excess, 0.0)), least))
     return weight
@@ -125,6 +129,8 @@ def _add(model: Model, touched: Array, table: int, key: int, shown: int, clicks:
         if cell.weight >= _HOT_CLICKS:
             return 0.0
         cell.weight, cell.precision, cell.trace, cell.stamp = 0, 0, _fingerprint(key), now
+    if table == GROUPS_TABLE and cell.precision + shown > _MOST_SHOWN:
+        cell.weight, cell.precision = cell.weight * (1 - 1 / _MOST_SHOWN), cell.precision * (1 - 1 / _MOST_SHOWN)
     cell.weight += clicks
     cell.precision += shown
     return float(cell.weight)

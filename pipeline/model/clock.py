@@ -1,27 +1,36 @@
-"""A model's clock, by which its weights fade. It follows event time, and never runs backward.
+"""A model's clock, by which its ads wait and its weights fade. It follows event time, and never runs backward.
 
 Event time may jump either way: after a pause, when history is loaded, or when a producer's clock is wrong. The clock
-follows a jump only once many impressions in a row agree on it.
+follows a jump only once many requests and impressions in a row agree on it.
 """
 
 from pipeline.instances import NEGATIVE, POSITIVE
 from pipeline.kernels import Record, inline
 from pipeline.times import DAY_MS, MINUTE_MS
 
-JUMP_MS, _JUMP_IMPRESSIONS = 10 * MINUTE_MS, 32
+_JUMP_MS, _JUMP_ROWS = 2 * MINUTE_MS, 40
 _LONGEST_PAUSE_MS = DAY_MS
 """A pause in traffic is no reason to forget more than this."""
 
 
 @inline
 def follow(totals: Record, instance: Record) -> None:
+    if not totals.clock_ms:
+        totals.clock_ms = max(instance.time, 1)
+        totals.time_ms = totals.first_ms = totals.latest_ms = instance.time
     step_ms = instance.time - totals.time_ms
-    if instance.kind == NEGATIVE:
-        if not totals.clock_ms:
-            totals.clock_ms = max(instance.time, 1)
-            totals.time_ms = totals.first_ms = instance.time
-            return
-        totals.strays = totals.strays + 1 if abs(step_ms) > JUMP_MS else 0
-    if totals.strays >= _JUMP_IMPRESSIONS or (instance.kind in (NEGATIVE, POSITIVE) and 0 < step_ms <= JUMP_MS):
+    if instance.kind <= NEGATIVE:
+        totals.strays = totals.strays + 1 if abs(step_ms) > _JUMP_MS else 0
+    if totals.strays >= _JUMP_ROWS or (instance.kind <= POSITIVE and 0 < step_ms <= _JUMP_MS):
+        # To come back from a visit to the past is no pause.
+        if instance.time > totals.latest_ms - _JUMP_MS:
+            step_ms = instance.time - totals.latest_ms if step_ms > _JUMP_MS else step_ms
         totals.clock_ms += max(0, min(step_ms, _LONGEST_PAUSE_MS))
-        totals.time_ms, totals.first_ms, totals.strays = instance.time, min(totals.first_ms, instance.time), 0
+        totals.time_ms, totals.strays = instance.time, 0
+        totals.first_ms, totals.latest_ms = min(totals.first_ms, instance.time), max(totals.latest_ms, instance.time)
+
+
+@inline
+def clock_at(totals: Record, time_ms: int) -> int:
+    """What the clock read at that event time. It is the present reading for a time that is still to come."""
+    return int(totals.clock_ms + min(0, time_ms - totals.time_ms))

@@ -7,8 +7,8 @@ label, when both of these hold:
 - it has waited for three times the usual delay of a click;
 - some click has been made since it was shown, which proves that the click stream has got that far.
 
-A click that comes after the wait is a *late click*, and corrects the negative. A pair keeps its place in the queue, or it
-would give away the labels of its ads before they are learned.
+A click that comes after the wait is a *late click*, and corrects the negative. A pair keeps its place in the queue,
+or it would give away the labels of its ads before they are learned.
 
 Everything here goes by the instances' own times and order, so a live run and a replay agree.
 """
@@ -24,7 +24,7 @@ from pipeline.hashing import combine
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model import bursts, outage, pending_clicks
-from pipeline.model.clock import JUMP_MS, follow
+from pipeline.model.clock import clock_at, follow
 from pipeline.model.journal import touch
 from pipeline.model.pending import PENDING, Pending
 from pipeline.model.state import Model
@@ -34,6 +34,9 @@ from pipeline.times import MINUTE_MS, SECOND_MS
 _TIMES_THE_DELAY, _LONGEST_WAIT_MS = 3.0, 15 * MINUTE_MS
 _FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
 """The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
+
+_SHORT_QUEUE = 128
+"""In sparse traffic every time is a jump, and the clock lags. So a queue this short goes by the times themselves."""
 
 _NONE = -1
 
@@ -114,25 +117,22 @@ def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None
 
 @inner
 def _on_click(run: _Run, instance: Record, heap: Array, place: int) -> None:
-    totals, cursor = run.model.totals[0], run.cursor[0]
+    totals = run.model.totals[0]
     click, shown = _describe(run, instance, heap, place), _find(run, instance.key)
-    totals.clicked_ms = instance.time
+    totals.clicked_clock_ms = max(totals.clicked_clock_ms, clock_at(totals, instance.time))
     _time_click(totals, instance.time - (instance.request_time if shown == _NONE else run.queue[shown].time))
     if shown == _NONE:
         click.is_new_user = bursts.is_new_user(run.model, click)
         bursts.count_click(run.model, run.touched, click)
         if outage.admits_late_click(totals, instance.request_time):
-            bursts.describe(run.model, click, _emit(run, LATE_CLICK, place, totals.clock_ms))
+            update = _emit(run, LATE_CLICK, place, totals.clock_ms)
+            bursts.describe(run.model, click, update)
+            _count_pending(run, update, click, 0, 0)
         return
     click.place, click.is_new_user = NO_AD, run.queue[shown].is_new_user
     click.is_counted = bursts.count_click(run.model, run.touched, click)
     _push(run)
     _count_pending(run, _emit(run, COUNT, NO_AD, 0), click, 0, click.is_counted)
-    # Ads that are stamped later than this click, and yet were shown before its ad, would block the queue.
-    while cursor.head < shown and (
-        run.queue[cursor.head].kind != NEGATIVE or run.queue[cursor.head].time > instance.time + totals.wait_ms
-    ):
-        _pop(run)
 
 
 @inline
@@ -154,16 +154,25 @@ def _wait_ms(totals: Record) -> int:
 def _release(run: _Run, now_ms: int) -> None:
     totals, cursor = run.model.totals[0], run.cursor[0]
     while cursor.head < cursor.tail:
-        ad, due_ms = run.queue[cursor.head], now_ms - totals.wait_ms
+        ad = run.queue[cursor.head]
         if ad.kind == NEGATIVE:
-            if not outage.is_out(totals) and ad.time > totals.clicked_ms:
+            if not _has_waited(run, ad, now_ms):
+                return
+            if not outage.is_out(totals) and ad.clock_ms > totals.clicked_clock_ms:
                 beyond = cursor.head + outage.longest_run(totals)
-                if beyond >= cursor.tail or run.queue[beyond].time > due_ms:
+                if beyond >= cursor.tail or not _has_waited(run, run.queue[beyond], now_ms):
                     return
                 outage.begin(totals, ad.request_time, ad.clock_ms)
-            if due_ms < ad.time <= now_ms + JUMP_MS or (ad.time > due_ms and not outage.is_out(totals)):
-                return
         _pop(run)
+
+
+@inline
+def _has_waited(run: _Run, row: Record, now_ms: int) -> bool:
+    """`now_ms` is the last event time of which all instances have come."""
+    totals, cursor = run.model.totals[0], run.cursor[0]
+    if -1 - totals.wait_ms <= now_ms - row.time < totals.wait_ms:
+        return False
+    return bool(totals.clock_ms - row.clock_ms >= totals.wait_ms or cursor.tail - cursor.head <= _SHORT_QUEUE)
 
 
 @inner

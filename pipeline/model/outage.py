@@ -1,9 +1,9 @@
 """Leaves out the ads whose clicks were lost, so that a broken click logger does not teach that nobody clicks.
 
 The join waits for clicks that are only behind. This is for those that never come. It sees each ad with its label, as
-the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click takes
-five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. A run of ads with no click
-after it is judged while it is still in the queue, so none of a total outage is learned.
+the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click
+takes five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. A run of ads with no
+click after it is judged while it is still in the queue, so none of a total outage is learned.
 """
 
 import math
@@ -99,7 +99,7 @@ def admits_late_click(totals: Record, request_ms: int) -> bool:
 
 @inline
 def is_in_outage(totals: Record, request_ms: int) -> bool:
-    for number in range(min(totals.outages, KEPT_OUTAGES)):  # noqa: SIM110 (numba has no generator expressions)
+    for number in range(min(totals.outages, KEPT_OUTAGES)):
         if totals.outage_from_ms[number] <= request_ms < totals.outage_to_ms[number]:
             return True
     return False
@@ -145,4 +145,6 @@ def _has_fallen(totals: Record) -> bool:
     is_trickle = totals.outage_clicks < _TRICKLE_SHARE * totals.usual_rate * totals.outage_shown
     has_lasted = totals.clock_ms - totals.outage_clock_ms >= (_TRICKLE_MS if is_trickle else _FALL_MS)
     # Or the first clicks of a recovery would pass for the last of a trickle.
-    return bool(has_lasted and totals.outage_clicks >= _FALL_CLICKS and totals.deficit >= _MOST_DEFICIT - _CREDIT_FOR_CLICK)
+    return bool(
+        has_lasted and totals.outage_clicks >= _FALL_CLICKS and totals.deficit >= _MOST_DEFICIT - _CREDIT_FOR_CLICK
+    )

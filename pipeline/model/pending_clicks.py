@@ -24,7 +24,7 @@ _MEAN_ADS = 16
 @inline
 def cell_of_ad(model: Model, ad: int) -> int:
     history = spread(family_of(AD_HISTORY, AD_ID, 0).hash ^ ad) >> np.uint64(64 - model.bits)
-    return cell_beside(model, np.int64(history))
+    return cell_beside(model, int(np.int64(history)))
 
 
 @inline
@@ -44,6 +44,12 @@ def count(model: Model, update: Record) -> None:
 def note_prediction(model: Model, update: Record, p: float) -> None:
     cell = model.cells[update.counts_cell]
     cell.trace += (p - cell.trace) / (_MEAN_ADS if cell.trace else 1)
+
+
+@inline
+def mean_prediction(model: Model, update: Record) -> float:
+    """Over the last few impressions of the ad that were learned, or 0."""
+    return min(np.float64(model.cells[update.counts_cell].trace), 0.999)
 
 
 @inline

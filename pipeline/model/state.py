@@ -29,20 +29,21 @@ _RESET_FAMILY = np.array((-4, np.exp(4), 0, 1), FAMILY)
 KEPT_OUTAGES = 16
 
 TOTALS = record_type(
-    # The event time that learning has got to, and the earliest that it has been at.
+    # The event time that learning has got to, and the earliest and latest that it has been at.
     time_ms="i8",
     first_ms="i8",
+    latest_ms="i8",
     singles="i8",
     families="i8",
-    # The rest is the default learner's. What it adds to all log odds, beside its prior.
+    # Its `clock`, and how many rows in a row have been far from `time_ms`.
+    **dict.fromkeys(("clock_ms", "strays"), "i8"),
+    # For the default learner. What it adds to all log odds, beside its prior.
     offset="f8",
     # What centres the features, and the precision of a feature that every ad had.
     centre="f8",
     curvature="f8",
-    # Its clock, and what that read for the last ad learned: fading weights have faded to there.
-    **dict.fromkeys(("clock_ms", "faded_ms"), "i8"),
-    # For `labels`. How many impressions in a row have been far from `time_ms`, and the time of the last click.
-    **dict.fromkeys(("strays", "clicked_ms"), "i8"),
+    # On the clock: the last ad learned, to which fading weights have faded; and the latest click.
+    **dict.fromkeys(("faded_ms", "clicked_clock_ms"), "i8"),
     # How long ads wait, and the running mean that it comes from, less its starting value.
     **dict.fromkeys(("wait_ms", "timed_clicks"), "i8"),
     log_delay="f8",

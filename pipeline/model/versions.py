@@ -171,7 +171,9 @@ class Version(NamedTuple):
         _WEIGHTS.require(len(rows) == len(hashes) * dimensions and dimensions <= MAX_DIMENSIONS)
         # Copied, or the vectors would keep the whole record in memory.
         vectors = Vectors(hashes.copy(), rows.reshape(len(hashes), dimensions).copy())
-        version = cls(Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors, Added(*added))
+        version = cls(
+            Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors, Added(*added)
+        )
         _WEIGHTS.require(
             len(version.numbers) == len(version.cells)
             and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]

@@ -122,7 +122,9 @@ def _facts(
     rows["learn_ms"], rows["turn"], _ = max(marks, key=lambda mark: mark.order, default=START)
     # What a model learned before it was imported has no place in this pipeline's learning order.
     for learned in filter(None, (manifest.sieve.learned for manifest in manifests)):
-        rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = FOREVER
+        rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = (
+            FOREVER
+        )
     facts.pctr[:count] = np.column_stack(predictions)
 
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)

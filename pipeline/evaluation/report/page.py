@@ -16,6 +16,7 @@ from pipeline.evaluation.report import charts, verdict, wording
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
 from pipeline.evaluation.slices import by_prediction
 from pipeline.evaluation.sweeps import Sweep
+from pipeline.evaluation.warmup import Span
 from pipeline.model.methods import METHODS
 from pipeline.model.metrics import METRIC_TITLES
 from pipeline.printable import printable
@@ -49,7 +50,7 @@ def render(contents: Contents) -> str:
         alike=alike,
         verdict=verdict.verdict_on(comparison, history.counts),
         pens=charts.pens_for(row.name for row in comparison.rows),
-        period_ms=(times_ms.min(), times_ms.max()) if len(times_ms) else None,
+        period_ms=Span().add(times_ms).ends_ms if len(times_ms) else None,
         warmup=wording.length(history.scored_from_ms - history.start_ms),
         curve=curve_of(history, alike),
         bins={
