@@ -210,7 +210,7 @@ class Model(Section, frozen=True):
     pseudo_window: Duration | None = None
     """The paper's N, if this model is to use a shorter one than the join's."""
     pairing: Literal["both", "on_click"] | None = None
-    """With "on_click", this model leaves out the pairs whose other ad was shown after the click."""
+    """With "both", this model also learns the pairs whose other ad was shown after the click."""
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
     """The step size of a published method."""
     l2: Annotated[float, Meta(ge=0, le=1)] | None = None

@@ -107,6 +107,7 @@ class Behind:
         if not silent:
             return []
         since_ms, share = max(each.last_ms for each in silent), sum(each.share for each in silent)
+        since_ms = reference.times.before_pause(stream.times.before_pause(since_ms))
         ratio = self._usual_ratio(stream.times, reference.times, since_ms, end_ms, 0.0)
         expected = ratio * reference.times.between(since_ms, end_ms)
         least_short = max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected))
@@ -125,7 +126,7 @@ class Behind:
             last_ms = own.latest_by(end_ms + _SLACK_MS)
             share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
             odds = share / max(1 - share, 0.1)
-            missing = odds * stream.times.between(last_ms, end_ms)
+            missing = odds * stream.times.between(stream.times.before_pause(last_ms), end_ms)
             # One that has been silent for longer than the window has been retired.
             long_missing = odds * stream.times.surely_between(last_ms, end_ms - self._longest_lag_ms)
             if long_missing < _MISSING_FROM_FEW <= missing:

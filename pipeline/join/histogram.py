@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from pipeline.kernels import Array
-from pipeline.times import NEVER, SECOND_MS
+from pipeline.times import FOREVER, NEVER, SECOND_MS
 
 
 class Histogram(msgspec.Struct, frozen=True, array_like=True):
@@ -52,6 +52,12 @@ class Buckets:
 
     def surely_between(self, after_ms: int, through_ms: int) -> int:
         return int(self.counts[(self.firsts_ms > after_ms) & (self.lasts_ms <= through_ms)].sum())
+
+    def before_pause(self, time_ms: int) -> int:
+        """The end of the time's bucket, if a long pause follows. That bucket is too coarse to be divided."""
+        end_ms = int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=time_ms))
+        resumed_ms = int(self.firsts_ms[self.firsts_ms > time_ms].min(initial=FOREVER))
+        return end_ms if 2 * (end_ms - time_ms) < resumed_ms - end_ms < FOREVER // 2 else time_ms
 
     def latest_by(self, time_ms: int) -> int:
         return min(time_ms, int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=NEVER)))

@@ -39,7 +39,7 @@ _MAX_PRECISION = 10_000.0
 """Keeps every weight able to follow a drift."""
 _KEPT_PRECISION, _LASTING_FADE_PER_SECOND = 10.0, SECOND_MS / (14 * DAY_MS)
 """A lasting weight slowly forgets while it knows more than this. The well known can drift; the rare lose nothing."""
-_BIAS_KEPT_PRECISION, _BIAS_FADE_PER_SECOND = 500.0, SECOND_MS / (2 * HOUR_MS)
+_BIAS_KEPT_PRECISION, _BIAS_FADE_PER_SECOND = 700.0, SECOND_MS / (2 * HOUR_MS)
 """The bias follows the click rate of the last few hundred clicks, or of the last few hours if that is more."""
 _FIRST_CURVATURE = 0.5
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.features.expand import ROOM_PER_AD
-from pipeline.features.families import BIAS
+from pipeline.features.families import BIAS, KINDS, USER_HISTORY
 from pipeline.intrinsics import copy_row, prefetch
 from pipeline.kernels import Array, inner
 from pipeline.model.priors import first_precision_of, start_family
@@ -16,12 +16,18 @@ BIAS_FADING = -1
 """In place of the bias's `fading`."""
 _PREFETCH_AHEAD = 192
 
+_HEAVY_PRECISION, _HEAVY_FAMILIES = 15.0, 0x5555
+"""A user with so much history may be an id that many share, such as "anonymous", whose history means nothing. So the
+weights of such users are in families of their own, and what is learned of their variances does not touch the others'.
+"""
+_OF_USER = sum(1 << number for number, kind in enumerate(KINDS) if kind.group in ("user:history", "ad_user:history"))
+
 # Not a power of two, or the columns would compete for the same lines of the cache.
 _LENGTH = ROOM_PER_AD + 48
 # One record, so that the compiler can see that they do not overlap.
 _NUMBERS = record_type(
     **dict.fromkeys(("evidence", "precision", "trace", "prior", "x", "v", "gradient"), f"{_LENGTH}f4"),
-    **dict.fromkeys(("stamp", "fading"), f"{_LENGTH}i4"),
+    **dict.fromkeys(("stamp", "fading", "family"), f"{_LENGTH}i4"),
 )
 
 
@@ -43,16 +49,28 @@ def gather(model: Model, coordinates: Array, span: Array, to_learn: bool, column
     for index in range(count):
         prefetch(model.cells, coordinates[ahead + index].cell)
         copy_row(model.cells, coordinates[start + index].cell, columns.cells, index)
-        ad.prior[index] = model.families[coordinates[start + index].family].prior_precision
+        ad.family[index] = coordinates[start + index].family
+        ad.prior[index] = model.families[ad.family[index]].prior_precision
+    is_heavy = False
     for index in range(count):
         cell, coordinate = columns.cells[index], coordinates[start + index]
         ad.evidence[index], ad.precision[index], ad.trace[index] = cell.weight, cell.precision, cell.trace
         ad.stamp[index], ad.fading[index], ad.x[index] = cell.stamp, coordinate.fading, coordinate.x
         all_known &= ad.prior[index] > 0
+        is_heavy |= (coordinate.kind == USER_HISTORY) & (cell.precision > _HEAVY_PRECISION)
     for index in range(0 if all_known else count):
         coordinate = coordinates[start + index]
         prior = model.families[coordinate.family].prior_precision
-        ad.prior[index] = prior or (start_family(model, coordinate) if to_learn else first_precision_of(coordinate))
+        ad.prior[index] = prior or first_precision_of(coordinate)
+        if to_learn and not prior:
+            start_family(model, coordinate.family, ad.prior[index], coordinate.kind)
+    for index in range(count if is_heavy else 0):
+        kind = coordinates[start + index].kind
+        if _OF_USER >> kind & 1:
+            ad.family[index] ^= _HEAVY_FAMILIES
+            if to_learn and not model.families[ad.family[index]].prior_precision:
+                start_family(model, ad.family[index], ad.prior[index], kind)
+            ad.prior[index] = model.families[ad.family[index]].prior_precision or ad.prior[index]
     if count and coordinates[start].kind == BIAS:
         ad.fading[0] = BIAS_FADING
     return int(count)
@@ -68,4 +86,4 @@ def scatter(model: Model, coordinates: Array, columns: Columns) -> None:
         cell.trace, cell.stamp = ad.trace[index], ad.stamp[index]
     for index in range(len(coordinates)):
         copy_row(columns.cells, index, model.cells, coordinates[index].cell)
-        model.families[coordinates[index].family].gradient += ad.gradient[index]
+        model.families[ad.family[index]].gradient += ad.gradient[index]

@@ -4,7 +4,7 @@ Instances give an impression as a negative at once, and its click later. Learned
 swings the model: a slate, a log stamped in hours, a surge. So a shown ad joins a queue, and is learned once, with its
 label, when both of these hold:
 
-- it has waited for three times the usual delay of a click;
+- it has waited for twice the usual delay of a click;
 - some click has been made since it was shown, which proves that the click stream has got that far.
 
 A click that comes after the wait is a *late click*, and corrects the negative. A pair keeps its place in the queue,
@@ -31,7 +31,7 @@ from pipeline.model.state import Model
 from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
 from pipeline.times import MINUTE_MS, SECOND_MS
 
-_TIMES_THE_DELAY, _LONGEST_WAIT_MS = 3.0, 15 * MINUTE_MS
+_TIMES_THE_DELAY, _LONGEST_WAIT_MS = 2.0, 15 * MINUTE_MS
 _FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
 """The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
 
@@ -84,7 +84,7 @@ def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array)
 
 @kernel
 def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int) -> None:
-    totals = run.model.totals[0]
+    totals, has_impression = run.model.totals[0], False
     totals.wait_ms = _wait_ms(totals)
     for _ in range(waiting):
         _link(run)
@@ -95,6 +95,7 @@ def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int
             # The clicks of this very instant are still to come.
             _release(run, instance.time - 1)
         if instance.kind == NEGATIVE:
+            has_impression = True
             _on_impression(run, instance, heap, start + instance.place)
         elif instance.kind == POSITIVE:
             _on_click(run, instance, heap, start + instance.place)
@@ -104,7 +105,10 @@ def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int
             _next_row(run, instance, start + instance.place).skipped_place = start + instance.skipped_place
             _push(run)
         if row + 1 == len(instances) or instances[row + 1].time != instance.time:
-            _release(run, instance.time)
+            # Clicks alone release nothing, so a block of ads with one time waits for all of its own.
+            if has_impression:
+                _release(run, instance.time)
+            has_impression = False
 
 
 @inline

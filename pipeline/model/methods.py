@@ -42,7 +42,7 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
             method=method,
             target=target_tag(settings, name),
             pseudo_window_ms=int(window_ms),
-            on_click=(model.pairing or METHODS[method].pairing) == "on_click",
+            on_click=model.pairing != "both",
             **{key: usual if getattr(model, key) is None else getattr(model, key) for key, usual in defaults.items()},
         )
 
@@ -115,7 +115,6 @@ class Method(NamedTuple):
     tunable: tuple[str, ...] = ()
     """The settings that a replay chooses on its warm-up, in the order in which it tries them."""
     learns_from: tuple[int, ...] = (NEGATIVE, POSITIVE)
-    pairing: str = "on_click"
     pseudo_pairs_per_callback: int = np.iinfo(INSTANCE["rank"]).max
     waits_for_labels: bool = False
     """If so, `learn` is given the updates that `labels` schedules, and not the instances themselves."""
@@ -140,7 +139,6 @@ METHODS: dict[MethodName, Method] = {
         predict=lambda model, examples, _, out: bayes.predict(model, examples, out),
         defaults={"pair_weight": 0.003, "pseudo_weight": 0.01},
         learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
-        pairing="both",
         pseudo_pairs_per_callback=1,
         waits_for_labels=True,
     ),

@@ -27,14 +27,12 @@ def first_precision_of(coordinate: Record) -> float:
 
 
 @inline
-def start_family(model: Model, coordinate: Record) -> float:
-    """Gives its prior precision."""
-    family, totals, variance = model.families[coordinate.family], model.totals[0], _FIRST_VARIANCES[coordinate.kind]
-    family.log_variance, family.prior_precision = math.log(variance), 1 / variance
-    family.energy = 0 if coordinate.kind == BIAS else _FIRST_ENERGY
-    model.seen[totals.families] = coordinate.family
+def start_family(model: Model, slot: int, precision: float, kind: int) -> None:
+    family, totals = model.families[slot], model.totals[0]
+    family.log_variance, family.prior_precision = -math.log(np.float64(precision)), precision
+    family.energy = 0 if kind == BIAS else _FIRST_ENERGY
+    model.seen[totals.families] = slot
     totals.families += 1
-    return float(family.prior_precision)
 
 
 @inner
