@@ -124,11 +124,12 @@ class ReleaseWriter:
 
     def put(self, wish: _W, loaded: Loaded | None) -> None:
         """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
-        topic, records = self._names.weights, self._deletion(type(wish))
+        topic = self._names.weights
+        records: list[Outgoing] = self._deletion(type(wish))
         ahead: list[Outgoing] = []
         if loaded:
             owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
-            pieces = piece_records(topic, owner, 0, loaded.whole().pack())
+            pieces: list[Outgoing] = piece_records(topic, owner, 0, loaded.whole().pack())
             wish = replace(wish, copy=Copy(owner, offset, len(pieces)))
             ahead = [self._record(Draft, Draft(copy=wish.copy, began_ms=now_ms())), *pieces]
             records.append(self._record(Draft, None))

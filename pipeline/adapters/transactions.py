@@ -54,8 +54,6 @@ class Transactor:
         self._settings, self._id = settings, transactional_id
         self._began_at: float | None = None
         self._queued: Counter[tuple[str, int]] = Counter()
-        self.took_s = 0.0
-        """How long the last transaction was open."""
         self._producer = producer(
             settings,
             **{
@@ -96,7 +94,7 @@ class Transactor:
             for number, record in enumerate(records, 1):
                 self._send(record, note if number == len(records) else None)
             self._producer.commit_transaction(TIMEOUT_S)
-        self._began_at, self.took_s = None, time.monotonic() - began_at
+        self._began_at = None
         return last[0]
 
     def _begin(self) -> float:

@@ -21,11 +21,6 @@ _GATHER_PER_TASK_S = 0.015
 _HEAVY_BYTES, _HEAVY_GATHER_S = 512 << 10, 0.3
 """A task that is given this much at once is in a backlog, or nearly, and larger steps get it out sooner."""
 
-_FIRST_SHARE = 16
-"""A task starts with its allowance divided by this, so that its first commits are small enough for any quota."""
-_QUICK_S, _SLOW_S = 1.0, 4.0
-"""A transaction quicker than the first doubles the allowance, up to the whole. One slower than the other halves it."""
-
 InPool = Callable[..., "asyncio.Future[Any]"]
 
 
@@ -46,8 +41,6 @@ class Runner:
         self._role, self._number, self._task, self._transactor = role, number, task, transactor
         self._feeds, self._positions, self._before_commit = feeds, positions, before_commit
         self._expected = {feed: feed.position for feed in feeds.values()}
-        self._allowances = {feed: feed.allowance for feed in feeds.values()}
-        self._allow(1 / _FIRST_SHARE)
         self._inbox: list[Fetched] = []
         self._woken, self._pressed = asyncio.Event(), asyncio.Event()
         self._ending = self._finishing = False
@@ -102,21 +95,13 @@ class Runner:
 
     def _step(self, inbox: list[Fetched], finishing: bool) -> None:
         commit = self._task.step(inbox, finishing=finishing)
-        took_s = 0.0
         if commit:
             self._before_commit()
             checkpoint = self._checkpoint(commit).as_record(self._role.names)
             offset = self._transactor.commit([checkpoint, *commit.records], commit.ahead)
-            self.committed, took_s = dict(commit.read), self._transactor.took_s
+            self.committed = dict(commit.read)
             if commit.then:
                 commit.then(offset)
-        if inbox:
-            self._allow(2 if took_s < _QUICK_S else 0.5 if took_s > _SLOW_S else 1)
-
-    def _allow(self, factor: float) -> None:
-        """A step's output follows its input, and all of it must be written before the transaction times out."""
-        for feed, whole in self._allowances.items():
-            feed.allowance = min(max(int(feed.allowance * factor), whole // _FIRST_SHARE), whole)
 
     def _checkpoint(self, commit: Commit) -> Checkpoint:
         resume, epochs = commit.resume or commit.read, {place: feed.epoch for place, feed in self._feeds.items()}
