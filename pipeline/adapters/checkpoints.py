@@ -50,6 +50,8 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     counts: dict[str, int]
     state: msgspec.Raw
     """The role's own."""
+    topic_id: str | None = None
+    """Of the checkpoints topic, when the task started."""
 
     def as_record(self, names: TopicNames) -> Outgoing:
         return Outgoing(names.checkpoints, 0, f"{self.role}/{self.task}".encode(), msgspec.json.encode(self))
@@ -104,14 +106,18 @@ class Checkpoints:
         return self
 
     def require_kept(self, role: str, has_written: Callable[[], bool]) -> None:
-        """A role's output is committed with a checkpoint, so output without one means that checkpoints were lost."""
-        if self.committed_ms(role) is not None or not has_written():
+        """A role's output is committed with a checkpoint, so output without one means that checkpoints were lost.
+
+        So does a checkpoint that was meant for an earlier topic: its commit was under way when that was made again.
+        """
+        if not self.of(role) and not has_written():
             return
         # It may just have made its first commit.
-        if self.refresh(past_open_transactions=True).committed_ms(role) is None:
+        found = self.of(role) or self.refresh(past_open_transactions=True).of(role)
+        if not found or any(checkpoint.topic_id not in (None, self.topic_id) for checkpoint in found.values()):
             raise PctrError(
-                f"{self._topic} has been emptied or made again: {role} has written output, and has no checkpoint. "
-                "Its positions and counts are lost, so going on would count events twice. The events and the model "
+                f"{self._topic} has been emptied or made again since {role} wrote to it. "
+                "Positions and counts are lost, so going on would count events twice. The events and the model "
                 "are intact: save the model with `pctr model export`, and start workers with a new --prefix and the "
                 "input topics' present names under [topics]."
             )

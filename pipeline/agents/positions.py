@@ -43,6 +43,10 @@ class Positions:
             if limit > self._ends.get((topic, partition), limit):
                 raise PctrError(f"{topic}[{partition}] has lost records since this run began. Run it again.")
 
+    @property
+    def checkpoints_id(self) -> str:
+        return self._topics[self._role.names.checkpoints].id
+
     def epochs(self, places: Iterable[Place]) -> dict[Place, int]:
         """The leader epochs whose ends `at` needs."""
         saved = {place: self._saved[place] for place in places if place in self._saved}

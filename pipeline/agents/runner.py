@@ -11,6 +11,7 @@ import msgspec
 from pipeline.adapters.checkpoints import Checkpoint, Position
 from pipeline.adapters.transactions import Transactor
 from pipeline.agents.feeds import Feed, Fetched, Place
+from pipeline.agents.positions import Positions
 from pipeline.agents.role import Commit, Role, Task
 from pipeline.errors import KafkaTrouble
 
@@ -34,12 +35,12 @@ class Runner:
         feeds: dict[Place, Feed],
         positions: dict[Place, Position],
         tasks: int,
-        before_commit: Callable[[], None],
+        origin: Positions,
     ) -> None:
-        """`tasks` is how many this process has."""
+        """`tasks` is how many this process has, and `origin` is where `positions` came from."""
         self._gather_s = max(_GATHER_S, tasks * _GATHER_PER_TASK_S)
         self._role, self._number, self._task, self._transactor = role, number, task, transactor
-        self._feeds, self._positions, self._before_commit = feeds, positions, before_commit
+        self._feeds, self._positions, self._origin = feeds, positions, origin
         self._expected = {feed: feed.position for feed in feeds.values()}
         self._inbox: list[Fetched] = []
         self._woken, self._pressed = asyncio.Event(), asyncio.Event()
@@ -96,7 +97,7 @@ class Runner:
     def _step(self, inbox: list[Fetched], finishing: bool) -> None:
         commit = self._task.step(inbox, finishing=finishing)
         if commit:
-            self._before_commit()
+            self._origin.require_same_topics()
             checkpoint = self._checkpoint(commit).as_record(self._role.names)
             offset = self._transactor.commit([checkpoint, *commit.records], commit.ahead)
             self.committed = dict(commit.read)
@@ -114,6 +115,7 @@ class Runner:
             ],
             counts=dict(commit.counts),
             state=msgspec.Raw(msgspec.json.encode(commit.state)),
+            topic_id=self._origin.checkpoints_id,
         )
 
 

@@ -108,9 +108,8 @@ class Tenure:
         self._tasks.append(task)
         if not self._is_over:
             transactor, tasks = self._transactors[number], len(self._places)
-            runner = self._runners[number] = Runner(
-                self._role, number, task, transactor, feeds, positions, tasks, found.require_same_topics
-            )
+            runner = Runner(self._role, number, task, transactor, feeds, positions, tasks, found)
+            self._runners[number] = runner
             await start_feeds(list(feeds.values()))
             if len(self._runners) == len(self._places):
                 log.debug("Running tasks %s.", sorted(self._runners))

@@ -85,8 +85,9 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
         releasing.pin(releasing.newest.version)
     assert Releasing(settings, "default").pinned is None
     assert stored(settings) > chains
-    with RunningWorker(settings, settings.state_dir, "train"):
+    with RunningWorker(settings, settings.state_dir, "train") as worker:
         wait_for(lambda: stored(settings) == chains, "the trainer to delete a copy that was abandoned long ago")
+        worker.kill()
 
     releasing.pin(releasing.newest.version)
     pinned = Releasing(settings, "default")

@@ -1,12 +1,15 @@
 """Topics that are deleted or made again, and state folders that are copied."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 from confluent_kafka.admin import AdminClient
 
+from pipeline.adapters.checkpoints import Checkpoints
 from pipeline.adapters.kafka import Cluster, client_config
-from pipeline.adapters.topics import create_topics
+from pipeline.adapters.topics import TopicNames, create_topics
+from pipeline.adapters.transactions import Transactor
 from pipeline.agents.status import read_status
 from pipeline.errors import PctrError
 from tests.live.commands import call, callback, ready, request, send, status_when
@@ -53,7 +56,7 @@ def test_scoring_outlasts_lost_topics_and_learning_goes_on_where_it_can(settings
 
         delete(settings, "checkpoints")
         create_topics(settings, partitions=1)
-        refusals = [f"made again: {role} has written output" for role in ("ingest", "join", "train")]
+        refusals = [f"made again since {role} wrote" for role in ("ingest", "join", "train")]
         wait_for(lambda: all(refusal in worker.log for refusal in refusals), "each role to refuse")
         with pytest.raises(PctrError, match="checkpoints has been emptied or made again"):
             read_status(settings)
@@ -79,6 +82,16 @@ def test_catching_up_reads_a_remade_topic_from_its_start_and_then_fails(settings
     assert result.returncode == 1
     assert "a topic had been truncated or made again" in result.stderr
     assert read_status(settings)["events"]["requests"]["read"] == 6
+
+    # A commit that is under way can land in a new checkpoints topic, without those of the other tasks.
+    with closing(Checkpoints(settings, Cluster(settings))) as checkpoints:
+        checkpoint = checkpoints.refresh(past_open_transactions=True).of("ingest")[0]
+    delete(settings, "checkpoints")
+    create_topics(settings, partitions=1)
+    names = TopicNames.of(settings)
+    Transactor(settings, f"{settings.prefix}test", [names.checkpoints]).commit([checkpoint.as_record(names)])
+    with pytest.raises(PctrError, match="checkpoints has been emptied or made again"):
+        read_status(settings)
 
 
 def test_workers_with_copies_of_one_state_folder_share_the_work_and_keep_their_names(settings, tmp_path):

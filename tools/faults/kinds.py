@@ -12,6 +12,7 @@ from pipeline.adapters.kafka import Cluster
 from pipeline.adapters.reading import Reader
 from pipeline.adapters.topics import TopicNames, create_topics
 from pipeline.agents.releasing import Releasing
+from pipeline.errors import KafkaTrouble
 from pipeline.settings import DEFAULT_MODEL, ROLES
 from pipeline.streams import STREAMS
 from tools.harness import wait_for
@@ -171,11 +172,14 @@ def kill_broker(scene):
 
 def freeze_broker(scene):
     """Its sockets stay open. Of several, the rest must go on without it, soon after they have dropped it."""
-    leader = scene.random.choice(_partitions(scene, TopicNames.of(scene.settings).requests)).leader
+    topic, cluster = TopicNames.of(scene.settings).requests, Cluster(scene.settings)
+    leader = scene.random.choice(_partitions(scene, topic)).leader
     is_alone, started = len(scene.brokers.nodes) == 1, time.monotonic()
     with scene.brokers.frozen(leader):
         time.sleep(_PAST_A_SESSION_S if is_alone else 2)
         if not is_alone:
+            with suppress(KafkaTrouble):
+                assert min(cluster.end_offsets([topic]).values()) >= 0, "The frozen leader's offset is not an offset."
             scene.wait_until_working()
     frozen_s = time.monotonic() - started
     assert frozen_s < _MOST_STALL_S, f"The pipeline waited {frozen_s:.0f} s for a frozen broker."
