@@ -42,6 +42,8 @@ class Load:
     def paused(self):
         with self._sending:
             yield
+            # On several brokers, an old producer takes a minute to get over a topic that has been made again.
+            self._producer = None
 
     def _run(self):
         slices = simulate(
