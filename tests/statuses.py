@@ -74,6 +74,7 @@ class Pipeline:
             "read_ms": now,
             "lag": dict.fromkeys(ROLES, 0),
             "processes": {role: {"wait_ms": 0, "committed_ms": now, "is_gone": False} for role in ROLES},
+            "behind": {},
             "clock": dict.fromkeys(clock) if is_empty else clock,
             **summary,
             "rejected_reasons": {} if is_empty else {"requests": {"missing:user_id": 7, "not_json": 3}},

@@ -27,7 +27,7 @@ _SLACK_MS = MINUTE_MS
 _MISSING_CLICKS = 16
 _FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
 """Where clicks are commoner than the second, one person's whole session may still have none."""
-_UNACCOMPANIED_EVENTS = 1000
+_UNACCOMPANIED_EVENTS, _MOST_FOR_EACH = 1000, 50
 _MISSING_FROM_FEW, _MISSING_FROM_MOST = 20, 256
 """Events that a partition should have had. One busy user silences most partitions, so that takes more evidence."""
 _MOST_OF_TOPIC = 0.6
@@ -79,7 +79,7 @@ class Behind:
             if number == ENGAGEMENTS:
                 hold_ms = self._hold_for_clicks(stream, reference)
             else:
-                hold_ms = min(_hold_for(stream, other) for other in streams if other is not stream)
+                hold_ms = min(self._hold_for(stream, other) for other in streams if other is not stream)
             if hold_ms != FOREVER:
                 holds_ms |= {(number, source.partition): hold_ms for source in stream.sources}
             for place, time_ms in self._partitions_behind(stream, reference, quiet):
@@ -97,6 +97,17 @@ class Behind:
         later = clicks.times.between(last_ms, shown.reach_ms + self._window_ms)
         return last_ms if expected - later >= max(_MISSING_CLICKS, expected / 2) else FOREVER
 
+    def _hold_for(self, stream: _Stream, other: _Stream) -> int:
+        """Callbacks go on after the last request, but ever more thinly."""
+        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS)
+        since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
+        before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
+        # Where times are coarse, one instant of a stream may account for hours of another.
+        own = stream.times.between(
+            last_ms - (_SLACK_MS if before else self._window_ms), other.reach_ms + self._window_ms
+        )
+        return last_ms if since >= max(_UNACCOMPANIED_EVENTS, before / 2, _MOST_FOR_EACH * own) else FOREVER
+
     def _partitions_behind(
         self, stream: _Stream, reference: _Stream, quiet: Collection[Place]
     ) -> list[tuple[Place, int]]:
@@ -109,13 +120,15 @@ class Behind:
         since_ms, share = max(each.last_ms for each in silent), sum(each.share for each in silent)
         since_ms = reference.times.before_pause(stream.times.before_pause(since_ms))
         ratio = self._usual_ratio(stream.times, reference.times, since_ms, end_ms, 0.0)
-        expected = ratio * reference.times.between(since_ms, end_ms)
-        least_short = max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected))
         # The click rate drifts during a long wait, and what has been released cannot be taken back.
-        if any(each.place in self.holds_ms for each in silent):
-            least_short /= 2
-        is_short = expected - stream.times.between(since_ms, end_ms) > least_short
-        return [(each.place, each.last_ms) for each in silent if is_short]
+        leniency = 2 if any(each.place in self.holds_ms for each in silent) else 1
+        # A burst on another partition can make up the total, so the later part of the silence is tested too.
+        for start_ms in since_ms, (since_ms + end_ms) // 2:
+            expected = ratio * reference.times.between(start_ms, end_ms)
+            short = expected - stream.times.between(start_ms, end_ms)
+            if leniency * short > max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected)):
+                return [(each.place, each.last_ms) for each in silent]
+        return []
 
     def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Place]) -> Iterator[_Silence]:
         for source in stream.sources:
@@ -138,11 +151,3 @@ class Behind:
         lately, others_lately = (each.between(start_ms - self._window_ms, start_ms) for each in (some, others))
         ratio = (ever + guess * _PRIOR_EVENTS) / (others_ever + (_PRIOR_EVENTS if guess else 1))
         return (lately + ratio * _PRIOR_EVENTS) / (others_lately + _PRIOR_EVENTS)
-
-
-def _hold_for(stream: _Stream, other: _Stream) -> int:
-    """Callbacks go on after the last request, but ever more thinly."""
-    last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS)
-    since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
-    before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
-    return last_ms if since >= max(_UNACCOMPANIED_EVENTS, before / 2) else FOREVER

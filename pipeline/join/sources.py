@@ -51,7 +51,7 @@ class Source(msgspec.Struct):
     reach_ms: int = NEVER
     """The latest time of its epoch that is believed. The watermark goes this far once all is quiet."""
     low_ms: int = NEVER
-    """Its progress, less the disorder in its last batch. Expiry goes by this."""
+    """The median of its last times, less the disorder in their batch. Expiry goes by this."""
     read_ms: int = NEVER
     epoch: int = 0
     """The wall time at which it last went back."""
@@ -71,7 +71,7 @@ class Source(msgspec.Struct):
         self.far_behind = max(0, self.far_behind + 2 * int((times < far_behind_ms).sum()) - len(times))
         if self.far_behind > MOST_STRAYS:
             self.epoch, self.reach_ms, self.far_behind = max(read_ms, self.epoch + 1), NEVER, 0
-            self.recent = [time_ms for time_ms in self.recent if time_ms < far_behind_ms]
+            self.recent = [time_ms for time_ms in self.recent if time_ms <= times[-1]]
 
         series = np.concatenate([[NEVER] * (2 * MOST_STRAYS + 1), self.recent or [NEVER], times])
         last = series[-2 * MOST_STRAYS - 1 :]
@@ -81,13 +81,13 @@ class Source(msgspec.Struct):
         believed_ms = NEVER
         if median_ms != NEVER:
             believed_ms = median_ms + _BELIEVABLE_LEAD_MS + max(0, read_ms - self.recent_read_ms[0])
-        medians = np.minimum(running_median(series[1 - SAMPLE - len(times) :]), believed_ms)
+        medians = running_median(series[1 - SAMPLE - len(times) :])
         self.reach_ms = max(self.reach_ms, int(last[last <= believed_ms].max()))
         self.progress_ms = min(int(medians[-1]), self.reach_ms)
 
         strays, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times
         setback_ms = int(np.partition(setbacks, -1 - strays)[-1 - strays]) if len(times) > strays else 0
-        self.low_ms = max(NEVER, self.progress_ms - max(0, setback_ms))
+        self.low_ms = max(NEVER, int(medians[-1]) - max(0, setback_ms))
         self.times = self.times.adding(times, int(times[-1]) if median_ms == NEVER else median_ms)
 
     def is_quiet(self, caught_up_ms: int) -> bool:

@@ -85,15 +85,16 @@ def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array)
 @kernel
 def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int) -> None:
     totals, has_impression = run.model.totals[0], False
-    totals.wait_ms = _wait_ms(totals)
     for _ in range(waiting):
         _link(run)
     for row in range(len(instances)):
         instance = instances[row]
-        follow(totals, instance)
-        if instance.kind <= NEGATIVE:
-            # The clicks of this very instant are still to come.
-            _release(run, instance.time - 1)
+        # A request can end the wait of earlier ads. If there are none, it leaves the model as it is.
+        if instance.kind != SERVED or _waits_only_for_time(run):
+            follow(totals, instance)
+            if instance.kind <= NEGATIVE:
+                # The clicks of this very instant are still to come.
+                _release(run, instance.time - 1)
         if instance.kind == NEGATIVE:
             has_impression = True
             _on_impression(run, instance, heap, start + instance.place)
@@ -113,7 +114,9 @@ def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int
 
 @inline
 def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None:
-    ad = _describe(run, instance, heap, place)
+    totals, ad = run.model.totals[0], _describe(run, instance, heap, place)
+    if not totals.timed_clicks:
+        totals.wait_ms = _wait_ms(totals)
     ad.is_new_user = bursts.count_impression(run.model, run.touched, ad)
     _push(run)
     _count_pending(run, _emit(run, COUNT, NO_AD, 0), ad, 1, 0)
@@ -168,6 +171,12 @@ def _release(run: _Run, now_ms: int) -> None:
                     return
                 outage.begin(totals, ad.request_time, ad.clock_ms)
         _pop(run)
+
+
+@inline
+def _waits_only_for_time(run: _Run) -> bool:
+    cursor = run.cursor[0]
+    return bool(cursor.head < cursor.tail and run.queue[cursor.head].clock_ms <= run.model.totals[0].clicked_clock_ms)
 
 
 @inline

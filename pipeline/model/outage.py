@@ -10,7 +10,7 @@ import math
 
 import msgspec
 
-from pipeline.instances import NEGATIVE, POSITIVE
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model.clock import follow
 from pipeline.model.state import KEPT_OUTAGES, Model
@@ -111,7 +111,8 @@ def watch(all_totals: Array, instances: Array) -> None:
     totals = all_totals[0]
     for row in range(len(instances)):
         instance = instances[row]
-        follow(totals, instance)
+        if instance.kind != SERVED:
+            follow(totals, instance)
         if instance.kind == NEGATIVE:
             admits(totals, instance.request_time, totals.clock_ms, False)
         elif instance.kind == POSITIVE:

@@ -46,11 +46,13 @@ class Trainer:
         )
         # A new trainer starts a new chain: it does not know how long the published one is, and its recipe may differ.
         self._chain_room = self._published_rows = 0
+        self._published_totals = self._model.totals.tobytes()
 
     @property
     def has_learned(self) -> bool:
         """Since the last version."""
-        return self._counts.total() > (sum(self.manifest.counts.values()) if self.manifest else 0)
+        has_counted = self._counts.total() > (sum(self.manifest.counts.values()) if self.manifest else 0)
+        return has_counted or self._model.totals.tobytes() != self._published_totals
 
     @property
     def snapshot_is_due(self) -> bool:
@@ -91,7 +93,7 @@ class Trainer:
             digest = self._model.digest()
             self._journal = Journal(self._model)
             version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors, added)
-        self.manifest = version.manifest
+        self.manifest, self._published_totals = version.manifest, version.totals.tobytes()
         return version
 
     def _judged(self, chain: Chain, through: Mark, digest: int) -> Manifest:

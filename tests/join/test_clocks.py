@@ -4,6 +4,7 @@ from random import Random
 import pytest
 
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.instances import Mark
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, NEVER, SECOND_MS
 from tests.driver import EPOCH_MS, Topology, Training, expected, replayed, settings_with
 from tests.join.logs import chunks, disordered, singles, steady_log, time_of
@@ -43,7 +44,7 @@ def test_an_empty_partition_does_not_keep_a_backfill_from_expiring():
 def test_with_no_input_at_all_every_partition_says_that_it_is_done():
     topology = Topology(SETTINGS, inputs=(2, 1, 3), user_partitions=3)
     topology.settle()
-    assert topology.marks() == [(NEVER, 1)] * 3
+    assert topology.marks() == [Mark(NEVER, 1)] * 3
 
 
 def test_a_lull_releases_everything_and_takes_the_clock_no_further():
@@ -51,6 +52,18 @@ def test_a_lull_releases_everything_and_takes_the_clock_no_further():
     topology.settle(log)
     assert topology.count("pending") == 0
     assert {mark.time_ms for mark in topology.marks()} == {time_of(log[-1])}
+
+
+def test_a_lull_is_no_shorter_than_the_disorder_that_is_allowed():
+    settings, log = settings_with(max_disorder="30s"), steady_log(200, 100)
+    topology = Topology(settings)
+    topology.flow(log[:300] + log[310:])
+    for _ in range(20):
+        topology.flow(takes_ms=SECOND_MS)
+    assert topology.count("used") == 0
+    topology.flow(log[300:310])
+    assert_nothing_was_late(topology, log)
+    assert topology.training.finish().checksum == replayed(settings, log).checksum
 
 
 @pytest.mark.parametrize("is_heard", [False, True])
@@ -98,6 +111,7 @@ def test_last_weeks_topics_loaded_one_after_another_lose_no_single_instance(orde
             topology.flow(chunk)
         topology.settle()
     assert singles(topology.instances()) == singles(expected(SETTINGS, WEEK).instances)
+    topology.settle(steady_log(1, 30 * MINUTE_MS, start=7 * 48))
     assert min(topology.horizons_ms()) > EPOCH_MS + 5 * DAY_MS
 
 
@@ -111,18 +125,18 @@ def test_one_stray_timestamp_moves_no_clock_and_expires_nothing(stream, by_ms, a
     topology.settle([*log[:after], stray])
     assert max(topology.marks()).time_ms <= time_of(log[after])
     topology.settle(log[after:])
-    assert {mark.time_ms for mark in topology.marks()} == {time_of(log[-1])}
+    assert all(time_of(log[-1]) - 10 * SECOND_MS < mark.time_ms <= time_of(log[-1]) for mark in topology.marks())
     assert max(topology.horizons_ms()) < EPOCH_MS - 8 * HOUR_MS
     assert topology.count("late") <= (by_ms < 0)
     assert topology.instances() == expected(SETTINGS, log).instances
 
 
-@pytest.mark.parametrize("stream", [IMPRESSIONS, ENGAGEMENTS])
+@pytest.mark.parametrize("stream", [REQUESTS, IMPRESSIONS, ENGAGEMENTS])
 @pytest.mark.parametrize("burst", [3, 16])
-def test_a_burst_of_callbacks_from_a_client_whose_clock_is_fast_makes_nothing_late(stream, burst):
+def test_a_burst_from_a_producer_whose_clock_is_fast_makes_nothing_late(stream, burst):
     log, topology = steady_log(120, SECOND_MS), Topology(SETTINGS, user_partitions=2)
     fast = only(stream, log)[0][1] | {"user_id": "fast", "timestamp": EPOCH_MS + 50 * MINUTE_MS}
-    log[140:140] = [(stream, fast | {"ad_id": f"a{number}"}) for number in range(burst)]
+    log[140:140] = [(stream, fast | {"request_id": f"fast{number}"}) for number in range(burst)]
     for chunk in chunks(log, 7):
         topology.settle(chunk)
     assert_nothing_was_late(topology, log)

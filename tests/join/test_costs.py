@@ -49,7 +49,7 @@ def test_what_waits_in_vain_is_pending_and_then_unmatched_once(timeline, restart
     topology = Topology(settings_with())
     topology.settle(timeline.log)
     assert (topology.count("pending"), topology.count("unmatched")) == (4, 0)
-    for chunk in chunks(steady_log(48, HOUR_MS, start=1), 7):
+    for chunk in chunks(steady_log(96, HOUR_MS, start=1), 7):
         topology.settle(chunk)
         if restarts:
             topology.restart_join(0)
