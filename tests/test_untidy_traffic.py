@@ -104,7 +104,7 @@ def logs():
 
 @cache
 def checksum_in_order():
-    return replayed(SETTINGS, sum(logs(), [])).checksum
+    return replayed(SETTINGS, logs()[0] + logs()[1]).checksum
 
 
 @pytest.mark.parametrize("order", list(permutations([REQUESTS, IMPRESSIONS, ENGAGEMENTS])))

@@ -16,7 +16,8 @@ from pipeline.times import FOREVER, SECOND_MS
 from tests.driver import EPOCH_MS, Topology
 
 SETTINGS = Settings(models={"default": Model(bits=16)})
-CHANCES = [1 / (1 + math.exp(2.6 - Random(ad).gauss(0, 0.5))) for ad in range(20)]
+ADS = range(20)
+CHANCES = [1 / (1 + math.exp(2.6 - Random(ad).gauss(0, 0.5))) for ad in ADS]
 """Of a click on each ad."""
 USERS = 400
 
@@ -55,7 +56,7 @@ def in_order(log):
     return sorted(log, key=lambda entry: entry[1]["timestamp"])
 
 
-def scores(learner, ads=range(len(CHANCES))):
+def scores(learner, ads=ADS):
     """For some of the world's users."""
     bodies = [
         {"request_id": "q", "user_id": f"u{n}", "timestamp": EPOCH_MS, "ads": list(map(_ad, ads))} for n in range(8)

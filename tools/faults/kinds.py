@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import suppress
 
+import orjson
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pipeline.adapters.kafka import Cluster
@@ -15,9 +16,11 @@ from pipeline.agents.releasing import Releasing
 from pipeline.errors import KafkaTrouble
 from pipeline.settings import DEFAULT_MODEL, ROLES
 from pipeline.streams import STREAMS
+from pipeline.times import MINUTE_MS
 from tools.harness import wait_for
 
 _PAST_A_SESSION_S = 8
+_DELAYED_SLICES = 80
 _MOST_STALL_S = 45
 _QUOTA_BYTES_PER_S = 200_000
 
@@ -305,6 +308,47 @@ def _configure(scene, topic, values):
     admin.incremental_alter_configs([resource])[resource].result()
 
 
+def delay_stream(scene, stream=None):
+    """The other streams get hours ahead of it, and a role is killed while they wait."""
+    stream = stream or scene.random.choice(STREAMS)
+    with scene.load.paused():
+        records = scene.load.take(_DELAYED_SLICES)
+        scene.load.send([record for record in records if record[0] != stream])
+        wait_for(lambda: stream in scene.behind(), f"the {stream} to be waited for")
+        killed = kill_role(scene, scene.random.choice(["ingest", "join", "train"]))
+        time.sleep(2)
+        scene.load.send([record for record in records if record[0] == stream])
+    return f"the {stream} come hours behind, with {killed}"
+
+
+def pause_traffic(scene):
+    with scene.load.paused():
+        time.sleep(3)
+    return "no traffic for 3 s"
+
+
+def click_as_bots(scene):
+    users = scene.random.choice([["bot"] * 150, [f"bot{number}" for number in range(150)]])
+    with scene.load.paused():
+        scene.load.send(scene.load.take(1) + _stories(users, scene.load.time_ms, STREAMS))
+    return f"150 clicks on one ad, from {len(set(users))} ids"
+
+
+def run_clock_fast(scene):
+    """Callbacks alone: whole ads would be learned at the next lull, and in a replay only at their time."""
+    with scene.load.paused():
+        scene.load.send(_stories(["fast"] * 12, scene.load.time_ms + 50 * MINUTE_MS, STREAMS[1:]))
+    return "a dozen callbacks from a clock that is 50 minutes fast"
+
+
+def _stories(users, time_ms, streams):
+    def line(number, user):
+        ids = {"request_id": f"{time_ms}-{number}", "user_id": user, "ad_id": "odd", "ads": [{"ad_id": "odd"}]}
+        return orjson.dumps(ids | {"timestamp": time_ms})
+
+    return [(stream, user.encode(), line(number, user)) for number, user in enumerate(users) for stream in streams]
+
+
 WEIGHTS = {
     kill_role: 8,
     kill_at_commit: 14,
@@ -325,5 +369,9 @@ WEIGHTS = {
     copy_state: 0.5,
     throttle: 0.3,
     outlive_tombstones: 0.3,
+    delay_stream: 2,
+    pause_traffic: 1,
+    click_as_bots: 1,
+    run_clock_fast: 1,
 }
 """How often each is drawn. The slow ones are rarer."""

@@ -1,5 +1,6 @@
 """The traffic of a fault run."""
 
+import itertools
 import threading
 import time
 from contextlib import contextmanager
@@ -19,19 +20,22 @@ _BAD_RECORD = b'{"user_id": "no other fields"}'
 class Load:
     """Sends simulated events, and now and then a bad one, until it is closed.
 
-    Each slice of time is one transaction, so that a broker's death cannot leave the topics out of step with each other.
-    That would make events late, and late events are rightly learned in another order than a replay's.
+    Each slice of time is one transaction, so that a broker's death cannot leave the topics a little out of step with
+    each other. That would make a few events late, and late events are learned in another order than a replay's.
     """
 
     def __init__(self, settings, seed, folder):
         """The folder gets a copy of every event, since a fault may take some out of the topics."""
-        self._settings, self._seed, self.folder = settings, seed, folder
+        self._settings, self.folder = settings, folder
+        self._slices = simulate(
+            60 * _REQUESTS_PER_DAY, seed, duration_ms=60 * DAY_MS, slice_ms=_SLICE_MS, world=World(users=500)
+        )
         folder.mkdir()
         self._sending = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._producer = None
-        self.events = 0
+        self.events = self.time_ms = 0
         self._thread.start()
 
     def close(self):
@@ -45,22 +49,25 @@ class Load:
             # On several brokers, an old producer takes a minute to get over a topic that has been made again.
             self._producer = None
 
+    def take(self, slices):
+        """While it is paused: the next (stream, user, line)s, for the caller to `send`."""
+        events = [event for part in itertools.islice(self._slices, slices) for event in part.events]
+        self.time_ms = events[-1][0] if events else self.time_ms
+        return [event[1:] for event in events]
+
+    def send(self, records):
+        self._send(records)
+        self.events += len(records)
+        for name in STREAMS:
+            with (self.folder / f"{name}.jsonl").open("ab") as file:
+                file.writelines(line.rstrip() + b"\n" for stream, _, line in records if stream == name)
+
     def _run(self):
-        slices = simulate(
-            60 * _REQUESTS_PER_DAY, self._seed, duration_ms=60 * DAY_MS, slice_ms=_SLICE_MS, world=World(users=500)
-        )
-        for number, part in enumerate(slices):
+        for number in itertools.count():
             if self._closing.wait(_SLICE_S):
                 return
-            records = [(stream, user, line) for _, stream, user, line in part.events]
-            if number % 10 == 0:
-                records.append((STREAMS[number // 10 % 3], b"", _BAD_RECORD))
             with self._sending:
-                self._send(records)
-                self.events += len(records)
-            for name in STREAMS:
-                with (self.folder / f"{name}.jsonl").open("ab") as file:
-                    file.writelines(line.rstrip() + b"\n" for stream, _, line in records if stream == name)
+                self.send(self.take(1) + [(STREAMS[number // 10 % 3], b"", _BAD_RECORD)] * (number % 10 == 0))
 
     def _send(self, records):
         while True:

@@ -80,6 +80,10 @@ class Scene:
         )
         return time.monotonic() - started
 
+    def behind(self):
+        self.require_alive()
+        return self._status.now()["behind"]
+
     def wait_until_read(self):
         """While the load is paused."""
         wait_for(lambda: not any(map(self._status.now()["lag"].get, ("ingest", "score"))), "the input to be read")
