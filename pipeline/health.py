@@ -135,6 +135,8 @@ def _data_lost(status: Status) -> Iterator[Finding]:
 def _behind(status: Status) -> Iterator[Finding]:
     # In a backlog, ingest may take one topic before another.
     for stream, since_ms in {} if status["lag"]["ingest"] > _BACKLOG_RECORDS else status["behind"].items():
+        if stream == "engagements" and DEFAULT_MODEL in _outages(status):
+            continue
         what = "have not begun" if since_ms is None else f"have got only to {format_instant(since_ms)}"
         yield Finding(
             "warning",
@@ -158,11 +160,15 @@ def _clicks_stopped(status: Status) -> Iterator[Finding]:
 
 def _outages(status: Status) -> dict[str, int]:
     """When each model's began. A model that is being retrained meets outages that are long over."""
-    return {
+    outages = {
         model: int(since_ms)
         for model, manifest in _in_training(status).items()
         if (since_ms := manifest["standing"].get("outage_since_ms")) and model not in status["retraining"]
     }
+    # While the join waits for them, no trainer sees that they have stopped.
+    if (since_ms := status["behind"].get("engagements")) and not status["recent"]["events"]["engagements"]["read"]:
+        outages.setdefault(DEFAULT_MODEL, since_ms)
+    return outages
 
 
 def _in_training(status: Status) -> dict[str, Any]:

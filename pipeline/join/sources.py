@@ -38,7 +38,7 @@ SOURCE = record_type(
 SAMPLE = 5
 """Progress is the median of so many times."""
 MOST_STRAYS = 16
-_BELIEVABLE_LEAD_MS = 10 * SECOND_MS
+BELIEVABLE_LEAD_MS = 10 * SECOND_MS
 _FAR_BEHIND_MS = MINUTE_MS
 
 
@@ -80,7 +80,7 @@ class Source(msgspec.Struct):
         median_ms = int(np.partition(last, MOST_STRAYS)[MOST_STRAYS])
         believed_ms = NEVER
         if median_ms != NEVER:
-            believed_ms = median_ms + _BELIEVABLE_LEAD_MS + max(0, read_ms - self.recent_read_ms[0])
+            believed_ms = median_ms + BELIEVABLE_LEAD_MS + max(0, read_ms - self.recent_read_ms[0])
         medians = running_median(series[1 - SAMPLE - len(times) :])
         self.reach_ms = max(self.reach_ms, int(last[last <= believed_ms].max()))
         self.progress_ms = min(int(medians[-1]), self.reach_ms)

@@ -75,6 +75,11 @@ def clicks_fall_behind(pipeline):
     pipeline.status["behind"] = {"engagements": 1_790_000_000_000}
 
 
+def clicks_stay_behind(pipeline):
+    clicks_fall_behind(pipeline)
+    pipeline.status["recent"]["events"]["engagements"]["read"] = 0
+
+
 def impressions_stop(pipeline):
     pipeline.status["recent"]["events"]["impressions"]["read"] = 0
 
@@ -117,6 +122,7 @@ TROUBLES = [
     (a_rewind_passes_an_old_outage, "held", "warning", "is held back", "Wait: it has got to"),
     (clicks_stop, "clicks_stopped", "critical", "stopped at 2026-09-21T14:13:20Z", "click logger"),
     (clicks_fall_behind, "behind", "warning", "only to 2026-09-21T14:13:20Z", "whatever logs them"),
+    (clicks_stay_behind, "clicks_stopped", "critical", "stopped at 2026-09-21T14:13:20Z", "click logger"),
     (impressions_stop, "impressions_stopped", "warning", "90,000 requests", "logs impressions"),
     (a_version_is_pinned, "pinned", "warning", "Version 412 of default is pinned", "`pctr model unpin`"),
     (predictions_double, "calibration", "warning", "predicted 6,600 clicks lately, and there were 3,300", "model pin"),

@@ -63,6 +63,7 @@ class Checkup:
         findings = [
             *volumes.check_empty(counts),
             *self._check_callbacks(traced, timing.times_of(sampled["requests"]), counts),
+            *timing.check_precision(timing.times_of(sampled["requests"])),
             *volumes.check_kinds(counts, all_kinds(self._settings)),
             *volumes.check_types(counts),
             *volumes.check_click_rate(counts),

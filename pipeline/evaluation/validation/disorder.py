@@ -1,18 +1,19 @@
 """How far out of order one file or partition is, as the live join would see it."""
 
 import numpy as np
+from scipy.ndimage import median_filter
 
-from pipeline.join.sources import SAMPLE, running_median
+from pipeline.join.sources import BELIEVABLE_LEAD_MS, MOST_STRAYS, SAMPLE, running_median
 from pipeline.kernels import Array
 from pipeline.times import NEVER
 
-_RECENT = SAMPLE - 1
+_RECENT = 2 * MOST_STRAYS
 _STEPS_PER_DOUBLING = 8
 _STEPS = 50 * _STEPS_PER_DOUBLING
 
 
 class Disorder:
-    """An event's *setback* is how far it is behind the progress so far, which a stray time or two does not move."""
+    """An event's *setback* is how far it is behind the progress so far, which a few stray times do not move."""
 
     def __init__(self, stream: str, max_disorder_ms: int) -> None:
         self.stream, self._allowed_ms = stream, max_disorder_ms
@@ -24,7 +25,9 @@ class Disorder:
         if not len(times):
             return
         series = np.concatenate([self._recent, times])
-        progress = np.maximum.accumulate(np.append(self._progress_ms, running_median(series)))
+        believed = median_filter(series, _RECENT + 1)[MOST_STRAYS:-MOST_STRAYS] + BELIEVABLE_LEAD_MS
+        medians = np.minimum(running_median(series[1 - SAMPLE - len(times) :]), believed)
+        progress = np.maximum.accumulate(np.append(self._progress_ms, medians))
         setbacks = progress[:-1] - times
         setbacks = setbacks[setbacks > 0]
         self._recent, self._progress_ms = series[-_RECENT:], int(progress[-1])

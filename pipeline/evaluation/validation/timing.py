@@ -8,7 +8,7 @@ from pipeline.evaluation.validation.findings import Finding, beyond_chance, cite
 from pipeline.evaluation.validation.sample import Sample, Sampled
 from pipeline.evaluation.validation.search import Traced
 from pipeline.kernels import Array
-from pipeline.times import DAY_MS, FOREVER, MINUTE_MS, NEVER, SECOND_MS, format_instant, now_ms
+from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, NEVER, SECOND_MS, format_instant, now_ms
 
 _YEAR_1990_MS = 20 * 365 * DAY_MS
 _UNITS = {10: "hundredths of a second", 60: "minutes", 100: "tenths of a millisecond", 3600: "hours", 86_400: "days"}
@@ -39,6 +39,17 @@ def check_units(samples: Mapping[str, Sample]) -> Iterator[Finding]:
             what = f"The times of {stream} read as {format_instant(event.time_ms)[:4]}. {guess}."
             advice = "Send seconds, milliseconds, microseconds or nanoseconds since 1970, or RFC 3339."
             yield Finding("time_unit", stream, bool(sound_ms), what, advice, cited(event))
+
+
+def check_precision(requests_ms: Array) -> Iterator[Finding]:
+    if len(requests_ms) < _FEWEST_DELAYS * len(instants := np.unique(requests_ms)) or len(instants) < 2:
+        return
+    if (tick_ms := int(np.gcd.reduce(np.diff(instants)))) % HOUR_MS == 0:
+        what = (
+            f"The times of requests are in steps of {span(tick_ms)}. A replay predicts all the ads of a step before it "
+            "learns any, so it understates what live learning would give."
+        )
+        yield Finding("coarse_times", "requests", False, what, "Export finer times if the log has them.")
 
 
 def check_clock(stream: str, traced: Sequence[Traced]) -> Iterator[Finding]:
