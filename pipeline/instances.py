@@ -183,7 +183,7 @@ class InstanceBatch(NamedTuple):
         _FORMAT.require(
             len(times) == len(START) + 1
             and ((kinds >= SERVED) & (kinds <= PSEUDO_PAIR) & (weights >= 0) & (weights <= 1)).all()
-            and ((rows["time"] >= 0) & (rows["time"] <= MAX_TIME_MS)).all()
+            and all(((rows[name] >= 0) & (rows[name] <= MAX_TIME_MS)).all() for name in ("time", "request_time"))
             and (paired == (kinds >= SESSION_PAIR)).all()
             and holds_ads_at(heap, np.concatenate([rows["place"], rows["skipped_place"][paired]]))
         )

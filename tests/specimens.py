@@ -13,7 +13,7 @@ from pipeline.settings import Model, Settings
 from pipeline.stages.by_user import Delivery, by_user
 from pipeline.stages.ingest import Selection
 from pipeline.stages.train import Trainer
-from pipeline.times import FOREVER, HOUR_MS
+from pipeline.times import FOREVER, HOUR_MS, MINUTE_MS
 from tests.features.parsing import NOW_MS, callback, events_of, request
 
 SETTINGS = Settings(models={"default": Model(bits=10)})
@@ -50,10 +50,23 @@ def prior():
     return Loaded(Recipe.of(SETTINGS, "default"))
 
 
-def versions():
-    """A snapshot, and a delta on it."""
-    trainer, instances, published = Trainer(SETTINGS, "default", prior()), instance_batch().instances, []
-    for snapshot_offset in 0, None:
+def told(times):
+    """The story's instances, again each minute. Each time, the last one's ads are learned and its own wait."""
+    rows, heap = instance_batch().instances
+    for number in range(times):
+        later = rows.copy()
+        later["key"] += number
+        for name in "learn_ms", "time", "request_time", "skipped_request_time":
+            later[name] += number * MINUTE_MS
+        yield Instances(later, heap)
+
+
+def versions(count=2, settings=SETTINGS):
+    """A snapshot, and deltas on it. Each has weights, and rows in the queue."""
+    trainer, published = Trainer(settings, "default", Loaded(Recipe.of(settings, "default"))), []
+    first, *rest = told(count + 1)
+    trainer.step(first)
+    for instances in rest:
         trainer.step(instances)
-        published.append(trainer.publish(snapshot_offset))
+        published.append(trainer.publish(None if published else 0))
     return published

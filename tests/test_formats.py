@@ -5,6 +5,7 @@ import struct
 import zlib
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from random import Random
 
 import msgspec
@@ -16,8 +17,9 @@ from pipeline.adapters.dead_letters import DeadLetter
 from pipeline.adapters.framing import PIECE_BYTES, Assembler, pieces
 from pipeline.ads import TEXT_SIZES
 from pipeline.errors import FormatError
-from pipeline.instances import InstanceBatch, count_kinds
-from pipeline.model.versions import Manifest, Version
+from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SESSION_PAIR, InstanceBatch, count_kinds
+from pipeline.model.state import CELL, FAMILY, TOTALS, checksum, digest_of
+from pipeline.model.versions import Loaded, Manifest, Version
 from pipeline.packing import decode_json
 from pipeline.stages.by_user import Delivery
 from tests import specimens
@@ -127,7 +129,10 @@ def test_an_event_that_points_astray_is_refused(field, value):
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [("place", 1), ("place", -1), ("skipped_place", 0), ("kind", 4), ("kind", -1), ("weight", np.nan), ("time", 2**60)],
+    [
+        *(("place", 1), ("place", -1), ("skipped_place", 0), ("kind", 4), ("kind", -1), ("weight", np.nan)),
+        *(("time", 2**60), ("request_time", -1)),
+    ],
 )
 def test_an_instance_that_points_astray_is_refused(field, value):
     batch = specimens.instance_batch()
@@ -175,7 +180,13 @@ def test_a_snapshot_and_its_delta_load_to_the_published_checksum():
     loaded, versions = specimens.prior(), specimens.versions()
     for version in versions:
         load(loaded, version.pack())
-    assert (loaded.version, f"{loaded.model.digest() % 2**64:016x}") == (2, versions[1].manifest.checksum)
+    assert (loaded.version, loaded.model.checksum()) == (2, versions[1].manifest.checksum)
+
+
+def test_the_specimen_versions_hold_weights_and_every_kind_of_row_of_the_queue():
+    for version in specimens.versions():
+        assert version.cells["weight"].any()
+        assert set(version.added.rows["kind"]) == {NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR}
 
 
 def test_a_delta_is_refused_without_its_parent():
@@ -190,23 +201,59 @@ def test_a_delta_is_refused_without_its_parent():
         ("numbers", ..., 0),
         ("seen", ..., 2**20),
         ("seen", ..., -1),
-        ("cells", "weight", 0.25),
         ("cells", "weight", np.inf),
         ("cells", "precision", -1),
         ("families", "prior_precision", 0),
+        ("families", "prior_precision", 1e-300),
         ("totals", "families", 2**20),
         ("totals", "time_ms", 2**62),
+        ("totals", "pending", -1),
+        ("totals", "pending", 1000),
+        ("totals", "queued", -1),
+        ("totals", "unclicked", -1e308),
+        ("totals", "usual_clicks", 1e308),
+        ("totals", "log_delay", -1e9),
+        ("added.rows", "place", 1),
+        ("added.rows", "place", 10**6),
+        ("added.rows", "skipped_place", -2),
+        ("added.rows", "kind", 0),
+        ("added.rows", "kind", 5),
+        ("added.rows", "weight", np.nan),
+        ("added.rows", "time", -1),
+        ("added.rows", "clock_ms", -1),
+        ("added.heap", 0, 0xFFFF),
     ],
 )
-def test_weights_that_pass_their_crc_but_are_unsound_leave_the_model_as_it_was(array, field, value):
+def test_weights_that_pass_their_crc_and_checksum_but_are_unsound_leave_the_model_as_it_was(array, field, value):
     snapshot, _ = specimens.versions()
-    column = getattr(snapshot, array)[field]
-    column[0 if field == "weight" else -1] = value
-    record, loaded = snapshot.pack(), specimens.prior()
+    table = attrgetter(array)(snapshot)
+    (table[:1] if field == 0 else table[field])[-1] = value
+    fitting = checksum(digest_of(snapshot.numbers, snapshot.cells), snapshot.seen, snapshot.families, snapshot.totals)
+    record = snapshot._replace(manifest=msgspec.structs.replace(snapshot.manifest, checksum=fitting)).pack()
+    loaded = specimens.prior()
     assert record[-4:] == struct.pack("<I", zlib.crc32(record[:-4]))
-    with pytest.raises(FormatError):
+    with pytest.raises(FormatError, match="damaged"):
         load(loaded, record)
-    assert (loaded.version, loaded.model.cells["weight"].any()) == (0, False)
+    assert (loaded.version, loaded.model.cells["weight"].any(), len(loaded.learner.pending.rows)) == (0, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("array", "field"),
+    [
+        (array, field)
+        for array, row_type in (("cells", CELL), ("families", FAMILY), ("totals", TOTALS))
+        for field in row_type.names
+        if field not in ("families", "pending")
+    ],
+)
+def test_the_checksum_covers_every_part_of_the_state(array, field):
+    snapshot = Version.unpack(record_of("a version's weights"))
+    model = Loaded.of(snapshot).model
+    getattr(snapshot, array)[field][0] += 1
+    with pytest.raises(FormatError, match="fail their checksum"):
+        load(specimens.prior(), snapshot.pack())
+    getattr(model, array)[field][{"cells": snapshot.numbers[0], "families": snapshot.seen[0], "totals": 0}[array]] += 1
+    assert model.checksum() != snapshot.manifest.checksum
 
 
 @pytest.mark.parametrize("content", [None, b"", "é\0".encode(), b"\xe9", b"\xed\xa0\x80"])

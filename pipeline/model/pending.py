@@ -43,6 +43,7 @@ class Added(NamedTuple):
         rows, kinds, places = self.rows, self.rows["kind"], places_of(self.rows)
         return bool(
             all(((rows[name] >= 0) & (rows[name] <= MAX_TIME_MS)).all() for name in ("time", "request_time"))
+            and (rows["clock_ms"] >= 0).all()
             and ((kinds >= NEGATIVE) & (kinds <= PSEUDO_PAIR) & (rows["weight"] >= 0) & (rows["weight"] <= 1000)).all()
             and ((places != NO_AD) == np.column_stack([kinds != POSITIVE, kinds > POSITIVE])).all()
             and holds_ads_at(self.heap, places[places != NO_AD])

@@ -1,5 +1,6 @@
 """A model version: a small JSON manifest, and weights that are either a snapshot or a delta on its parent."""
 
+import math
 import struct
 import zlib
 from typing import Annotated, Literal, NamedTuple
@@ -36,7 +37,11 @@ _CRC = struct.Struct("<I")
 _OPAQUE_CELL = np.dtype(f"V{CELL.itemsize}")
 """numpy holds the GIL while it moves rows that have fields, which would stall a scorer's calls."""
 
-_Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_LARGEST = 2**62
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
+_UNSIGNED_TOTALS = frozenset(TOTALS.names or ()) - {"offset", "centre", "log_delay", "queued_hash"}
+_LEAST_PRIOR_PRECISION = float(np.finfo(np.float32).tiny)
+"""The learner works in single precision, and takes 0 for a family that it has yet to add to `seen`."""
 
 
 class Chain(msgspec.Struct, frozen=True):
@@ -190,14 +195,15 @@ class Version(NamedTuple):
         return all(np.isfinite(column).all() for column in columns if column.dtype.kind == "f")
 
     def _is_in_range(self) -> bool:
-        """What the learner takes for granted when it divides, takes a logarithm, or adds a family to `seen`."""
+        """What the learner takes for granted when it divides, takes a logarithm, or works out an index."""
         (totals,) = self.totals
         return bool(
             (self.numbers[1:] > self.numbers[:-1]).all()
             and (self.cells["precision"] >= 0).all()
-            and (self.families["prior_precision"] > 0).all()
-            and min(totals["curvature"], totals["pending"], totals["wait_ms"]) >= 0
-            and 0 <= totals["time_ms"] <= MAX_TIME_MS
+            and (self.families["prior_precision"] >= _LEAST_PRIOR_PRECISION).all()
+            and all(np.all((totals[name] >= 0) & (totals[name] <= _LARGEST)) for name in _UNSIGNED_TOTALS)
+            and abs(totals["log_delay"]) <= math.log(MAX_TIME_MS)
+            and totals["time_ms"] <= MAX_TIME_MS
         )
 
 

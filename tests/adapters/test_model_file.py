@@ -12,24 +12,12 @@ from pipeline.adapters.swapping import Showcase
 from pipeline.adapters.vectors import ready_to_learn
 from pipeline.errors import FormatError
 from pipeline.model.learner import Recipe
-from pipeline.model.state import checksum
 from pipeline.model.versions import Loaded
 from pipeline.settings import Model, Settings
 from pipeline.stages.train import Trainer
-from tests import specimens
+from tests.specimens import told, versions
 
 LABEL = Label(servers="kafka:9092", topic="pctr.models", topic_id="id")
-
-
-def versions(count, settings=specimens.SETTINGS):
-    trainer, published = Trainer(settings, "default", Loaded(Recipe.of(settings, "default"))), []
-    for number in range(count):
-        trainer.step(INSTANCES)
-        published.append(trainer.publish(None if number else 0))
-    return published
-
-
-INSTANCES = specimens.instance_batch().instances
 
 
 def loaded_from(snapshot, *deltas):
@@ -48,9 +36,10 @@ def test_a_file_holds_all_that_it_takes_to_go_on_learning(tmp_path):
 
     loaded = read_model(tmp_path / "model")
     np.testing.assert_equal(loaded.model, saved.model)
+    assert len(loaded.learner.pending.rows) == len(saved.learner.pending.rows) > 0
     assert loaded.learner.recipe == Recipe.of(settings, "default")
     trainer = Trainer(settings, "default", loaded)
-    trainer.step(INSTANCES)
+    trainer.step(list(told(5))[-1])
     assert trainer.publish(0).manifest.checksum == last.manifest.checksum
 
 
@@ -85,7 +74,7 @@ def test_a_copy_that_is_cut_anywhere_gives_a_version_that_was_served_or_none(tmp
         file.write_bytes(whole[:size])
         found.append((kept := copy.read()) and kept.loaded.version)
     assert list(dict.fromkeys(found)) == [None, 1, 2, 4]
-    assert (kept.label, checksum(kept.loaded.model.digest())) == (LABEL, fourth.manifest.checksum)
+    assert (kept.label, kept.loaded.model.checksum()) == (LABEL, fourth.manifest.checksum)
 
 
 def test_a_copy_that_cannot_be_written_is_logged_and_takes_no_delta_after_the_gap(tmp_path, caplog):
@@ -112,7 +101,7 @@ def test_a_reader_keeps_its_version_and_makes_no_later_reader_wait():
         with showcase.current() as later:
             assert later["default"].version == 3
         writer.join(0.05)
-        assert checksum(slow["default"].model.digest()) == first.manifest.checksum
+        assert slow["default"].model.checksum() == first.manifest.checksum
     writer.join()
     showcase.advance("default", deltas[2:])
     np.testing.assert_equal(showcase.models["default"].model, loaded_from(first, *deltas).model)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import orjson
 
 from pipeline.adapters.disk_copy import DiskCopy
@@ -15,11 +16,13 @@ from pipeline.cli.tables import describe_version
 from pipeline.errors import FormatError
 from pipeline.instances import START, InstanceBatch
 from pipeline.join.table import MemoryStore
-from pipeline.model.state import checksum
+from pipeline.migrations import first_digest_of
+from pipeline.model.state import checksum, digest_of
 from pipeline.model.versions import Loaded, Manifest, Version
 from pipeline.monitor.facts import Facts
 from pipeline.monitor.history import CLOCK_KEY, Cell
 from pipeline.monitor.overview import Overview
+from pipeline.settings import Model, Settings
 from pipeline.stages.by_user import Delivery
 from pipeline.stages.join import Join
 from pipeline.stages.merge import Merge
@@ -57,15 +60,17 @@ def deliveries() -> Target:
         for arrived in [delivery], [Delivery.unpack(sound), Delivery.unpack(data)]:
             join = Join(specimens.SETTINGS, store, 1)
             while arrived or join.has_work:
-                if batch := join.step(arrived):
+                for batch in join.step(arrived):
                     list(InstanceBatch.unpack(batch.pack()).instances.exported())
                 store.write(join.take_changes())
                 arrived = []
 
-    return Target(run, mutator(set_field, set_field, move_rows), [sound])
+    return Target(run, mutator(set_field, set_field, move_rows), [sound, *(release.records("by-user")[0][1] for release in _releases())])
 
 
 def instances() -> Target:
+    _, later = specimens.told(2)
+
     def run(data: bytes) -> None:
         try:
             batch = InstanceBatch.unpack(data)
@@ -78,16 +83,20 @@ def instances() -> Target:
             specimens.prior(),
         )
         merge.add(0, 0, batch)
-        trainer.step(merge.take())
+        for taken in *merge.take(), later:
+            trainer.step(taken)
         version = Version.unpack(trainer.publish(0).pack())
         loaded.apply(version, loaded.verify(version))
 
-    return Target(run, mutator(set_field, set_field, move_rows), [specimens.instance_batch().pack()])
+    return Target(run, mutator(set_field, set_field, move_rows), [specimens.instance_batch().pack(), *(release.read("instances.bin") for release in _releases())])
 
 
 def weights() -> Target:
     """The input lacks its CRC and may lack its checksum. Both are made to fit, so that all else is put to the test."""
-    (snapshot, delta), taught = specimens.versions(), specimens.instance_batch().instances
+    chains = [[version.pack() for version in specimens.versions()], [_snapshot_with_every_setting().pack()]]
+    chains += [[release.read("snapshot.bin"), release.read("delta.bin")] for release in _releases()]
+    parents = {Version.unpack(delta).manifest.checksum: Version.unpack(first) for first, *rest in chains for delta in rest}
+    taught = list(specimens.told(5))[3:]
 
     def run(data: bytes) -> None:
         loaded = specimens.prior()
@@ -95,17 +104,20 @@ def weights() -> Target:
             version = Version.unpack(data + zlib.crc32(data).to_bytes(_CRC_BYTES, "little"))
             if version.is_snapshot and version.manifest.features.bits == loaded.model.bits:
                 loaded = Loaded(version.manifest.recipe)
-            elif not version.is_snapshot:
-                loaded.apply(snapshot, loaded.verify(snapshot))
-            version = _with_fitting_checksum(version, loaded)
-            loaded.apply(version, loaded.verify(version))
+            elif parent := parents.get(version.manifest.checksum):
+                loaded = Loaded.of(parent)
+            loaded.advance(_with_fitting_checksum(version, loaded))
         except FormatError:
             return
-        assert checksum(loaded.model.digest()) == version.manifest.checksum
-        score(loaded, USES_EVERY_SETTING)
-        Trainer(specimens.SETTINGS, "default", loaded).step(taught)
+        assert loaded.manifest.checksum_kind == 1 or loaded.model.checksum() == loaded.manifest.checksum
+        score(Loaded.of(Version.unpack(loaded.whole().pack())), USES_EVERY_SETTING)
+        bits, method = loaded.manifest.kind
+        trainer = Trainer(Settings(models={"default": Model(bits=bits, method=method)}), "default", loaded)
+        for instances in taught:
+            trainer.step(instances)
+        trainer.publish(0)
 
-    seeds = [version.pack()[:-_CRC_BYTES] for version in (snapshot, delta, _snapshot_with_every_setting())]
+    seeds = [packed[:-_CRC_BYTES] for chain in chains for packed in chain]
     return Target(run, mutator(set_field, set_field, move_rows), seeds)
 
 
@@ -121,12 +133,13 @@ def manifests() -> Target:
 
     versions = *specimens.versions(), _snapshot_with_every_setting()
     seeds = [msgspec.json.encode(version.manifest) for version in versions]
+    seeds += [release.read("manifest.json") for release in _releases()]
     return Target(run, mutator(damaged, replace_scalar, replace_scalar), seeds)
 
 
 def files() -> Target:
     """A model file, or a scorer's copy. `weights` gets past the CRC of what is inside."""
-    release, folder = Release(FOLDERS[-1]), tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
+    folder = tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
 
     def run(data: bytes) -> None:
         file = Path(folder.name, "model")
@@ -136,7 +149,8 @@ def files() -> Target:
         with suppress(FormatError):
             score(read_model(file), USES_EVERY_SETTING)
 
-    seeds = list(map(release.read, ("default.model", "pseudo.model", "state/http/models/default.copy")))
+    names = "default.model", "pseudo.model", "state/http/models/default.copy"
+    seeds = [release.read(name) for release in _releases() for name in names]
     return Target(run, mutator(damaged, any_bytes), seeds)
 
 
@@ -180,13 +194,23 @@ def sums() -> Target:
     return Target(run, mutator(set_field, set_field, move_rows), [records[key], clock])
 
 
+def _releases() -> list[Release]:
+    """Their records are seeds too, so that the migrations are put to the test."""
+    return list(map(Release, FOLDERS))
+
+
 def _snapshot_with_every_setting() -> Version:
     trainer = Trainer(with_vectors({"tea": [1, 0], "chai": [1, 1]}, **_EVERY_SETTING), "default", specimens.prior())
-    trainer.step(specimens.instance_batch().instances)
+    for instances in specimens.told(2):
+        trainer.step(instances)
     return trainer.publish(0)
 
 
 def _with_fitting_checksum(version: Version, loaded: Loaded) -> Version:
-    model = loaded.model._replace(cells=loaded.model.cells.copy())
-    model.cells.put(version.numbers, version.cells, mode="clip")
-    return version._replace(manifest=msgspec.structs.replace(version.manifest, checksum=checksum(model.digest())))
+    cells, numbers = loaded.model.cells.copy(), np.arange(len(loaded.model.cells), dtype=np.uint32)
+    cells.put(version.numbers, version.cells, mode="clip")
+    if version.manifest.checksum_kind == 1:
+        fitting = f"{first_digest_of(numbers, cells, loaded.model.bits):016x}"
+    else:
+        fitting = checksum(digest_of(numbers, cells), version.seen, version.families, version.totals)
+    return version._replace(manifest=msgspec.structs.replace(version.manifest, checksum=fitting))

@@ -28,7 +28,7 @@ class Target(NamedTuple):
 
 def require_bounds_checks() -> None:
     with suppress(IndexError):
-        digest_of(np.zeros(2, np.uint32), np.zeros(2, CELL)[:1], 10)
+        digest_of(np.zeros(2, np.uint32), np.zeros(2, CELL)[:1])
         sys.exit("The kernels were compiled without bounds checks, so stray accesses would go unseen.")
 
 
