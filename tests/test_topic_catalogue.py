@@ -15,6 +15,7 @@ from pipeline.adapters.topics import TopicNames, require_writable_inputs
 from pipeline.errors import PctrError
 from pipeline.features.envelope import AD_MEMBERS, EVENT_MEMBERS
 from pipeline.features.texts import Texts
+from pipeline.model.sieve import Learned, Sieve
 from pipeline.model.versions import Manifest
 from pipeline.settings import Settings, Topics
 from pipeline.stages.ingest import Selection
@@ -23,6 +24,7 @@ from pipeline.streams import STREAMS
 from pipeline.times import FOREVER
 from tests import specimens
 from tests.features.parsing import NOW_MS, OMIT, reason_for, request, spell
+from tests.formats.catalogue import FOLDERS
 
 SHIPPED = files("pctr_topics")
 SCHEMAS = {spec.name: spec.schema for spec in catalogue().topics if spec.schema}
@@ -103,7 +105,10 @@ def test_the_schema_and_the_parser_agree_on_events_that_are_changed_at_random(to
 
 
 def written_models():
-    return [version.manifest for version in specimens.versions()]
+    """An earlier release's stay in the topic, so they must fit too."""
+    snapshot, delta = (version.manifest for version in specimens.versions())
+    imported = msgspec.structs.replace(delta, sieve=Sieve(learned=Learned(NOW_MS, NOW_MS, NOW_MS - 1)))
+    return [snapshot, imported, *(json.loads((folder / "manifest.json").read_bytes()) for folder in FOLDERS)]
 
 
 def written_predictions():
