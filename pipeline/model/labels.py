@@ -104,11 +104,17 @@ def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int
         else:
             _next_row(run, instance, start + instance.place).skipped_place = start + instance.skipped_place
             _push(run)
-        if row + 1 == len(instances) or instances[row + 1].time != instance.time:
+        if row + 1 == len(instances) or not _is_same_instant(instances[row + 1], instance):
             # Clicks alone release nothing, so a block of ads with one time waits for all of its own.
             if has_impression:
                 _release(run, instance.time)
             has_impression = False
+
+
+@inline
+def _is_same_instant(one: Record, other: Record) -> bool:
+    """Late instances may share a time, but a call may end between any two marks."""
+    return bool(one.time == other.time and one.learn_ms == other.learn_ms and one.turn == other.turn)
 
 
 @inline

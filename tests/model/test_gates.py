@@ -12,7 +12,6 @@ from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.instances import NEGATIVE, Instances
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.outage import Unlearned
-from pipeline.model.state import checksum
 from pipeline.model.versions import Loaded, Version
 from pipeline.settings import Model, Settings
 from pipeline.stages.train import Trainer
@@ -98,13 +97,15 @@ class Releases:
         return self.manifests[-1]
 
 
-@pytest.mark.parametrize("method", ["default", "pointwise"])
-def test_what_is_served_stays_up_through_an_outage_and_is_new_again_after_it(method):
+@pytest.mark.parametrize(("method", "dated_within_s"), [("default", 10), ("pointwise", 30)])
+def test_what_is_served_stays_up_through_an_outage_and_is_new_again_after_it(method, dated_within_s):
+    """The default learns none of it, so it needs no hold. Another method's outage dates from when it was noticed."""
     releases = Releases(method=method).learn(traffic(*OUTAGE), end=4000)
     before = releases.served[-1]
     releases.learn(traffic(*OUTAGE), 4000, 14_000)
-    assert releases.last.held.startswith("Clicks have stopped")
-    assert releases.last.standing["outage_since_ms"] == pytest.approx(EPOCH_MS + 400 * SECOND_MS, abs=10 * SECOND_MS)
+    assert not releases.held if method == "default" else releases.last.held.startswith("Clicks have stopped")
+    since_s = (releases.last.standing["outage_since_ms"] - EPOCH_MS) / SECOND_MS
+    assert since_s == pytest.approx(400, abs=dated_within_s)
     assert releases.served[-1] > 0.8 * before
     releases.learn(traffic(*OUTAGE), 14_000)
     assert min(releases.served[80:]) > 0.6 * before
@@ -118,15 +119,19 @@ def test_with_the_gates_off_nothing_is_held_and_only_the_default_keeps_its_rate(
     assert least < releases.served[-1] < most
 
 
-def test_restarts_in_an_outage_keep_the_hold_and_give_the_weights_of_a_replay():
-    releases = Releases()
+@pytest.mark.parametrize("method", ["default", "pointwise"])
+def test_restarts_in_an_outage_keep_it_going_and_give_the_weights_of_a_replay(method):
+    releases = Releases(method=method)
     for start in range(0, 21_000, 3000):
-        releases.learn(traffic(*OUTAGE), start, start + 3000, every=500).restart()
-    assert all(manifest.held for manifest in releases.manifests[9:28])
+        releases.learn(traffic(*OUTAGE), start, start + 3000, every=500).restart(method=method)
+    during = releases.manifests[9:28]
+    assert len({manifest.standing["outage_since_ms"] for manifest in during}) == 1
+    assert {bool(manifest.held) for manifest in during} == {method == "pointwise"}
     replay = Learner(Recipe.of(releases.settings, "default"))
     replay.learn(traffic(*OUTAGE))
-    assert releases.last.checksum == checksum(replay.model.digest())
-    assert 9500 < releases.last.standing["unlearned"] == Unlearned.of(replay.model, True).impressions < 10_200
+    assert releases.last.checksum == replay.model.checksum()
+    if method == "default":
+        assert 9500 < releases.last.standing["unlearned"] == Unlearned.of(replay.model, True).impressions < 10_200
 
 
 def test_a_replay_says_what_each_model_left_unlearned():

@@ -11,7 +11,6 @@ from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.tuning import tune
 from pipeline.instances import SERVED, Instances
 from pipeline.model.learner import Learner, Recipe
-from pipeline.model.state import checksum
 from pipeline.model.versions import Loaded, Version
 from pipeline.settings import METHOD_NAMES
 from pipeline.stages.train import Trainer
@@ -44,7 +43,8 @@ def settings(history):
 
 def pieces(history, count):
     whole = Instances.of(list(history.batches())).in_learning_order()
-    edges = [0, *sorted(np.random.default_rng(0).integers(len(whole.rows), size=count - 1)), len(whole.rows)]
+    times = whole.rows["time"]
+    edges = [0, *np.searchsorted(times, np.sort(np.random.default_rng(0).choice(times, count - 1))), len(times)]
     return [whole.take(np.arange(start, end)) for start, end in pairwise(edges)]
 
 
@@ -79,9 +79,22 @@ def test_cutting_the_log_after_the_warm_up_changes_no_earlier_prediction(history
 def test_batching_changes_nothing(history, settings, name):
     def learned(batches):
         learner = Learner(Recipe.of(settings, name))
-        return np.concatenate([learner.learn(batch)[1] for batch in batches]), checksum(learner.model.digest())
+        return np.concatenate([learner.learn(batch)[1] for batch in batches]), learner.model.checksum()
 
     np.testing.assert_equal(learned(pieces(history, 60)), learned(pieces(history, 1)))
+
+
+def test_batching_changes_nothing_when_instances_of_one_time_are_late_by_different_turns(history, settings, name):
+    rows, heap = pieces(history, 1)[0].take(np.arange(3000))
+    rows["turn"] = np.arange(len(rows)) // 20
+    for column in "learn_ms", "time", "request_time", "skipped_request_time":
+        rows[column] -= rows[column] % HOUR_MS
+    rows["request_time"] = rows["time"]
+    at_once, by_turn = (Learner(Recipe.of(settings, name)) for _ in range(2))
+    at_once.learn(Instances(rows, heap))
+    for start in range(0, len(rows), 20):
+        by_turn.learn(Instances(rows[start : start + 20], heap))
+    assert by_turn.model.checksum() == at_once.model.checksum()
 
 
 def test_a_restart_from_published_versions_continues_exactly(history, settings, name):
@@ -100,7 +113,8 @@ def test_a_published_version_scores_as_the_replay_predicted(history, settings, n
     (whole,) = pieces(history, 1)
     row = np.flatnonzero(whole.rows["kind"] == SERVED)[3000]
     trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
-    trainer.step(whole.take(np.arange(row)))
+    # The request teaches nothing, but it tells the time, by which earlier ads have waited long enough.
+    trainer.step(whole.take(np.arange(row + 1)))
     score = load([trainer.publish(0).pack()]).learner.predict(whole.heap, whole.rows["place"][[row]].astype(np.int64))
     progressive = history.predict(Recipe.of(settings, name)).pctr[history.shown["key"] == whole.rows["key"][row]]
     assert score.tolist() == progressive.tolist()
