@@ -25,6 +25,8 @@ _PLAUSIBLE_LOG_ODDS, _STANDARD_ERRORS, _STEEPNESS = math.log(2), 4.0, 3.0
 """The model may be that far wrong, beside chance. Past there, the weight falls as this power of the odds ratio."""
 _LEAST_NEW_USERS_CLICKS = 2.0
 """A burst from new users always counts for this many clicks, so an ad that really is so good is learned in time."""
+_PROMPT_NEW_USERS_CLICKS = 16.0
+"""Only the first so many count while they wait. Or the rest would raise the score on top of what these have taught."""
 
 _HALF_LIFE_S, _FADE_EVERY_S = 600, 60
 """A user who comes back after a group's first fading is a returning user. The fingerprint is then negative."""
@@ -62,11 +64,11 @@ def count_impression(model: Model, touched: Array, ad: Record) -> bool:
 
 @inline
 def count_click(model: Model, touched: Array, click: Record) -> bool:
-    """Tells whether it is the user's first on that ad lately."""
+    """Tells whether it may raise the ad's score while it waits. Only a user's first on that ad lately may."""
     _add(model, touched, USERS_TABLE, mix(click.user), 0, 1)
-    if click.is_new_user:
-        _add(model, touched, GROUPS_TABLE, mix(click.ad), 0, 1)
-    return _add(model, touched, GROUPS_TABLE, combine(click.user, click.ad), 0, 1) < 1.5
+    crowd = _add(model, touched, GROUPS_TABLE, mix(click.ad), 0, 1) if click.is_new_user else 0.0
+    is_first = _add(model, touched, GROUPS_TABLE, combine(click.user, click.ad), 0, 1) < 1.5
+    return is_first and (crowd <= _PROMPT_NEW_USERS_CLICKS or not has_returning_users(model.totals[0]))
 
 
 @inline

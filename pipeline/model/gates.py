@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, kernel
-from pipeline.model.outage import Unlearned, is_in_outage
+from pipeline.model.outage import Unlearned, clicks_are_overdue, is_in_outage
 from pipeline.model.state import Model
 from pipeline.packing import record_type
 from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS
@@ -39,8 +39,6 @@ _STANDING = record_type(
 _WINDOW_CLICKS, _WINDOW_MS, _FEWEST_CLICKS = 200, 2 * SECOND_MS, 50
 _MEAN_ADS, _LIFT_CLICKS = 100, 100
 
-_SUSPICIOUS_DEFICIT = 10.0
-"""Of clicks: half of what makes an outage, which is before most of the harm."""
 _WORST_LIFT, _LIFT_ERRORS = -0.15, 3.0
 _CALIBRATED = math.log(1.1)
 _MISCALIBRATED, _MISCALIBRATED_AFTER_OUTAGE, _RATE_ERRORS = math.log(1.3), math.log(1.1), 2.0
@@ -99,7 +97,7 @@ class Gates:
     def _silence(self) -> str | None:
         """Only a method that learns its impressions at once is harmed."""
         (totals,) = self._model.totals
-        if self._waits_for_labels or not (totals["is_out"] or totals["deficit"] >= _SUSPICIOUS_DEFICIT):
+        if self._waits_for_labels or not clicks_are_overdue(totals):
             return None
         return (
             f"Clicks have stopped: impressions go on, and {totals['usual_rate']:.2%} or more are usually clicked. "

@@ -5,7 +5,8 @@ swings the model: a slate, a log stamped in hours, a surge. So a shown ad joins 
 label, when both of these hold:
 
 - it has waited for twice the usual delay of a click;
-- some click has been made since it was shown, which proves that the click stream has got that far.
+- some click has been made since it was shown, which proves that the click stream has got that far; or so few ads have
+  gone unclicked that no click is overdue.
 
 A click that comes after the wait is a *late click*, and corrects the negative. A pair keeps its place in the queue,
 or it would give away the labels of its ads before they are learned.
@@ -13,7 +14,6 @@ or it would give away the labels of its ads before they are learned.
 Everything here goes by the instances' own times and order, so a live run and a replay agree.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +25,11 @@ from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model import bursts, outage, pending_clicks
 from pipeline.model.clock import clock_at, follow
+from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
 from pipeline.model.journal import touch
 from pipeline.model.pending import PENDING, Pending
 from pipeline.model.state import Model
 from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
-from pipeline.times import MINUTE_MS, SECOND_MS
-
-_TIMES_THE_DELAY, _LONGEST_WAIT_MS = 2.0, 15 * MINUTE_MS
-_FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
-"""The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
 
 _SHORT_QUEUE = 128
 """In sparse traffic every time is a jump, and the clock lags. So a queue this short goes by the times themselves."""
@@ -85,7 +81,7 @@ def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array)
 @kernel
 def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int) -> None:
     totals, has_impression = run.model.totals[0], False
-    totals.wait_ms = _wait_ms(totals)
+    totals.wait_ms = wait_ms_of(totals)
     for _ in range(waiting):
         _link(run)
     for row in range(len(instances)):
@@ -130,7 +126,7 @@ def _on_click(run: _Run, instance: Record, heap: Array, place: int) -> None:
     totals = run.model.totals[0]
     click, shown = _describe(run, instance, heap, place), _find(run, instance.key)
     totals.clicked_clock_ms = max(totals.clicked_clock_ms, clock_at(totals, instance.time))
-    _time_click(totals, instance.time - (instance.request_time if shown == _NONE else run.queue[shown].time))
+    time_click(totals, instance.time - (instance.request_time if shown == _NONE else run.queue[shown].time))
     if shown == _NONE:
         click.is_new_user = bursts.is_new_user(run.model, click)
         bursts.count_click(run.model, run.touched, click)
@@ -145,44 +141,29 @@ def _on_click(run: _Run, instance: Record, heap: Array, place: int) -> None:
     _count_pending(run, _emit(run, COUNT, NO_AD, 0), click, 0, click.is_counted)
 
 
-@inline
-def _time_click(totals: Record, delay_ms: int) -> None:
-    totals.timed_clicks = min(totals.timed_clicks + 1, _DELAY_CLICKS)
-    usual = _FIRST_LOG_DELAY + totals.log_delay
-    totals.log_delay += (math.log1p(max(delay_ms, 0) / SECOND_MS) - usual) / (totals.timed_clicks + 1)
-    totals.wait_ms = _wait_ms(totals)
-
-
-@inline
-def _wait_ms(totals: Record) -> int:
-    """In whole seconds, so that it is 0 in a log whose clicks have their impressions' times."""
-    seconds = _TIMES_THE_DELAY * math.expm1(_FIRST_LOG_DELAY + totals.log_delay)
-    return SECOND_MS * int(min(seconds, _LONGEST_WAIT_MS / SECOND_MS))
-
-
 @inner
 def _release(run: _Run, now_ms: int) -> None:
     totals, cursor = run.model.totals[0], run.cursor[0]
     while cursor.head < cursor.tail:
         ad = run.queue[cursor.head]
         if ad.kind == NEGATIVE:
-            if not _has_waited(run, ad, now_ms):
+            if not _has_waited(run, ad, now_ms, totals.wait_ms):
                 return
-            if not outage.is_out(totals) and ad.clock_ms > totals.clicked_clock_ms:
-                beyond = cursor.head + outage.longest_run(totals)
-                if beyond >= cursor.tail or not _has_waited(run, run.queue[beyond], now_ms):
+            if ad.clock_ms > totals.clicked_clock_ms and outage.awaits_click(totals):
+                beyond, wait_ms = cursor.head + outage.longest_run(totals), WAITS_BEFORE_OUTAGE * totals.wait_ms
+                if beyond >= cursor.tail or not _has_waited(run, run.queue[beyond], now_ms, wait_ms):
                     return
                 outage.begin(totals, ad.request_time, ad.clock_ms)
         _pop(run)
 
 
 @inline
-def _has_waited(run: _Run, row: Record, now_ms: int) -> bool:
+def _has_waited(run: _Run, row: Record, now_ms: int, wait_ms: int) -> bool:
     """`now_ms` is the last event time of which all instances have come."""
     totals, cursor = run.model.totals[0], run.cursor[0]
-    if -1 - totals.wait_ms <= now_ms - row.time < totals.wait_ms:
+    if -1 - wait_ms <= now_ms - row.time < wait_ms:
         return False
-    return bool(totals.clock_ms - row.clock_ms >= totals.wait_ms or cursor.tail - cursor.head <= _SHORT_QUEUE)
+    return bool(totals.clock_ms - row.clock_ms >= wait_ms or cursor.tail - cursor.head <= _SHORT_QUEUE)
 
 
 @inner

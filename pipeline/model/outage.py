@@ -3,7 +3,7 @@
 The join waits for clicks that are only behind. This is for those that never come. It sees each ad with its label, as
 the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click
 takes five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. A run of ads with no
-click after it is judged while it is still in the queue, so none of a total outage is learned.
+click after it is judged while it is still in the queue, so next to none of a total outage is learned.
 """
 
 import math
@@ -11,14 +11,20 @@ import math
 import msgspec
 
 from pipeline.instances import NEGATIVE, POSITIVE
-from pipeline.kernels import Array, Record, inline, inner, kernel
+from pipeline.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.model.clock import follow
+from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
 from pipeline.model.state import KEPT_OUTAGES, Model
 from pipeline.times import DAY_MS, HOUR_MS
 
 _MOST_DEFICIT, _CREDIT_FOR_CLICK = 20.0, 5.0
+_SUSPICIOUS_DEFICIT = _MOST_DEFICIT / 2
 _HIGHEST_RATE = 0.1
 """Where clicks are commoner than this, one person's whole session may still have none."""
+_UNBELIEVABLE_RATE = 0.9
+"""Ads that were nearly all clicked are tests, or the top of a sorted table, and say nothing of what is usual."""
+_GRACE_CLICKS = 2.0
+"""Ads that would bring so many need no click after them. If learning always stopped at a click, it would run high."""
 _LONGEST_RUN = 250_000
 """It bounds the queue while the rate is unknown."""
 
@@ -54,6 +60,12 @@ def is_out(totals: Record) -> bool:
 
 
 @inline
+def awaits_click(totals: Record) -> bool:
+    """Whether ads are to stay in the queue until another click is made."""
+    return not (totals.is_out or 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS)
+
+
+@inline
 def longest_run(totals: Record) -> int:
     """How many ads in a row may go without a click."""
     return int(_MOST_DEFICIT / max(totals.usual_rate, _MOST_DEFICIT / _LONGEST_RUN))
@@ -75,6 +87,11 @@ def admits(totals: Record, request_ms: int, clock_ms: int, is_clicked: bool) -> 
     """Whether to learn an ad that is leaving the queue."""
     if not totals.is_out and totals.deficit >= _MOST_DEFICIT:
         begin(totals, request_ms, clock_ms)
+    return _count_ad(totals, request_ms, is_clicked)
+
+
+@inline
+def _count_ad(totals: Record, request_ms: int, is_clicked: bool) -> bool:
     totals.deficit = min(totals.deficit + totals.usual_rate, _MOST_DEFICIT)
     was_out = is_out(totals)
     if was_out:
@@ -94,6 +111,9 @@ def admits_late_click(totals: Record, request_ms: int) -> bool:
     was_left_out = is_in_outage(totals, request_ms)
     if totals.is_out or not was_left_out:
         _on_click(totals)
+    else:
+        # It says nothing of the rate, but it shows that the logger works.
+        totals.deficit = max(0.0, totals.deficit - _CREDIT_FOR_CLICK)
     return not was_left_out
 
 
@@ -107,15 +127,32 @@ def is_in_outage(totals: Record, request_ms: int) -> bool:
 
 @kernel
 def watch(all_totals: Array, instances: Array) -> None:
-    """For a method that learns every instance at once. Its release gates go by the same test, on instances."""
+    """For a method that learns every instance at once. Its release gates go by the same test, on instances.
+
+    There a block of ads comes before its clicks, so a deficit counts only once those have had time to come.
+    """
     totals = all_totals[0]
+    totals.wait_ms = wait_ms_of(totals)
     for row in range(len(instances)):
         instance = instances[row]
         follow(totals, instance)
         if instance.kind == NEGATIVE:
-            admits(totals, instance.request_time, totals.clock_ms, False)
+            if totals.deficit < _SUSPICIOUS_DEFICIT:
+                totals.calm_clock_ms = totals.clock_ms
+            if clicks_are_overdue(totals):
+                admits(totals, instance.request_time, totals.clock_ms, False)
+            else:
+                _count_ad(totals, instance.request_time, False)
         elif instance.kind == POSITIVE:
+            time_click(totals, instance.time - instance.request_time)
             admits_late_click(totals, instance.request_time)
+
+
+@shared
+def clicks_are_overdue(totals: Record) -> bool:
+    """For `watch`. It holds from half way to an outage, which is before most of the harm."""
+    has_lasted = totals["clock_ms"] - totals["calm_clock_ms"] > WAITS_BEFORE_OUTAGE * totals["wait_ms"]
+    return bool(totals["is_out"] or (has_lasted and totals["deficit"] >= _SUSPICIOUS_DEFICIT))
 
 
 @inner
@@ -137,7 +174,8 @@ def _on_click(totals: Record) -> None:
     totals.unclicked = 0
     # Two standard errors low.
     clicks = max(0.0, totals.usual_clicks - 2 * math.sqrt(max(0.0, totals.usual_clicks)))
-    totals.usual_rate = min(clicks / max(totals.usual_shown, 1), _HIGHEST_RATE)
+    is_believed = totals.usual_clicks <= _UNBELIEVABLE_RATE * totals.usual_shown
+    totals.usual_rate = min(clicks / max(totals.usual_shown, 1), _HIGHEST_RATE) if is_believed else 0.0
 
 
 @inline

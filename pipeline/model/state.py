@@ -57,6 +57,8 @@ TOTALS = record_type(
     **dict.fromkeys(("outages", "unlearned"), "i8"),
     # The present one.
     **dict.fromkeys(("is_out", "outage_clock_ms", "outage_shown", "outage_clicks"), "i8"),
+    # On the clock, when the deficit was last small. Only for methods that do not wait for labels.
+    calm_clock_ms="i8",
     # The usual click rate; its fading sums, up to the last click; and the impressions since.
     **dict.fromkeys(("usual_rate", "usual_clicks", "usual_shown", "unclicked", "allowance", "deficit"), "f8"),
 )

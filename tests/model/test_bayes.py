@@ -7,12 +7,13 @@ from pipeline.features import families
 from pipeline.features.coordinates import COORDINATE, LASTING, MAX_COORDINATES_PER_AD, USER_FADING
 from pipeline.features.expand import Examples
 from pipeline.features.names import key_of
-from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, SERVED, SESSION_PAIR
+from pipeline.instances import NEGATIVE, POSITIVE, SESSION_PAIR
 from pipeline.model import bayes
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import measure
 from pipeline.model.priors import TUNE_EVERY
 from pipeline.model.state import Model
+from pipeline.model.updates import LATE_CLICK, UPDATE
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from tests.driver import EPOCH_MS
 from tests.features.worlds import coordinates, of_kind, settings_for
@@ -39,9 +40,9 @@ class Worked:
 
     def learn(self, kind, ad, skipped=(), at_ms=0, requested_ms=None, weight=1.0):
         self._hold(ad, skipped)
-        rows = np.zeros(1, INSTANCE)
-        rows["kind"], rows["weight"], rows["key"], rows["time"] = kind, weight, 1 << 32, EPOCH_MS + at_ms
-        rows["request_time"] = EPOCH_MS + (at_ms if requested_ms is None else requested_ms)
+        rows = np.zeros(1, UPDATE)
+        rows["kind"], rows["weight"], rows["clock_ms"] = kind, weight, EPOCH_MS + at_ms
+        rows["requested_ms"] = EPOCH_MS + (at_ms if requested_ms is None else requested_ms)
         bayes.learn(self.model, self._examples, rows, np.empty(1))
         return self
 
@@ -67,21 +68,32 @@ def test_a_new_model_answers_the_prior():
     assert Worked().log_odds(BIAS, A, PASSING) == pytest.approx(-4)
 
 
-def test_an_impression_and_then_its_click_each_take_the_documented_step():
-    worked, p = Worked().learn(NEGATIVE, [BIAS, A]), sigmoid(-4)
-    h = p * (1 - p)
+@pytest.mark.parametrize("kind", [NEGATIVE, POSITIVE])
+def test_an_ad_takes_the_documented_step_for_its_label(kind):
+    worked, p = Worked().learn(kind, [BIAS, A]), sigmoid(-4)
+    r, h = (kind == POSITIVE) - p, p * (1 - p)
     d = 1 / (1 + h * (2 + 0.06 * 0.5**2))
-    bias_n, a_n, centre = d * h, d * h * 0.5**2, -d * p / 0.5
-    bias_v, a_v = 1 / (1 / 2 + bias_n), 1 / (1 / 0.06 + a_n)
-    bias, a = -d * p * 2, -d * p * 0.06 * 0.5 - a_n * a_v * centre
+    bias_n, a_n, centre = d * h, d * h * 0.5**2, d * r / 0.5
+    bias, a = d * r * 2, d * r * 0.06 * 0.5 - a_n * centre / (1 / 0.06 + a_n)
     assert (worked.weight(BIAS), worked.weight(A), worked.weight(B)) == (bias, a, 0)
-
-    worked.learn(POSITIVE, [BIAS, A])
-    p = sigmoid(-4 + bias + 0.5 * a)
-    d = 1 / (1 + p * (1 - p) * (bias_v + a_v * 0.5**2))
-    assert worked.weight(BIAS) == bias + d * bias_v
-    assert worked.weight(A) == a + d * a_v * 0.5 - a_n * a_v * d / (0.5 + bias_n)
     assert worked.model.cells["precision"][:2] == pytest.approx([bias_n, a_n])
+
+
+def test_a_late_click_takes_the_documented_step():
+    worked, p = Worked().learn(LATE_CLICK, [BIAS]), sigmoid(-4)
+    d = 1 / (1 + p * (1 - p) * 2)
+    assert worked.weight(BIAS) == d * 2
+    assert worked.model.cells["precision"][0] == pytest.approx(d * (1 - p))
+
+
+@pytest.mark.parametrize("clicks", [10, 100, 1000])
+def test_late_clicks_move_a_weight_by_about_the_logarithm_of_their_number(clicks):
+    worked = Worked()
+    # The overall rate is well known, so centring takes nothing away.
+    worked.model.totals["curvature"] = 1e9
+    for _ in range(clicks):
+        worked.learn(LATE_CLICK, [B])
+    assert worked.weight(B).expected == pytest.approx(math.log(1 + clicks * worked.variance(B)), rel=0.1)
 
 
 def test_a_pair_moves_only_what_its_ads_do_not_share():
@@ -91,7 +103,7 @@ def test_a_pair_moves_only_what_its_ads_do_not_share():
 
 
 def test_a_passing_interest_is_half_gone_after_its_half_life_and_a_lasting_one_is_whole():
-    worked = Worked().learn(NEGATIVE, [PASSING, B]).learn(POSITIVE, [PASSING, B])
+    worked = Worked().learn(POSITIVE, [PASSING, B])
     passing, lasting = worked.weight(PASSING).expected, worked.weight(B).expected
     worked.learn(NEGATIVE, [], at_ms=2 * HOUR_MS)
     assert (worked.weight(PASSING).expected, worked.weight(B).expected) == pytest.approx((passing / 2, lasting), 0.01)
@@ -104,22 +116,14 @@ def test_a_lasting_weight_forgets_only_when_it_is_well_known():
     assert worked.model.cells["precision"][1:3] == pytest.approx([8, 50], abs=0.05)
 
 
-def test_the_odds_are_corrected_by_what_learning_saw_against_what_was_served():
-    worked = Worked().learn(SERVED, [B]).learn(POSITIVE, [BIAS]).learn(SERVED, [BIAS])
-    served = sigmoid(worked.log_odds(BIAS))
-    learned = sigmoid(worked.learn(POSITIVE, [BIAS]).log_odds(BIAS))
-    assert worked.learn(NEGATIVE, [BIAS]).log_odds() == pytest.approx(-4 + math.log((5 + learned) / (5 + served)))
-
-
 @pytest.mark.parametrize(("requested_ms", "rises"), [(MINUTE_MS, True), (0, False)])
 def test_a_variance_rises_only_for_foretelling_a_later_request(requested_ms, rises):
     worked = Worked()
     for at_ms in 0, requested_ms:
-        worked.learn(NEGATIVE, [B], at_ms=at_ms + SECOND_MS, requested_ms=at_ms)
         worked.learn(POSITIVE, [B], at_ms=at_ms + 2 * SECOND_MS, requested_ms=at_ms)
     gradient = worked.model.families["gradient"][B[1]]
     assert gradient == pytest.approx(0.056 * rises, abs=0.002)
-    for _ in range(TUNE_EVERY - 4):
+    for _ in range(TUNE_EVERY - 2):
         worked.learn(POSITIVE, [])
     assert worked.variance(B) == pytest.approx(0.06 * math.exp(0.6 * gradient / math.sqrt(0.996 * 0.02 + gradient**2)))
 
@@ -137,7 +141,7 @@ def history(request):
         yield history
 
 
-def test_it_is_calibrated_although_every_click_was_first_a_negative(history):
+def test_it_is_calibrated(history):
     quality = default(history)
     assert quality.calibration == pytest.approx(1, abs=0.05)
     assert quality.nrig > 0.015
@@ -155,11 +159,13 @@ def test_many_useless_fields_cost_next_to_nothing():
 
 
 def test_it_learns_a_table_whose_times_are_whole_hours_nearly_as_well():
-    def nrig(tick_ms):
+    def quality(tick_ms):
         with replayed(table(5, 20_000, span_ms=2 * DAY_MS, tick_ms=tick_ms)) as history:
-            return default(history).nrig
+            return default(history)
 
-    assert nrig(HOUR_MS) > 0.8 * nrig(1) > 0.03
+    hourly = quality(HOUR_MS)
+    assert hourly.nrig > 0.9 * quality(1).nrig > 0.03
+    assert hourly.calibration == pytest.approx(1, abs=0.05)
 
 
 def segments(spell, requests=20_000):

@@ -1,13 +1,16 @@
-"""When the outage guard fires, and when it does not. It needs no ads, so these logs are bare rows."""
+"""When the default learner leaves ads out, and when it does not. That needs no features, so these logs are bare rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
+from pipeline.ads import HEADER_WORDS, WORD
 from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, Instances
-from pipeline.model.outage import watch
-from pipeline.model.state import TOTALS
+from pipeline.model.labels import schedule
+from pipeline.model.outage import clicks_are_overdue, watch
+from pipeline.model.pending import Pending
+from pipeline.model.state import TOTALS, Model
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from tests.driver import EPOCH_MS
 
@@ -43,22 +46,25 @@ def logger_down(rows, from_ms, to_ms, *, strays=0.0, catches_up=False):
 
 class Watched(NamedTuple):
     rows: np.ndarray
-    in_doubt: np.ndarray
+    left_out: np.ndarray
+    """Of an impression, a late click or a pair. One that still waits is not left out."""
     outages: int
 
     def learned_ms(self, from_ms, to_ms):
         """For how much of that stretch impressions were learned."""
         since_ms = self.rows["time"] - EPOCH_MS
         within = (self.rows["kind"] == NEGATIVE) & (since_ms >= from_ms) & (since_ms < to_ms)
-        return (1 - self.in_doubt[within].mean()) * (to_ms - from_ms)
+        return (1 - self.left_out[within].mean()) * (to_ms - from_ms)
 
 
-def watched(rows, batches=1):
-    rows = Instances(rows, None).in_learning_order().rows
-    totals, in_doubt = np.zeros(1, TOTALS), np.empty(len(rows), np.bool_)
-    for part, marks in zip(np.array_split(rows, batches), np.array_split(in_doubt, batches), strict=True):
-        watch(totals, part, marks)
-    return Watched(rows, in_doubt, int(totals["outages"][0]))
+def watched(rows):
+    """Each row has an ad of its own with no features, so an update's place tells its row."""
+    rows, size = Instances(rows, None).in_learning_order().rows, HEADER_WORDS
+    heap, model, pending = np.zeros(size * len(rows), WORD), Model.prior(10), Pending()
+    heap[::size], rows["place"], rows["skipped_place"] = size, np.arange(0, len(heap), size), 0
+    updates = schedule(model, pending, Instances(rows, heap), np.empty(0, np.uint64))
+    places = np.concatenate([updates["place"], pending.rows["place"]])
+    return Watched(rows, ~np.isin(rows["place"], places), int(model.totals["outages"][0]))
 
 
 DAY_AND_NIGHT = [(30_000, 12 * HOUR_MS, 0.03), (300, 12 * HOUR_MS, 0.015)] * 3
@@ -69,8 +75,7 @@ HONEST = {
     "clicks on 30%": ([(100_000, HOUR_MS, 0.3)], {}),
     "20,000 a second": ([(400_000, 20 * SECOND_MS, 0.02)], {}),
     "nights": (DAY_AND_NIGHT, {}),
-    "nights, and clicks two hours late": (DAY_AND_NIGHT, {"delay": 2 * HOUR_MS}),
-    "office hours, and clicks half an hour late": (OFFICE_HOURS, {"delay": 30 * MINUTE_MS}),
+    "office hours, and clicks ten minutes late": (OFFICE_HOURS, {"delay": 10 * MINUTE_MS}),
     "whole hours": (DAY_AND_NIGHT, {"delay": 30 * SECOND_MS, "tick_ms": HOUR_MS}),
     "whole days": (DAY_AND_NIGHT, {"delay": 30 * SECOND_MS, "tick_ms": DAY_MS}),
     "whole seconds": ([(200_000, 40 * SECOND_MS, 0.05)], {"delay": 5 * SECOND_MS, "tick_ms": SECOND_MS}),
@@ -94,6 +99,26 @@ def test_honest_traffic_is_no_outage(name):
     assert [watched(log(*phases, **options, seed=seed)).outages for seed in range(3)] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("name", HONEST)
+def test_nor_is_it_one_for_the_gates_of_a_method_that_does_not_wait_for_labels(name):
+    (phases, options), totals = HONEST[name], np.zeros(1, TOTALS)
+    rows = Instances(log(*phases, **options), None).in_learning_order().rows
+    for part in np.split(rows, np.searchsorted(rows["time"], rows["time"][::500])):
+        watch(totals, part)
+        assert not clicks_are_overdue(totals[0])
+    assert totals["outages"] == 0
+
+
+@pytest.mark.parametrize(("phases", "delay_ms"), [(DAY_AND_NIGHT, 2 * HOUR_MS), (OFFICE_HOURS, 30 * MINUTE_MS)])
+def test_where_every_click_takes_longer_than_any_wait_only_the_start_of_a_day_is_left_out(phases, delay_ms):
+    result = watched(log(*phases, delay=delay_ms))
+    busy_ms = phases[0][1]
+    assert result.outages <= 3
+    assert result.learned_ms(DAY_MS + delay_ms + 10 * MINUTE_MS, DAY_MS + busy_ms) == pytest.approx(
+        busy_ms - delay_ms - 10 * MINUTE_MS
+    )
+
+
 @pytest.mark.parametrize("strays", [0, 0.02])
 @pytest.mark.parametrize(("per_second", "third_s", "noticed_s"), [(10, 3600, 240), (20_000, 20, 2.5)])
 def test_an_outage_is_soon_noticed_and_soon_over(per_second, third_s, noticed_s, strays):
@@ -109,33 +134,35 @@ def test_an_outage_is_soon_noticed_and_soon_over(per_second, third_s, noticed_s,
 @pytest.mark.parametrize("silent_ms", [10 * MINUTE_MS, 10 * HOUR_MS])
 def test_a_few_thousand_healthy_events_are_enough_to_know_an_outage(healthy_ms, silent_ms):
     result = watched(log((3000, healthy_ms, 0.05), (30_000, silent_ms, 0), delay=3 * SECOND_MS))
-    assert result.in_doubt.sum() > 29_000
+    assert result.left_out[result.rows["kind"] == NEGATIVE].sum() > 29_000
 
 
-def test_a_click_is_in_doubt_just_when_its_impression_was_however_late_it_comes():
+def test_a_late_click_is_left_out_just_when_its_impression_was():
     rows = logger_down(log((150_000, 5 * HOUR_MS, 0.05)), HOUR_MS, 2 * HOUR_MS, catches_up=True)
-    rows, in_doubt, outages = watched(logger_down(rows, 3 * HOUR_MS, 4 * HOUR_MS, catches_up=True), batches=97)
-    is_click = rows["kind"] == POSITIVE
-    doubted_ads = rows["key"][in_doubt & ~is_click]
+    rows, left_out, outages = watched(logger_down(rows, 3 * HOUR_MS, 4 * HOUR_MS, catches_up=True))
+    is_late = (rows["kind"] == POSITIVE) & (rows["learn_ms"] - rows["request_time"] > 20 * MINUTE_MS)
+    # The last ads never leave the queue.
+    is_late &= rows["request_time"] < EPOCH_MS + 4.5 * HOUR_MS
+    ads_left_out = rows["key"][left_out & (rows["kind"] == NEGATIVE)]
     assert outages == 2
-    assert in_doubt[is_click].sum() > 2000
-    np.testing.assert_array_equal(in_doubt[is_click], np.isin(rows["key"][is_click], doubted_ads))
+    assert min(left_out[is_late].sum() / 1000, (~left_out[is_late]).sum() / 50) > 1
+    np.testing.assert_array_equal(left_out[is_late], np.isin(rows["key"][is_late], ads_left_out))
 
 
-def test_a_pair_is_in_doubt_if_either_ad_is():
+def test_a_pair_that_is_formed_in_an_outage_is_left_out():
     pairs = np.zeros(3, INSTANCE)
-    pairs["kind"], pairs["key"], pairs["learn_ms"] = PSEUDO_PAIR, range(3), EPOCH_MS + 3 * HOUR_MS
-    pairs["request_time"] = EPOCH_MS + MINUTE_MS * np.array([170, 170, 90])
-    pairs["skipped_request_time"] = EPOCH_MS + MINUTE_MS * np.array([30, 90, 30])
+    pairs["kind"], pairs["key"] = PSEUDO_PAIR, [-1, -2, -3]
+    pairs["learn_ms"] = pairs["time"] = pairs["request_time"] = EPOCH_MS + MINUTE_MS * np.array([30, 90, 170])
     result = watched(np.concatenate([logger_down(log((90_000, 3 * HOUR_MS, 0.05)), HOUR_MS, 2 * HOUR_MS), pairs]))
-    assert result.in_doubt[result.rows["kind"] == PSEUDO_PAIR].tolist() == [False, True, True]
+    assert result.left_out[result.rows["kind"] == PSEUDO_PAIR].tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize(("share", "believed_h"), [(0.1, 1.5), (0.01, 25)])
+@pytest.mark.parametrize(("share", "believed_h"), [(0.1, (1, 2.5)), (0.01, (24, 25))])
 def test_a_lasting_fall_is_believed_in_the_end(share, believed_h):
+    """At a tenth of the rate, a few clicks in a row may end the outage by chance, and then its hour starts again."""
     result = watched(log((25_000, HOUR_MS, 0.1), (500_000, 30 * HOUR_MS, 0.1 * share), delay=SECOND_MS))
-    last_ms = result.rows["request_time"][result.in_doubt].max() - EPOCH_MS - HOUR_MS
-    assert 0.6 * believed_h < last_ms / HOUR_MS < believed_h
+    last_ms = result.rows["request_time"][result.left_out & (result.rows["kind"] == NEGATIVE)].max() - EPOCH_MS - HOUR_MS
+    assert believed_h[0] < last_ms / HOUR_MS < believed_h[1]
 
 
 def test_silence_is_never_believed():
@@ -143,7 +170,9 @@ def test_silence_is_never_believed():
     assert result.learned_ms(DAY_MS, 30 * DAY_MS) == 0
 
 
-def test_a_logger_that_always_sends_in_lumps_becomes_usual():
+def test_a_logger_that_stamps_its_clicks_in_lumps_is_no_outage():
+    """Lumps with true times are only behind, and the join waits for those."""
     rows = log((300_000, 5 * HOUR_MS, 0.05), delay=SECOND_MS)
-    rows["learn_ms"][rows["kind"] == POSITIVE] += -rows["time"][rows["kind"] == POSITIVE] % (5 * MINUTE_MS)
+    for name in "time", "learn_ms":
+        rows[name][rows["kind"] == POSITIVE] += -rows[name][rows["kind"] == POSITIVE] % (5 * MINUTE_MS)
     assert watched(rows).learned_ms(HOUR_MS, 5 * HOUR_MS) == 4 * HOUR_MS

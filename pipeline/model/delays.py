@@ -1,0 +1,28 @@
+"""How long clicks usually take, and so how long to wait for one."""
+
+import math
+
+from pipeline.kernels import Record, inline
+from pipeline.times import MINUTE_MS, SECOND_MS
+
+_TIMES_THE_DELAY, _LONGEST_WAIT_MS = 2.0, 15 * MINUTE_MS
+_FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
+"""The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
+
+WAITS_BEFORE_OUTAGE = 2
+"""Clicks that are stamped in lumps leave gaps of more than one wait."""
+
+
+@inline
+def time_click(totals: Record, delay_ms: int) -> None:
+    totals.timed_clicks = min(totals.timed_clicks + 1, _DELAY_CLICKS)
+    usual = _FIRST_LOG_DELAY + totals.log_delay
+    totals.log_delay += (math.log1p(max(delay_ms, 0) / SECOND_MS) - usual) / (totals.timed_clicks + 1)
+    totals.wait_ms = wait_ms_of(totals)
+
+
+@inline
+def wait_ms_of(totals: Record) -> int:
+    """In whole seconds, so that it is 0 in a log whose clicks have their impressions' times."""
+    seconds = _TIMES_THE_DELAY * math.expm1(_FIRST_LOG_DELAY + totals.log_delay)
+    return SECOND_MS * int(max(0.0, min(seconds, _LONGEST_WAIT_MS / SECOND_MS)))
