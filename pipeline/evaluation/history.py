@@ -23,6 +23,7 @@ from pipeline.model.scoreboard import find
 from pipeline.model.state import Model
 from pipeline.packing import take_rows
 from pipeline.targets import DEFAULT_TARGET
+from pipeline.times import FOREVER
 
 _NUMBER = np.dtype(np.float64)
 _MOST_THREADS = 4
@@ -90,11 +91,16 @@ class History:
         start_ms: int,
         scored_from_ms: int,
         counts: Counts,
+        end_ms: int = FOREVER,
         recipes: Sequence[Recipe] = (),
         shards: int = 1,
     ) -> None:
-        """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by."""
+        """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by.
+
+        `start_ms` and `end_ms` are the times of the first and the last request, but for strays.
+        """
         self.batches, self.start_ms, self.scored_from_ms, self.counts = batches, start_ms, scored_from_ms, counts
+        self.end_ms = end_ms
         pupils = {recipe: _Pupil(recipe, shards) for recipe in recipes}
         served, self._shown, self._shown_among_served = (
             Shards(shards, WORD),

@@ -93,6 +93,7 @@ class Replay:
             stored() if only is None else self.run(advance),
             batches,
             start_ms=start_ms,
+            end_ms=end_ms,
             scored_from_ms=start_ms + warmup_ms,
             counts=self.counts,
             recipes=only or (),

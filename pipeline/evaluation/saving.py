@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from pipeline.evaluation.history import History
-from pipeline.evaluation.warmup import Span
-from pipeline.instances import NEGATIVE, SERVED
+from pipeline.instances import NEGATIVE
 from pipeline.model.learner import Recipe
 from pipeline.model.sieve import Learned, Sieve, Stretch, within_time
 from pipeline.model.versions import Loaded
@@ -25,15 +24,12 @@ def trained_on(
 ) -> Loaded:
     """`skipped` is what the history left out. `advance` is told of the shown ads learned."""
     trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
-    time_ms, requests = 0, Span()
+    first_ms, request_ms, time_ms = within_time(history.start_ms), within_time(history.end_ms), 0
     for instances in history.batches():
         if len(rows := instances.rows):
             trainer.step(instances)
-            time_ms = int(rows["time"].max(initial=time_ms))
-            requests.add(rows["request_time"][rows["kind"] == SERVED])
+            time_ms = int(rows["time"].max(initial=time_ms, where=rows["request_time"] <= request_ms))
             advance(int(((rows["kind"] == NEGATIVE) & (rows["target"] == DEFAULT_TARGET)).sum()))
     version = trainer.publish(0)
-    first_ms, request_ms = map(within_time, requests.ends_ms)
-    learned = Learned(min(time_ms, request_ms + settings.join.label_window), request_ms, first_ms)
-    sieve = Sieve(learned=learned).skipping(skipped)
+    sieve = Sieve(learned=Learned(time_ms, request_ms, first_ms)).skipping(skipped)
     return Loaded.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))

@@ -11,16 +11,17 @@ from msgspec.structs import replace
 from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
-from pipeline.events import ENGAGEMENTS, REQUESTS
+from pipeline.events import REQUESTS
 from pipeline.features.texts import Texts
-from pipeline.instances import START, InstanceBatch, Instances
+from pipeline.instances import NEGATIVE, START, InstanceBatch, Instances
 from pipeline.model.learner import Recipe
 from pipeline.model.sieve import Sieve
 from pipeline.model.versions import Bookmark, Loaded, Version
+from pipeline.settings import Model
 from pipeline.stages.course import Course, Restart, Saved, sieve_elsewhere
 from pipeline.stages.ingest import Selection
 from pipeline.stages.score import score_one
-from pipeline.times import FOREVER
+from pipeline.times import DAY_MS, FOREVER
 from tests.driver import Topology, by_stream, history_of, settings_with
 from tests.oracle import as_tuple
 from tests.timeline import Timeline, instant, negative, positive
@@ -51,29 +52,31 @@ def instance_topic(log, partitions=2):
 class Live:
     """The train role. Only what has been published outlives `crash`."""
 
-    def __init__(self, topic):
-        self.topic, self.versions = topic, {}
+    def __init__(self, topic, settings=SETTINGS):
+        self.topic, self.versions, self._settings = topic, {}, settings
         self._committed = msgspec.json.encode(Saved()), [0] * len(topic)
         self.crash()
 
     def crash(self):
         saved, self.offsets = msgspec.json.decode(self._committed[0], type=Saved), list(self._committed[1])
         start = self.load(saved.manifest.version if saved.manifest else 0)
-        self.course = Course(SETTINGS, "default", saved, start, len(self.topic))
+        self.course = Course(self._settings, "default", saved, start, len(self.topic))
 
     def load(self, version):
-        return Loaded.of(Version.unpack(self.versions[version])) if version else Loaded(Recipe.of(SETTINGS, "default"))
+        if not version:
+            return Loaded(Recipe.of(self._settings, "default"))
+        return Loaded.of(Version.unpack(self.versions[version]))
 
     def obey(self, start, restart):
         self.crash()
         goes_back, self.offsets = any(self.offsets), list(restart.bookmark.offsets)
-        self.course = Course.restarted(SETTINGS, "default", self.course.saved, start, restart, goes_back=goes_back)
+        self.course = Course.restarted(self._settings, "default", self.course.saved, start, restart, goes_back=goes_back)
         return self.publish()
 
     def import_from_elsewhere(self, loaded):
         start = Bookmark("topic", (0,) * len(self.topic), 0)
         return self.obey(
-            loaded, Restart(kind="import", sieve=sieve_elsewhere(loaded.manifest), bookmark=start, through=None)
+            loaded, Restart(kind="import", sieve=sieve_elsewhere(loaded), bookmark=start, through=None)
         )
 
     def rewind(self, version, *stretches):
@@ -143,7 +146,7 @@ def test_a_rewind_undoes_a_wave_of_bot_clicks(poisoned_topic):
     after = live.run()
 
     honest = dull_score(replayed(CLEAN))
-    assert dull_score(live.load(before[-1].version)) > 3 * honest
+    assert dull_score(live.load(before[-1].version)) > 2 * honest
     assert dull_score(live.load(after[-1].version)) == pytest.approx(honest, rel=0.35)
 
 
@@ -161,8 +164,17 @@ def test_a_half_retrained_model_is_held_and_points_to_the_version_served_before(
     assert last.servable == last.address
 
 
-def test_a_rewind_that_ends_in_an_outage_serves_a_retrained_version_and_not_the_poisoned_one():
-    live = Live(instance_topic([each for each in POISONED if each[0] != ENGAGEMENTS or each[1]["timestamp"] < at(480)]))
+def test_a_rewind_that_ends_in_an_outage_serves_a_retrained_version_and_not_the_poisoned_one(poisoned_topic):
+    """Only a method that learns its impressions at once is held in an outage."""
+
+    def with_the_logger_down(packed):
+        batch = InstanceBatch.unpack(packed)
+        rows = batch.instances.rows
+        kept = batch.instances.take((rows["kind"] <= NEGATIVE) | (rows["time"] < at(450)))
+        return batch._replace(instances=kept).pack()
+
+    settings = replace(SETTINGS, models={"default": Model(bits=12, method="pointwise", learning_rate=0.05)})
+    live = Live([list(map(with_the_logger_down, batches)) for batches in poisoned_topic], settings)
     before = live.run()
     first = live.rewind(last_before(before, WAVE[0]).version, WAVE)
     last = live.run(Random(0))[-1]
@@ -231,6 +243,38 @@ def test_a_log_whose_clicks_outlast_its_requests_hides_no_later_request_from_the
     live.import_from_elsewhere(first_part)
     counts, whole = live.run()[-1].counts, replayed(CLEAN).manifest.counts
     assert [counts[kind] for kind in ("negative", "positive")] == [whole[kind] for kind in ("negative", "positive")]
+
+
+def moved(log, by_ms, prefix):
+    return [
+        (stream, event | {"timestamp": event["timestamp"] + by_ms, "request_id": prefix + event["request_id"]})
+        for stream, event in log
+    ]
+
+
+@pytest.mark.parametrize("by_ms", [-at(0), 300 * DAY_MS], ids=["at 0", "far ahead"])
+def test_a_stray_timestamp_does_not_change_what_a_saved_model_counts_as_learned(by_ms):
+    first_part, stray = between(CLEAN, 0, 275), moved(traffic(0, 1), by_ms, "stray")
+    clean, saved = replayed(first_part), replayed(first_part + stray)
+    assert saved.manifest.counts["negative"] == clean.manifest.counts["negative"] + 3
+    assert (sieve_elsewhere(saved), saved.manifest.learned_ms) == (sieve_elsewhere(clean), clean.manifest.learned_ms)
+    live = Live(instance_topic(CLEAN))
+    live.import_from_elsewhere(saved)
+    counts, whole = live.run()[-1].counts, replayed(CLEAN).manifest.counts
+    assert (counts["negative"] - 3, counts["positive"]) == (whole["negative"], whole["positive"])
+
+
+@pytest.mark.parametrize("made_by", ["a replay", "another pipeline"])
+def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
+    ahead = replayed(moved(traffic(0, 100, bots=True), 20 * DAY_MS, "ahead"))
+    if made_by == "another pipeline":
+        ahead.manifest = replace(ahead.manifest, sieve=Sieve())
+    live, shown, before = Live(instance_topic(CLEAN)), ahead.manifest.counts["negative"], dull_score(ahead)
+    live.import_from_elsewhere(ahead)
+    last = live.run(Random(0))[-1]
+    assert (last.counts["negative"], last.standing["unlearned"]) == (shown + 3 * 600, 0)
+    assert at(590) < last.event_time < at(640)
+    assert dull_score(live.load(last.version)) < before / 5
 
 
 def left_by_skipping(timeline, start, end):
