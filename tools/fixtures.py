@@ -31,7 +31,6 @@ from pipeline.evaluation.simulator.folder import RECORD_NAME
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.instances import InstanceBatch, Instances
 from pipeline.model.learner import Recipe
-from pipeline.model.state import checksum
 from pipeline.model.versions import Loaded
 from pipeline.stages.course import Course, Restart
 from pipeline.stages.score import score_one
@@ -159,7 +158,7 @@ def _write(folder: Path, scratch: Path) -> dict:
         recorded["models"][name] = {
             "scores": [[ad["pctr"] for ad in answer["ads"]] for answer in before],
             "later_scores": [[ad["pctr"] for ad in answer["ads"]] for answer in after],
-            "later_checksum": checksum(model.model.digest()),
+            "later_checksum": model.model.checksum(),
         }
     return recorded
 
@@ -170,10 +169,12 @@ def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainSt
     for offset, batch in enumerate(batches):
         course.merge.add(0, offset, batch)
         course.learn()
-        if offset + 1 in (len(batches) - 2, len(batches)):
+        if offset + 1 in (len(batches) - 1, len(batches)):
             versions.append(course.publish(None if versions else 0, "topic", [offset + 1], _NOW_MS))
             state.shelf.add(versions[-1].manifest, 1, (None, None), 0)
     snapshot, delta = versions
+    assert all(len(version.added.rows) and len(version.seen) for version in versions), "each needs weights and a queue"
+    assert len(delta.added.rows) < delta.totals["pending"][0], "some ads must wait through both versions"
     _save(folder / "snapshot.bin", snapshot.pack())
     _save(folder / "delta.bin", delta.pack())
     _save(folder / "manifest.json", delta.manifest)
@@ -212,7 +213,7 @@ def _write_the_rest(folder: Path) -> None:
 def _log() -> list[tuple[int, dict]]:
     """In time order, with every kind of value and of feature."""
     random, log, words = Random(1), [], [*_VECTORS, "café", "Rain"]
-    for number in range(48):
+    for number in range(120):
         user, at_ms = random.randrange(5), EPOCH_MS + number * MINUTE_MS
         ids = {"request_id": f"r{number}", "user_id": ["u0", "é", 2, 2**63 + 3, "u4"][user]}
         about = {"age": 20 + 9 * user, "zip": 10**10 + user, "followers": 7**user, "noise": number, "paid": user < 2}

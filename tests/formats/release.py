@@ -57,13 +57,19 @@ class Release:
         joined, earlier = run.joined(), oracle.canonical(self.batch.instances.exported())
         assert joined._replace(instances=sorted(earlier + joined.instances)) == expected(self.settings, self.log)
 
-    def require_scores(self, loaded, name, which):
+    def scores(self, loaded):
+        """Of the requests whose scores were recorded."""
         probes = [orjson.dumps(event) for stream, event in self.log if stream == REQUESTS]
-        recorded = self.recorded["models"][name][which]
-        answers = [score_one({"default": loaded}, probe)["ads"] for probe in probes[-len(recorded) :]]
-        np.testing.assert_allclose([[ad["pctr"] for ad in ads] for ads in answers], recorded, rtol=1e-6)
+        last = probes[-len(self.recorded["models"]["default"]["scores"]) :]
+        return [[ad["pctr"] for ad in score_one({"default": loaded}, probe)["ads"]] for probe in last]
+
+    def require_scores(self, loaded, name, which):
+        np.testing.assert_allclose(self.scores(loaded), self.recorded["models"][name][which], rtol=1e-6)
+
+    def version(self, name):
+        return Version.unpack(self.read(f"{name}.bin"))
 
     def chain(self):
-        loaded = Loaded.of(Version.unpack(self.read("snapshot.bin")))
-        loaded.advance(Version.unpack(self.read("delta.bin")))
+        loaded = Loaded.of(self.version("snapshot"))
+        loaded.advance(self.version("delta"))
         return loaded

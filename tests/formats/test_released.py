@@ -2,27 +2,32 @@
 
 import shutil
 import struct
+import zlib
 from contextlib import closing
 
 import msgspec
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from pipeline.adapters import releases, rocks
 from pipeline.adapters.dead_letters import DeadLetter
-from pipeline.adapters.disk_copy import DiskCopy
+from pipeline.adapters.disk_copy import DiskCopy, Label
 from pipeline.adapters.framing import Assembler
-from pipeline.adapters.model_file import read_model
+from pipeline.adapters.model_file import read_model, write_model
 from pipeline.agents.monitor import MonitorState
 from pipeline.agents.states import ScoreState, TrainState
 from pipeline.cli.simulate import command as simulate
+from pipeline.errors import FormatError
+from pipeline.events import REQUESTS
+from pipeline.instances import NEGATIVE, Instances
 from pipeline.join.table import BLOCK, BLOCK_RANGE, ENTRIES, HELD, META
 from pipeline.model.learner import Learner
-from pipeline.model.state import checksum
-from pipeline.model.versions import Version
+from pipeline.model.versions import Loaded, Version
 from pipeline.packing import decode_json
-from pipeline.settings import ROLES
+from pipeline.settings import ROLES, Model, Settings
 from pipeline.stages.monitor import Monitor
+from pipeline.stages.train import Trainer
 from pipeline.times import DAY_MS
 from tests.driver import EPOCH_MS, OnRocks, expected
 from tests.formats.catalogue import FOLDERS, stored_formats
@@ -63,23 +68,80 @@ def test_the_join_goes_on_from_its_state_folder(release, tmp_path):
         release.require_all_joined(release.finished(disk))
 
 
-def test_retraining_from_a_batch_of_instances_gives_the_published_weights(release):
+def test_retraining_from_a_batch_of_instances_gives_the_published_weights():
+    """Only the newest fixtures are of today's default learner."""
+    release = Release(FOLDERS[-1])
     learner = Learner(release.chain().learner.recipe)
     learner.learn(release.batch.instances)
-    assert checksum(learner.model.digest()) == release.manifest.checksum
+    assert learner.model.checksum() == release.manifest.checksum
+    assert len(learner.pending.rows) > 0
 
 
-@pytest.mark.parametrize("source", ["the topics", "a scorer's copy", "a file"])
-def test_a_model_gives_the_same_scores_and_learns_on_to_the_same_weights(release, source):
-    loaded = {
-        "the topics": release.chain,
-        "a scorer's copy": lambda: DiskCopy(release.folder / "state/http/models/default.copy").read().loaded,
-        "a file": lambda: read_model(release.folder / "default.model"),
-    }[source]()
+def test_a_batch_of_instances_gives_a_published_method_its_recorded_scores(release):
+    loaded = read_model(release.folder / "pseudo.model")
+    loaded.model.cleared()
+    loaded.learner.learn(release.batch.instances)
+    release.require_scores(loaded, "pseudo", "scores")
+
+
+SOURCES = {
+    "the topics": Release.chain,
+    "a scorer's copy": lambda release: DiskCopy(release.folder / "state/http/models/default.copy").read().loaded,
+    "a file": lambda release: read_model(release.folder / "default.model"),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_model_gives_the_same_scores_and_learns_on(release, source):
+    loaded, later = SOURCES[source](release), release.finished().instances_from(0)
     assert msgspec.structs.replace(loaded.manifest, weights=release.manifest.weights) == release.manifest
     release.require_scores(loaded, "default", "scores")
-    loaded.learner.learn(release.finished().instances_from(0))
-    assert checksum(loaded.model.digest()) == release.recorded["models"]["default"]["later_checksum"]
+    loaded.learner.learn(later)
+    recorded = release.recorded["models"]["default"]
+    if release.folder == FOLDERS[-1]:
+        assert loaded.model.checksum() == recorded["later_checksum"]
+    # An earlier release's learner differed. Today's must still move the scores much as it did.
+    before, theirs, ours = map(np.ravel, (recorded["scores"], recorded["later_scores"], release.scores(loaded)))
+    assert np.corrcoef(ours - before, theirs - before)[0, 1] > 0.9
+    assert np.abs(ours - theirs).mean() < np.abs(before - theirs).mean()
+    assert loaded.model.totals["time_ms"] > release.manifest.event_time
+
+
+def test_a_trainer_goes_on_from_a_version_and_publishes_what_a_scorer_can_load(release):
+    start, (rows, heap) = release.chain(), release.finished().instances_from(0).in_learning_order()
+    trainer = Trainer(Settings(models={"default": Model(bits=start.model.bits)}), "default", start)
+    assert trainer.snapshot_is_due
+    loaded = Loaded.of(Version.unpack(trainer.publish(0).pack()))
+    trainer.step(Instances(rows, heap))
+    loaded.advance(Version.unpack(trainer.publish(None).pack()))
+    manifest, shown = loaded.manifest, release.manifest.counts["negative"] + (rows["kind"] == NEGATIVE).sum()
+    assert (manifest.version, manifest.held, manifest.counts["negative"]) == (release.manifest.version + 2, None, shown)
+    assert (manifest.checksum_kind, manifest.checksum) == (2, start.model.checksum())
+    assert (manifest.standing["outages"], manifest.standing["unlearned"]) == (0, 0)
+
+
+def test_a_version_can_be_pinned_exported_and_copied_to_disk(release, tmp_path):
+    write_model(tmp_path / "model", release.chain())
+    copy = DiskCopy(tmp_path / "copy")
+    copy.start(Label(servers="kafka:9092", topic="t", topic_id="id"), Loaded.of(release.version("snapshot")))
+    copy.extend([release.version("delta")])
+    pinned = Loaded.of(Version.unpack(release.chain().copy().whole().pack()))
+    for loaded in pinned, read_model(tmp_path / "model"), copy.read().loaded:
+        assert (loaded.manifest.checksum, loaded.model.checksum()) == (
+            release.manifest.checksum,
+            release.chain().model.checksum(),
+        )
+        release.require_scores(loaded, "default", "scores")
+
+
+@pytest.mark.parametrize("name", ["snapshot", "delta"])
+def test_a_version_with_a_changed_weight_fails_its_checksum_though_its_crc_fits(release, name):
+    weights = release.version(name).cells["weight"]
+    weight, packed = weights[weights != 0][0], release.read(f"{name}.bin")[:-4]
+    damaged = packed.replace(weight.tobytes(), np.nextafter(weight, np.inf).tobytes(), 1)
+    version = Version.unpack(damaged + struct.pack("<I", zlib.crc32(damaged)))
+    with pytest.raises(FormatError, match="fail their checksum"):
+        Loaded.of(version) if version.is_snapshot else Loaded.of(release.version("snapshot")).advance(version)
 
 
 def test_a_model_of_a_published_method_gives_the_same_scores_before_and_after_learning_on(release):
@@ -96,8 +158,9 @@ def test_the_trainer_and_the_scorer_find_their_places(release):
     assert state.passed == sum(manifest.counts.values()) > 0
     assert state.shelf.find(manifest.version) == manifest.address
     assert tuple(position.resume for position in release.checkpoint("train").positions) == manifest.bookmark.offsets
+    requests = sum(stream == REQUESTS for stream, _ in release.log)
     assert release.state("score", ScoreState).since_ms == 0
-    assert [position.read for position in release.checkpoint("score").positions] == [48]
+    assert [position.read for position in release.checkpoint("score").positions] == [requests]
 
 
 def test_a_pin_and_a_command_still_name_their_versions(release):
@@ -105,7 +168,7 @@ def test_a_pin_and_a_command_still_name_their_versions(release):
         decode_json(release.read(f"{shape.__name__.lower()}.json"), shape, "a wish", releases._FORMAT)
         for shape in (releases.Pin, releases.Command)
     )
-    snapshot, restart = Version.unpack(release.read("snapshot.bin")).manifest, command.restart
+    snapshot, restart = release.version("snapshot").manifest, command.restart
     assert (pin.id, pin.manifest, pin.copy) == ("p", release.manifest, releases.Copy("default.p", 2, 1))
     assert (command.id, command.title, command.copy) == ("c", "rewind to version 1", releases.Copy("default.c", 3, 1))
     assert (restart.through, restart.bookmark) == (snapshot.through, snapshot.bookmark)
