@@ -4,16 +4,13 @@ Each version is published as the trainer would publish it. "Served" is the mean 
 the last version that was not held.
 """
 
-import time
-from functools import partial
 from typing import NamedTuple
-from unittest.mock import patch
 
 import click
 import numpy as np
 
 from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
-from pipeline.model import gates, learner
+from pipeline.model.learner import Recipe
 from pipeline.model.versions import Loaded
 from pipeline.packing import take_rows
 from pipeline.settings import METHOD_NAMES, Model, Settings
@@ -40,32 +37,33 @@ def instances_of(log):
         return Instances.of(list(history.batches())).in_learning_order()
 
 
-def train(instances, method="default", *, guarded=True, versions=_VERSIONS):
-    settings = Settings(models={method: Model(bits=_BITS, gates=guarded)})
-    start = Loaded(learner.Recipe.of(settings, method))
+def train(instances, method="default", *, gated=True):
+    settings = Settings(models={method: Model(bits=_BITS, gates=gated)})
+    start = Loaded(Recipe.of(settings, method))
     trainer, (rows, heap) = Trainer(settings, method, start), instances
     shown = rows["place"][rows["kind"] == NEGATIVE].astype(np.int64)
     sample, held, served, progress = shown[:: max(1, len(shown) // _SAMPLE)], [], [], []
     level = start.learner.predict(heap, sample).mean()
-    with patch.object(learner, "watch", learner.watch if guarded else lambda _, __, marks: marks.fill(False)):
-        for part in np.array_split(rows, versions):
-            trainer.step(Instances(part, heap))
-            manifest = trainer.publish(0 if trainer.snapshot_is_due else None).manifest
-            level = level if manifest.held else start.learner.predict(heap, sample).mean()
-            held.append(manifest.held is not None)
-            served.append(level)
-            progress.append(manifest.counts["negative"] / len(shown))
+    # A step must end between instants.
+    times = rows["learn_ms"]
+    edges = np.unique(np.searchsorted(times, times[np.arange(_VERSIONS) * len(rows) // _VERSIONS]))
+    for part in np.split(np.arange(len(rows)), edges[1:]):
+        trainer.step(instances.take(part))
+        manifest = trainer.publish(0 if trainer.snapshot_is_due else None).manifest
+        level = level if manifest.held else start.learner.predict(heap, sample).mean()
+        held.append(manifest.held is not None)
+        served.append(level)
+        progress.append(manifest.counts["negative"] / len(shown))
     return Run(np.array(held), np.array(served), np.array(progress), manifest)
 
 
-def broken(instances, *, strays=0.0, catches_up=False):
-    """Clicks made during the outage are lost, but for a share of strays; or they all arrive when it ends."""
-    rows = instances.rows.copy()
+def broken(instances, strays):
+    """Clicks made during the outage are lost, but for a share of strays. The join waits for any that are only late."""
+    rows = instances.rows
     start_ms, end_ms = np.quantile(rows["time"][rows["kind"] == NEGATIVE], _OUTAGE).astype(np.int64)
     hit = (rows["kind"] >= POSITIVE) & (rows["time"] >= start_ms) & (rows["time"] < end_ms)
     hit &= rows["request"] % 1000 >= 1000 * strays
-    rows["learn_ms"][hit], rows["turn"][hit] = end_ms, 1
-    return Instances(rows if catches_up else take_rows(rows, ~hit), instances.heap).in_learning_order()
+    return Instances(take_rows(rows, ~hit), instances.heap)
 
 
 def sped_up(instances, per_second):
@@ -96,10 +94,11 @@ def _honest(name, instances, method="default"):
 
 
 def _outages(name, instances, method):
-    whole, (start, end) = train(instances, method, guarded=False), _OUTAGE
-    for fault, options in ("lost", {}), ("2% get through", {"strays": 0.02}), ("late", {"catches_up": True}):
-        for guarded in False, True:
-            run = train(broken(instances, **options), method, guarded=guarded)
+    whole, (start, end) = train(instances, method, gated=False), _OUTAGE
+    for fault, strays in ("lost", 0), ("2% get through", 0.02):
+        # The default leaves an outage out by itself, whatever the gates do.
+        for gated in [True] if method == "default" else [False, True]:
+            run = train(broken(instances, strays), method, gated=gated)
             ratio = run.served / np.interp(run.progress, whole.progress, whole.served)
             before, during = ratio[run.progress < start][-1], ratio[(run.progress >= start) & (run.progress < end)]
             after = ratio[run.progress >= end]
@@ -113,28 +112,10 @@ def _outages(name, instances, method):
                 name,
                 f"`{method}`",
                 fault,
-                "on" if guarded else "off",
+                "on" if gated else "off",
                 *figures,
                 f"{run.held[run.progress >= end].mean():.0%}",
             )
-
-
-def _cost(instances):
-    spent = []
-
-    def timed(function, *arguments):
-        started = time.process_time()
-        result = function(*arguments)
-        spent.append(time.process_time() - started)
-        return result
-
-    with (
-        patch.object(learner, "watch", partial(timed, learner.watch)),
-        patch.object(gates, "_see", partial(timed, gates._see)),
-    ):
-        started = time.process_time()
-        train(instances, versions=10)
-        click.echo(f"The guards' kernels took {sum(spent) / (time.process_time() - started):.1%} of the trainer's CPU.")
 
 
 @click.command(help=__doc__)
@@ -153,8 +134,7 @@ def main(requests, worlds, seed):
         _honest("10 a second", steady, method)
     for name in list(speeds)[1:]:
         _honest(name, speeds[name])
-    _cost(steady)
-    _row("requests", "method", "clicks", "guards", "before", "lowest during", "after", "at the end", "held after")
+    _row("requests", "method", "clicks", "gates", "before", "lowest during", "after", "at the end", "held after")
     for name, method in ("10 a second", "default"), ("1,000 a second", "default"), ("10 a second", "pointwise"):
         _outages(name, speeds[name], method)
     for name in worlds or WORLDS:

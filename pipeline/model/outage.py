@@ -137,7 +137,7 @@ def watch(all_totals: Array, instances: Array) -> None:
         instance = instances[row]
         follow(totals, instance)
         if instance.kind == NEGATIVE:
-            if totals.deficit < _SUSPICIOUS_DEFICIT:
+            if totals.deficit < _CREDIT_FOR_CLICK:
                 totals.calm_clock_ms = totals.clock_ms
             if clicks_are_overdue(totals):
                 admits(totals, instance.request_time, totals.clock_ms, False)

@@ -161,7 +161,9 @@ def test_a_pair_that_is_formed_in_an_outage_is_left_out():
 def test_a_lasting_fall_is_believed_in_the_end(share, believed_h):
     """At a tenth of the rate, a few clicks in a row may end the outage by chance, and then its hour starts again."""
     result = watched(log((25_000, HOUR_MS, 0.1), (500_000, 30 * HOUR_MS, 0.1 * share), delay=SECOND_MS))
-    last_ms = result.rows["request_time"][result.left_out & (result.rows["kind"] == NEGATIVE)].max() - EPOCH_MS - HOUR_MS
+    last_ms = (
+        result.rows["request_time"][result.left_out & (result.rows["kind"] == NEGATIVE)].max() - EPOCH_MS - HOUR_MS
+    )
     assert believed_h[0] < last_ms / HOUR_MS < believed_h[1]
 
 

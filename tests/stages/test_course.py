@@ -70,14 +70,14 @@ class Live:
     def obey(self, start, restart):
         self.crash()
         goes_back, self.offsets = any(self.offsets), list(restart.bookmark.offsets)
-        self.course = Course.restarted(self._settings, "default", self.course.saved, start, restart, goes_back=goes_back)
+        self.course = Course.restarted(
+            self._settings, "default", self.course.saved, start, restart, goes_back=goes_back
+        )
         return self.publish()
 
     def import_from_elsewhere(self, loaded):
         start = Bookmark("topic", (0,) * len(self.topic), 0)
-        return self.obey(
-            loaded, Restart(kind="import", sieve=sieve_elsewhere(loaded), bookmark=start, through=None)
-        )
+        return self.obey(loaded, Restart(kind="import", sieve=sieve_elsewhere(loaded), bookmark=start, through=None))
 
     def rewind(self, version, *stretches):
         loaded = self.load(version)

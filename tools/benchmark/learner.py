@@ -1,7 +1,7 @@
 """The default learner against Vowpal Wabbit's FTRL, on the same shown ads with the same 28 categories and a bias.
 
 The ads are those of peers/load.py, with their numbers as text. pctr's crosses, overlaps and histories are dropped,
-and it gets no pairs. It learns a click as a second instance, which is timed but not counted as an example.
+and it gets no pairs. Its ads wait in a queue for their labels, which is timed too, as are the steps of late clicks.
 
 Each side reads a file that is already joined, and start-up is left out. pctr's file is a replay's instances, whose
 features are hashed but not yet coordinates. Vowpal Wabbit's is its text, or the binary cache that it makes from that.
@@ -19,6 +19,7 @@ from pipeline.evaluation.spool import Spool
 from pipeline.instances import NEGATIVE, POSITIVE
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import METHODS
+from pipeline.model.updates import COUNT, LATE_CLICK
 from pipeline.settings import DEFAULT_MODEL, Model, Settings
 from pipeline.stages.ingest import Selection
 from pipeline.streams import STREAMS
@@ -42,18 +43,19 @@ def compare(bench):
     seconds = {name: [] for name in ("whole", "update", "text", "cache")}
     with closing(Spool()) as spool:
         _join(folder, spool)
-        _check(spool, labels)
+        learned = _check(spool, labels)
         for _ in range(bench.runs):
-            whole_s, update_s = _learn(spool)
+            whole_s, update_s, _ = _learn(spool)
             text_s = cheapest(*from_text).cpu_s - start_up_s
             cache_s = cheapest(*from_text, "--cache_file", cache).cpu_s - start_up_s
             print(
-                f"pctr: {whole_s:.2f} s of CPU to read, order, expand and update, of which {update_s:.2f} s to update. "
+                f"pctr: {whole_s:.2f} s of CPU to read, order, queue, expand and update, of which {update_s:.2f} s to update. "
                 f"Vowpal Wabbit, less {start_up_s:.2f} s of start-up: {text_s:.2f} s from text, {cache_s:.2f} s cached."
             )
             for name, spent_s in zip(seconds, (whole_s, update_s, text_s, cache_s), strict=True):
                 seconds[name].append(spent_s)
-    whole, update, text, cached = ([len(labels) / spent_s for spent_s in runs] for runs in seconds.values())
+    whole, update = ([learned / spent_s for spent_s in seconds[name]] for name in ("whole", "update"))
+    text, cached = ([len(labels) / spent_s for spent_s in seconds[name]] for name in ("text", "cache"))
     report("learner from base features, to Vowpal Wabbit from text", whole, text, "examples", target=5)
     report("learner from expanded coordinates, to Vowpal Wabbit from its cache", update, cached, "examples")
 
@@ -101,23 +103,26 @@ def _join(folder, spool):
 
 
 def _check(spool, labels):
-    """This pass also loads the kernels."""
-    counts, sizes = {NEGATIVE: 0, POSITIVE: 0}, set()
+    """Gives the number of ads that pctr learns. This pass also loads the kernels."""
+    counts, sizes = dict.fromkeys((NEGATIVE, POSITIVE, LATE_CLICK), 0), set()
 
     def see(examples, rows):
-        spans = examples.spans[: len(rows), 0]
+        spans = examples.spans[: len(rows), 0][rows["kind"] != COUNT]
         sizes.update((spans[:, 1] - spans[:, 0]).tolist())
         for kind in counts:
             counts[kind] += int((rows["kind"] == kind).sum())
 
-    _learn(spool, see)
-    assert counts == {NEGATIVE: len(labels), POSITIVE: labels.sum()}, counts
+    *_, waiting = _learn(spool, see)
+    ads, clicks = counts[NEGATIVE] + counts[POSITIVE], counts[POSITIVE] + counts[LATE_CLICK]
+    assert (ads + (waiting == NEGATIVE).sum(), clicks + (waiting == POSITIVE).sum()) == (len(labels), labels.sum())
     assert sizes == {_FEATURES + 1}, f"pctr's examples have {sizes} coordinates"
     print(f"Both learn {len(labels):,} ads and {labels.sum():,} clicks, each with {_FEATURES} features and a bias.")
+    print(f"The last {len(labels) - ads:,} of them are still in pctr's queue at the end, and are not counted for it.")
+    return ads
 
 
 def _learn(spool, see=lambda examples, rows: None):
-    """The CPU time of the whole, and of the updates within it."""
+    """The CPU time of the whole, and of the updates within it; and the kinds of the rows left in the queue."""
     method, update_s = METHODS["default"], 0.0
 
     def timed(model, examples, rows, *rest):
@@ -131,4 +136,4 @@ def _learn(spool, see=lambda examples, rows: None):
         learner, started = Learner(Recipe.of(_PLAIN, DEFAULT_MODEL)), time.process_time()
         for instances in spool:
             learner.learn(instances)
-        return time.process_time() - started, update_s
+        return time.process_time() - started, update_s, learner.pending.rows["kind"]

@@ -65,7 +65,11 @@ def deliveries() -> Target:
                 store.write(join.take_changes())
                 arrived = []
 
-    return Target(run, mutator(set_field, set_field, move_rows), [sound, *(release.records("by-user")[0][1] for release in _releases())])
+    return Target(
+        run,
+        mutator(set_field, set_field, move_rows),
+        [sound, *(release.records("by-user")[0][1] for release in _releases())],
+    )
 
 
 def instances() -> Target:
@@ -88,14 +92,20 @@ def instances() -> Target:
         version = Version.unpack(trainer.publish(0).pack())
         loaded.apply(version, loaded.verify(version))
 
-    return Target(run, mutator(set_field, set_field, move_rows), [specimens.instance_batch().pack(), *(release.read("instances.bin") for release in _releases())])
+    return Target(
+        run,
+        mutator(set_field, set_field, move_rows),
+        [specimens.instance_batch().pack(), *(release.read("instances.bin") for release in _releases())],
+    )
 
 
 def weights() -> Target:
     """The input lacks its CRC and may lack its checksum. Both are made to fit, so that all else is put to the test."""
     chains = [[version.pack() for version in specimens.versions()], [_snapshot_with_every_setting().pack()]]
     chains += [[release.read("snapshot.bin"), release.read("delta.bin")] for release in _releases()]
-    parents = {Version.unpack(delta).manifest.checksum: Version.unpack(first) for first, *rest in chains for delta in rest}
+    parents = {
+        Version.unpack(delta).manifest.checksum: Version.unpack(first) for first, *rest in chains for delta in rest
+    }
     taught = list(specimens.told(5))[3:]
 
     def run(data: bytes) -> None:
