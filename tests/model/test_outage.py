@@ -1,4 +1,4 @@
-"""When the default learner leaves ads out, and when it does not. That needs no features, so these logs are bare rows."""
+"""When ads are left out as an outage, and when they are not. That needs no features, so these logs are bare rows."""
 
 from typing import NamedTuple
 

@@ -49,7 +49,7 @@ def compare(bench):
             text_s = cheapest(*from_text).cpu_s - start_up_s
             cache_s = cheapest(*from_text, "--cache_file", cache).cpu_s - start_up_s
             print(
-                f"pctr: {whole_s:.2f} s of CPU to read, order, queue, expand and update, of which {update_s:.2f} s to update. "
+                f"pctr: {whole_s:.2f} s of CPU to read, order, queue, expand and update; {update_s:.2f} s to update. "
                 f"Vowpal Wabbit, less {start_up_s:.2f} s of start-up: {text_s:.2f} s from text, {cache_s:.2f} s cached."
             )
             for name, spent_s in zip(seconds, (whole_s, update_s, text_s, cache_s), strict=True):
