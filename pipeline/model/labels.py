@@ -81,15 +81,16 @@ def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array)
 @kernel
 def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int) -> None:
     totals, has_impression = run.model.totals[0], False
-    totals.wait_ms = wait_ms_of(totals)
     for _ in range(waiting):
         _link(run)
     for row in range(len(instances)):
         instance = instances[row]
-        follow(totals, instance)
-        if instance.kind <= NEGATIVE:
-            # The clicks of this very instant are still to come.
-            _release(run, instance.time - 1)
+        # A request can end the wait of earlier ads. If it is old, or none waits, it leaves the model as it is.
+        if instance.kind != SERVED or (instance.time >= totals.time_ms and _waits_only_for_time(run)):
+            follow(totals, instance)
+            if instance.kind <= NEGATIVE:
+                # The clicks of this very instant are still to come.
+                _release(run, instance.time - 1)
         if instance.kind == NEGATIVE:
             has_impression = True
             _on_impression(run, instance, heap, start + instance.place)
@@ -115,7 +116,9 @@ def _is_same_instant(one: Record, other: Record) -> bool:
 
 @inline
 def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None:
-    ad = _describe(run, instance, heap, place)
+    totals, ad = run.model.totals[0], _describe(run, instance, heap, place)
+    if not totals.timed_clicks:
+        totals.wait_ms = wait_ms_of(totals)
     ad.is_new_user = bursts.count_impression(run.model, run.touched, ad)
     _push(run)
     _count_pending(run, _emit(run, COUNT, NO_AD, 0), ad, 1, 0)
@@ -149,12 +152,18 @@ def _release(run: _Run, now_ms: int) -> None:
         if ad.kind == NEGATIVE:
             if not _has_waited(run, ad, now_ms, totals.wait_ms):
                 return
-            if ad.clock_ms > totals.clicked_clock_ms and outage.awaits_click(totals):
+            if outage.awaits_click(totals, ad.clock_ms):
                 beyond, wait_ms = cursor.head + outage.longest_run(totals), WAITS_BEFORE_OUTAGE * totals.wait_ms
                 if beyond >= cursor.tail or not _has_waited(run, run.queue[beyond], now_ms, wait_ms):
                     return
                 outage.begin(totals, ad.request_time, ad.clock_ms)
         _pop(run)
+
+
+@inline
+def _waits_only_for_time(run: _Run) -> bool:
+    totals, cursor = run.model.totals[0], run.cursor[0]
+    return bool(cursor.head < cursor.tail and not outage.awaits_click(totals, run.queue[cursor.head].clock_ms))
 
 
 @inline

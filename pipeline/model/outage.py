@@ -10,7 +10,7 @@ import math
 
 import msgspec
 
-from pipeline.instances import NEGATIVE, POSITIVE
+from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.model.clock import follow
 from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
@@ -60,9 +60,10 @@ def is_out(totals: Record) -> bool:
 
 
 @inline
-def awaits_click(totals: Record) -> bool:
-    """Whether ads are to stay in the queue until another click is made."""
-    return not (totals.is_out or 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS)
+def awaits_click(totals: Record, clock_ms: int) -> bool:
+    """Whether an ad that was shown then is to stay in the queue until another click is made."""
+    has_grace = 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS
+    return not (clock_ms <= totals.clicked_clock_ms or totals.is_out or has_grace)
 
 
 @inline
@@ -132,11 +133,13 @@ def watch(all_totals: Array, instances: Array) -> None:
     There a block of ads comes before its clicks, so a deficit counts only once those have had time to come.
     """
     totals = all_totals[0]
-    totals.wait_ms = wait_ms_of(totals)
     for row in range(len(instances)):
         instance = instances[row]
-        follow(totals, instance)
+        if instance.kind != SERVED:
+            follow(totals, instance)
         if instance.kind == NEGATIVE:
+            if not totals.timed_clicks:
+                totals.wait_ms = wait_ms_of(totals)
             if totals.deficit < _CREDIT_FOR_CLICK:
                 totals.calm_clock_ms = totals.clock_ms
             if clicks_are_overdue(totals):
