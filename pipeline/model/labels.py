@@ -25,7 +25,7 @@ from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model import bursts, outage, pending_clicks
 from pipeline.model.clock import clock_at, follow
-from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
+from pipeline.model.delays import time_click, wait_ms_of
 from pipeline.model.journal import touch
 from pipeline.model.pending import PENDING, Pending
 from pipeline.model.state import Model
@@ -119,6 +119,7 @@ def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None
     totals, ad = run.model.totals[0], _describe(run, instance, heap, place)
     if not totals.timed_clicks:
         totals.wait_ms = wait_ms_of(totals)
+    outage.note_arrival(totals, False)
     ad.is_new_user = bursts.count_impression(run.model, run.touched, ad)
     _push(run)
     _count_pending(run, _emit(run, COUNT, NO_AD, 0), ad, 1, 0)
@@ -128,12 +129,13 @@ def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None
 def _on_click(run: _Run, instance: Record, heap: Array, place: int) -> None:
     totals = run.model.totals[0]
     click, shown = _describe(run, instance, heap, place), _find(run, instance.key)
+    outage.note_arrival(totals, True)
     totals.clicked_clock_ms = max(totals.clicked_clock_ms, clock_at(totals, instance.time))
     time_click(totals, instance.time - (instance.request_time if shown == _NONE else run.queue[shown].time))
     if shown == _NONE:
         click.is_new_user = bursts.is_new_user(run.model, click)
         bursts.count_click(run.model, run.touched, click)
-        if outage.admits_late_click(totals, instance.request_time):
+        if outage.admits_late_click(totals, instance.time):
             update = _emit(run, LATE_CLICK, place, totals.clock_ms)
             bursts.describe(run.model, click, update)
             _count_pending(run, update, click, 0, 0)
@@ -150,11 +152,10 @@ def _release(run: _Run, now_ms: int) -> None:
     while cursor.head < cursor.tail:
         ad = run.queue[cursor.head]
         if ad.kind == NEGATIVE:
-            if not _has_waited(run, ad, now_ms, totals.wait_ms):
+            if not _has_waited(run, ad, now_ms):
                 return
             if outage.awaits_click(totals, ad.clock_ms):
-                beyond, wait_ms = cursor.head + outage.longest_run(totals), WAITS_BEFORE_OUTAGE * totals.wait_ms
-                if beyond >= cursor.tail or not _has_waited(run, run.queue[beyond], now_ms, wait_ms):
+                if not outage.has_been_silent(totals):
                     return
                 outage.begin(totals, ad.request_time, ad.clock_ms)
         _pop(run)
@@ -167,9 +168,9 @@ def _waits_only_for_time(run: _Run) -> bool:
 
 
 @inline
-def _has_waited(run: _Run, row: Record, now_ms: int, wait_ms: int) -> bool:
+def _has_waited(run: _Run, row: Record, now_ms: int) -> bool:
     """`now_ms` is the last event time of which all instances have come."""
-    totals, cursor = run.model.totals[0], run.cursor[0]
+    totals, cursor, wait_ms = run.model.totals[0], run.cursor[0], run.model.totals[0].wait_ms
     if -1 - wait_ms <= now_ms - row.time < wait_ms:
         return False
     return bool(totals.clock_ms - row.clock_ms >= wait_ms or cursor.tail - cursor.head <= _SHORT_QUEUE)

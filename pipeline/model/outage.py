@@ -2,8 +2,8 @@
 
 The join waits for clicks that are only behind. This is for those that never come. It sees each ad with its label, as
 the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click
-takes five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. A run of ads with no
-click after it is judged while it is still in the queue, so next to none of a total outage is learned.
+takes five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. The test is also run
+on what joins the queue, so an outage is seen while its first ads still wait, and next to none of it is learned.
 """
 
 import math
@@ -62,12 +62,33 @@ def is_out(totals: Record) -> bool:
 @inline
 def awaits_click(totals: Record, clock_ms: int) -> bool:
     """Whether an ad that was shown then is to stay in the queue until another click is made."""
+    if totals.is_out:
+        return False
+    if totals.unanswered > _longest_run(totals):
+        # Clicks may have stopped, and then so have those of the ads that were waiting at the time.
+        return bool(clock_ms > totals.calm_clock_ms - totals.wait_ms)
     has_grace = 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS
-    return not (clock_ms <= totals.clicked_clock_ms or totals.is_out or has_grace)
+    return not (clock_ms <= totals.clicked_clock_ms or has_grace)
 
 
 @inline
-def longest_run(totals: Record) -> int:
+def note_arrival(totals: Record, is_click: bool) -> None:
+    """The same test, counted in impressions, on what joins the queue. It stops ads from leaving before it is sure."""
+    longest = _longest_run(totals)
+    step = -longest * _CREDIT_FOR_CLICK / _MOST_DEFICIT if is_click else 1.0
+    totals.unanswered = max(0.0, min(totals.unanswered + step, 2.0 * longest))
+    if totals.unanswered <= longest:
+        totals.calm_clock_ms = totals.clock_ms
+
+
+@inline
+def has_been_silent(totals: Record) -> bool:
+    has_lasted = totals.clock_ms - totals.calm_clock_ms > WAITS_BEFORE_OUTAGE * totals.wait_ms
+    return bool(has_lasted and totals.unanswered > _longest_run(totals))
+
+
+@inline
+def _longest_run(totals: Record) -> int:
     """How many ads in a row may go without a click."""
     return int(_MOST_DEFICIT / max(totals.usual_rate, _MOST_DEFICIT / _LONGEST_RUN))
 
@@ -107,9 +128,9 @@ def _count_ad(totals: Record, request_ms: int, is_clicked: bool) -> bool:
 
 
 @inline
-def admits_late_click(totals: Record, request_ms: int) -> bool:
-    """Not if its ad was left out."""
-    was_left_out = is_in_outage(totals, request_ms)
+def admits_late_click(totals: Record, time_ms: int) -> bool:
+    """Not if it was made in an outage. One that is made afterwards takes the place of those that were lost."""
+    was_left_out = is_in_outage(totals, time_ms)
     if totals.is_out or not was_left_out:
         _on_click(totals)
     else:
@@ -148,7 +169,7 @@ def watch(all_totals: Array, instances: Array) -> None:
                 _count_ad(totals, instance.request_time, False)
         elif instance.kind == POSITIVE:
             time_click(totals, instance.time - instance.request_time)
-            admits_late_click(totals, instance.request_time)
+            admits_late_click(totals, instance.time)
 
 
 @shared
@@ -165,7 +186,8 @@ def _on_click(totals: Record) -> None:
         totals.outage_clicks += 1
         if _has_fallen(totals):
             totals.usual_clicks, totals.usual_shown, totals.deficit = totals.outage_clicks, totals.outage_shown, 0
-        totals.is_out = totals.deficit > 0
+            totals.unanswered = 0
+        totals.is_out = totals.deficit > 0 or totals.unanswered > _longest_run(totals)
     else:
         earned = _FASTEST_RISE * totals.unclicked * totals.usual_clicks / max(totals.usual_shown, 1)
         totals.allowance = min(totals.allowance + earned, max(_MOST_ALLOWANCE, earned))

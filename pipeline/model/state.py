@@ -55,9 +55,11 @@ TOTALS = record_type(
     outage_from_ms=f"{KEPT_OUTAGES}i8",
     outage_to_ms=f"{KEPT_OUTAGES}i8",
     **dict.fromkeys(("outages", "unlearned"), "i8"),
+    # How many impressions have joined the queue, less a credit for each click.
+    unanswered="f8",
     # The present one.
     **dict.fromkeys(("is_out", "outage_clock_ms", "outage_shown", "outage_clicks"), "i8"),
-    # On the clock, when the deficit was last small. Only for methods that do not wait for labels.
+    # On the clock, when clicks were last seen to be keeping up.
     calm_clock_ms="i8",
     # The usual click rate; its fading sums, up to the last click; and the impressions since.
     **dict.fromkeys(("usual_rate", "usual_clicks", "usual_shown", "unclicked", "allowance", "deficit"), "f8"),

@@ -137,16 +137,15 @@ def test_a_few_thousand_healthy_events_are_enough_to_know_an_outage(healthy_ms, 
     assert result.left_out[result.rows["kind"] == NEGATIVE].sum() > 29_000
 
 
-def test_a_late_click_is_left_out_just_when_its_impression_was():
+def test_a_late_click_is_left_out_just_when_it_was_made_in_an_outage():
     rows = logger_down(log((150_000, 5 * HOUR_MS, 0.05)), HOUR_MS, 2 * HOUR_MS, catches_up=True)
     rows, left_out, outages = watched(logger_down(rows, 3 * HOUR_MS, 4 * HOUR_MS, catches_up=True))
     is_late = (rows["kind"] == POSITIVE) & (rows["learn_ms"] - rows["request_time"] > 20 * MINUTE_MS)
-    # The last ads never leave the queue.
-    is_late &= rows["request_time"] < EPOCH_MS + 4.5 * HOUR_MS
-    ads_left_out = rows["key"][left_out & (rows["kind"] == NEGATIVE)]
+    hours = (rows["time"] - EPOCH_MS) / HOUR_MS
+    is_clear = is_late & (np.abs(hours - hours.round()) > 0.1)
     assert outages == 2
-    assert min(left_out[is_late].sum() / 1000, (~left_out[is_late]).sum() / 50) > 1
-    np.testing.assert_array_equal(left_out[is_late], np.isin(rows["key"][is_late], ads_left_out))
+    assert min(left_out[is_clear].sum() / 1000, (~left_out[is_clear]).sum() / 50) > 1
+    np.testing.assert_array_equal(left_out[is_clear], np.isin(hours[is_clear] // 1, [1, 3]))
 
 
 def test_a_pair_that_is_formed_in_an_outage_is_left_out():
