@@ -213,7 +213,9 @@ class Topology:
             at: self.wall_ms if each.offset == len(self._inputs[at]) else NEVER for at, each in self._sources.items()
         }
         quiet = {place for place, source in self._sources.items() if source.is_quiet(seen_ms[place])}
-        self._behind.judge(list(self._sources.values()), quiet)
+        self._behind.judge(
+            list(self._sources.values()), quiet, {at for at, ms in seen_ms.items() if ms != NEVER} - quiet
+        )
         sources = {place: self._sources[place] for place in places or self.places}
         packed = self._packed(
             [each.as_row(seen_ms[at], self._behind.hold_of(each)) for at, each in sources.items()], []

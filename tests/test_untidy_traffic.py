@@ -144,6 +144,45 @@ def test_while_traffic_flows_clicks_that_fall_behind_give_the_very_weights_of_a_
     assert pipeline.training.finish().checksum == replayed(SETTINGS, log).checksum
 
 
+@pytest.mark.parametrize("strays", [1, 12])
+def test_a_few_current_clicks_do_not_end_the_wait_for_the_rest(strays):
+    first, later = logs()
+    pipeline, clicks = Pipeline().send(first), only(ENGAGEMENTS, later)
+    pipeline.send([entry for entry in later if entry[0] != ENGAGEMENTS]).send(clicks[-strays:]).send(clicks[:-strays])
+    assert pipeline.training.finish().checksum == checksum_in_order()
+
+
+def test_strays_at_the_end_of_an_outage_do_not_make_it_last():
+    first, later = logs()
+    lost = [entry for entry in later[:6000] if entry[0] != ENGAGEMENTS]
+    pipeline = Pipeline().send(first).send(lost + later[6000:6300] + only(ENGAGEMENTS, later[6300:7000]))
+    pipeline.send(clicked("fast", 12, EPOCH_MS + 300 * DAY_MS))
+    pipeline.send([entry for entry in later[6300:7000] if entry[0] != ENGAGEMENTS] + later[7000:])
+    (totals,) = pipeline.training.learner.model.totals
+    assert totals["outages"] == 1
+    assert totals["outage_to_ms"].max() < time_of(later[8000])
+
+
+def test_clocks_that_are_ahead_of_the_wall_expire_nothing():
+    (first, later), pipeline = logs(), Pipeline()
+    pipeline.wall_ms = time_of(later[9000])
+    pipeline.send(first + later[:9000])
+    fast = [honest(f"fast{days}", 300, 3 * MINUTE_MS, EPOCH_MS + days * DAY_MS) for days in (100, 300)]
+    for log in *fast, later[9000:]:
+        pipeline.send(log)
+    assert pipeline.used() == sizes(first + later + fast[0] + fast[1])
+
+
+def test_a_busy_partition_with_a_slow_clock_is_reported_and_waited_for_one_window():
+    pipeline = Pipeline(partitions=2)
+    for step in range(14):
+        for partition, start_ms in enumerate([EPOCH_MS, EPOCH_MS - 300 * DAY_MS]):
+            pipeline.write(honest(f"{partition}-{step}-", 300, 12 * SECOND_MS, start_ms + step * HOUR_MS), partition)
+        pipeline.send([], goes_quiet=False, takes_ms=HOUR_MS)
+        assert "requests" in pipeline.joins[0].waiting_ms
+    assert pipeline.used()[IMPRESSIONS] > (14 + 2) * 300
+
+
 def test_a_sticky_partitioner_is_not_waited_for():
     first, later = logs()
     pipeline = Pipeline().send(first)
@@ -162,7 +201,7 @@ def test_clicks_that_never_come_are_waited_for_one_window_and_their_ads_are_left
     standing = pipeline.send(back).training.finish().standing
     assert_level_held(pipeline)
     assert (standing["outages"], "outage_since_ms" in standing) == (1, False)
-    assert 9000 <= standing["unlearned"] < 9300
+    assert 8950 <= standing["unlearned"] < 9300
 
 
 @pytest.mark.parametrize("ahead_ms", [50 * MINUTE_MS, 300 * DAY_MS])

@@ -34,7 +34,7 @@ class Position(msgspec.Struct, frozen=True):
     """Where to read from after a restart. It is earlier than `read` while something is not yet saved."""
     lost: int = 0
     """How many offsets retention deleted before they were read."""
-    epoch: int = -1
+    leader_epoch: int = -1
     """The leader epoch of the last records fetched, if it is known."""
     resets: int = 0
     """How often the partition has been found truncated or made again, so that its offsets went back."""

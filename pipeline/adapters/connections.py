@@ -39,7 +39,7 @@ _TIMED_OUT, _CROWDED_OUT = _DROPPED.labels("timeout"), _DROPPED.labels("full")
 @asynccontextmanager
 async def accepting(app: web.Application, listener: socket.socket, last_calls_s: float) -> AsyncIterator["Connections"]:
     """Serves the app. When the block ends, the calls in hand get `last_calls_s` to finish."""
-    # aiohttp would inflate all of a body, even one that has been refused. `http.body_of` stops at the limit.
+    # aiohttp would inflate all of a body, even one that has been refused. `bodies.body_of` stops at the limit.
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=last_calls_s)
     await runner.setup()
     handlers, connections = cast(web.Server, runner.server), Connections(_room_for_connections())

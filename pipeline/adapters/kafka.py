@@ -146,6 +146,7 @@ class Cluster:
         self._any_topic = topic = f"{settings.prefix}checkpoints"
         ask = partial(self._admin.describe_topics, TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
         answer = ask()[topic]
+        was_silent = False
         while True:
             try:
                 answer.result(_RETRY_EVERY_S)
@@ -159,10 +160,12 @@ class Cluster:
                 self._admin.poll(_RETRY_EVERY_S)
                 answer = ask()[topic]
             waited_s = time.monotonic() - started
+            # A connection that times out is reported just as one that the server closes.
+            was_silent |= not errors and waited_s > ANSWER_WITHIN_S - 1
             all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
             hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))
             if hopeless or waited_s > _CONNECT_TIMEOUT_S:
-                raise connection_error(settings, errors)
+                raise connection_error(settings, [] if was_silent else errors)
 
     @cached_property
     def broker_count(self) -> int:

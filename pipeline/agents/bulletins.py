@@ -87,7 +87,8 @@ class Bulletins:
         now = now_ms()
         reports = [report for report in list(self._sources.values()) if not report.feed.is_revoked]
         caught_up_ms = [_caught_up_ms(report, now) for report in reports]
-        self._judge(reports, caught_up_ms, now)
+        if not self._judge(reports, caught_up_ms, now):
+            caught_up_ms = [NEVER] * len(reports)
         rows = np.array(
             [
                 report.source.as_row(then_ms, self.behind.hold_of(report.source), is_final=report.is_final)
@@ -105,15 +106,21 @@ class Bulletins:
                 with suppress(KafkaException):
                     self._producer.produce(self._names.by_user, bulletin, partition=partition)
 
-    def _judge(self, reports: list[Report], caught_up_ms: list[int], now: int) -> None:
+    def _judge(self, reports: list[Report], caught_up_ms: list[int], now: int) -> bool:
+        """False until every partition is known, as after a restart. None may be called quiet before that."""
         # Of another worker's partition, all that is known is when it last had something.
         known = {(source.stream, source.partition): (source, now) for source in self._others}
         for (_, source, _), then_ms in zip(reports, caught_up_ms, strict=True):
             known[source.stream, source.partition] = source, then_ms
+        if len(known) < self._input_partitions.sum():
+            return False
         quiet = {place for place, (source, then_ms) in known.items() if source.is_quiet(then_ms)}
         if (state := (quiet, [source.offset for source, _ in known.values()])) != self._judged:
-            self.behind.judge([source for source, _ in known.values()], quiet)
+            unread = (report.source for report in reports if report.feed.is_backlogged or report.feed.held)
+            fresh = known.keys() - quiet - {(source.stream, source.partition) for source in unread}
+            self.behind.judge([source for source, _ in known.values()], quiet, fresh)
             self._judged = state
+        return True
 
     async def _watch_other_workers(self) -> None:
         """Another worker's events wait for fresh word that the partitions here are still quiet, and not behind."""
@@ -126,7 +133,7 @@ class Bulletins:
                 cluster = cluster or await asyncio.to_thread(Cluster, self._settings)
                 ends = await asyncio.to_thread(cluster.end_offsets, [self._names.checkpoints], False)
                 owned = sum(not report.feed.is_revoked for report in list(self._sources.values()))
-                if ends != seen and owned < self._input_partitions.sum():
+                if (ends != seen or not self._others) and owned < self._input_partitions.sum():
                     checkpoints = checkpoints or await asyncio.to_thread(Checkpoints, self._settings, cluster)
                     self._others = await asyncio.to_thread(_sources_in, checkpoints)
                 if ends != seen:

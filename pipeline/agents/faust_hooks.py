@@ -241,18 +241,18 @@ def _rename_when_dropped(coordinator: Any, rename: Callable[[], str]) -> None:
 def _new_epoch(result: Any, feed: Feed) -> int | None:
     """The leader epoch of the records that wait in a fetch's result, if it is not that of the last ones."""
     answer = getattr(result, "_partition_records", None)
-    is_new = answer and answer.has_more and feed.epoch not in (-1, answer.next_epoch)
+    is_new = answer and answer.has_more and feed.leader_epoch not in (-1, answer.next_epoch)
     return answer.next_epoch if answer and is_new else None
 
 
 async def _check_epochs(fetcher: Any, feeds: dict[TopicPartition, Feed]) -> None:
     found = ((feed, _new_epoch(fetcher._records.get(partition), feed)) for partition, feed in feeds.items())
     if epochs := {feed: epoch for feed, epoch in found if epoch is not None}:
-        ends = await epoch_ends(fetcher._client, {feed.place: feed.epoch for feed in epochs})
+        ends = await epoch_ends(fetcher._client, {feed.place: feed.leader_epoch for feed in epochs})
         for feed, epoch in epochs.items():
             if ends.get(feed.place, -1) < feed.position:
                 raise KafkaTrouble(f"{feed.place[0]}[{feed.place[1]}] no longer holds all that was read from it.")
-            feed.epoch = epoch
+            feed.leader_epoch = epoch
 
 
 def _wake(fetcher: Any) -> None:
@@ -274,7 +274,7 @@ def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | Non
         if is_current := result.check_assignment(partition):
             records = answer.take(feed.room, feed.limit)
             result._update_position()
-            feed.epoch = answer.epoch
+            feed.leader_epoch = answer.epoch
         if not (is_current and answer.has_more):
             del fetcher._records[partition]
             fetcher._notify(fetcher._wait_consume_future)

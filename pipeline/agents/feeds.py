@@ -27,7 +27,7 @@ class Feed:
     """Nothing from this offset on is wanted."""
     base: int = 0
     """Added to an offset, it gives a number that goes on rising after the partition is truncated or made again."""
-    epoch: int = -1
+    leader_epoch: int = -1
     """The leader epoch of the last records fetched, if it is known."""
     held: bool = False
     is_revoked: bool = False

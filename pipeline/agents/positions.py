@@ -50,14 +50,18 @@ class Positions:
     def epochs(self, places: Iterable[Place]) -> dict[Place, int]:
         """The leader epochs whose ends `at` needs."""
         saved = {place: self._saved[place] for place in places if place in self._saved}
-        return {place: each.epoch for place, each in saved.items() if each.epoch >= 0 and not self._is_remade(each)}
+        return {
+            place: each.leader_epoch
+            for place, each in saved.items()
+            if each.leader_epoch >= 0 and not self._is_remade(each)
+        }
 
     def at(self, place: Place, epoch_ends: Offsets) -> Position:
         (topic, partition), start = place, self._starts[place]
         first = 0 if self._role.is_owed_all_of(topic) else start
         position = self._saved.get(place, Position(topic, self._topics[topic].id, partition, first, first))
         if place not in epoch_ends:
-            position = replace(position, epoch=-1)
+            position = replace(position, leader_epoch=-1)
 
         if self._is_remade(position):
             position = self._reset(position, 0, "has been deleted and made again")
@@ -73,7 +77,7 @@ class Positions:
                 "Raise the topic's retention.ms.",
                 *(position.resume, start - 1, topic, partition, start),
             )
-            position = replace(position, read=start, resume=start, lost=position.lost + lost, epoch=-1)
+            position = replace(position, read=start, resume=start, lost=position.lost + lost, leader_epoch=-1)
         return position
 
     def remade(self, topics: dict[str, Identity]) -> list[str]:

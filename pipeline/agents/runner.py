@@ -105,12 +105,14 @@ class Runner:
                 commit.then(offset)
 
     def _checkpoint(self, commit: Commit) -> Checkpoint:
-        resume, epochs = commit.resume or commit.read, {place: feed.epoch for place, feed in self._feeds.items()}
+        resume, epochs = commit.resume or commit.read, {place: feed.leader_epoch for place, feed in self._feeds.items()}
         return Checkpoint(
             role=self._role.name,
             task=self._number,
             positions=[
-                msgspec.structs.replace(position, read=commit.read[place], resume=resume[place], epoch=epochs[place])
+                msgspec.structs.replace(
+                    position, read=commit.read[place], resume=resume[place], leader_epoch=epochs[place]
+                )
                 for place, position in self._positions.items()
             ],
             counts=dict(commit.counts),

@@ -135,7 +135,7 @@ class Tenure:
         positions = {place: found.at(place, epoch_ends) for place in self._places[number]}
         limits = self._role.orders.ends or {}
         feeds = {
-            place: Feed(place, self._allowance, at.resume, limits.get(place, FOREVER), at.base, at.epoch)
+            place: Feed(place, self._allowance, at.resume, limits.get(place, FOREVER), at.base, at.leader_epoch)
             for place, at in positions.items()
         }
         return Assignment(number, feeds, found.checkpoints.get(number), cluster, lambda: self._is_over), positions

@@ -6,6 +6,7 @@ Both have nothing more in Kafka. The evidence is in the rest of the traffic, aft
 - Requests or impressions are behind if another stream has gone on at its usual pace for long without them.
 - A partition is behind if the others of its topic have gone on without it, and the topic is short by about its share.
   If the topic is not short, the traffic has only moved, as it does under a sticky partitioner.
+- So is a busy partition whose newest events are far older than the rest of its topic's.
 """
 
 import math
@@ -14,16 +15,17 @@ from typing import NamedTuple
 
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.join.histogram import Buckets
-from pipeline.join.sources import Source, is_current
+from pipeline.join.sources import MOST_STRAYS, Source, is_current
 from pipeline.settings import Join
 from pipeline.streams import STREAMS
-from pipeline.times import FOREVER, MINUTE_MS, NEVER
+from pipeline.times import FOREVER, HOUR_MS, MINUTE_MS, NEVER
 
 Place = tuple[int, int]
 """A stream and a partition."""
 
 _SLACK_MS = MINUTE_MS
 """One stream may lead another by this much in the ordinary way."""
+_TRAILING_MS = HOUR_MS
 _MISSING_CLICKS = 16
 _FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
 """Where clicks are commoner than the second, one person's whole session may still have none."""
@@ -66,8 +68,8 @@ class Behind:
         """About where the join had got to at the last `judge`, unless this input has gone back since."""
         return self._watermark_ms if source.epoch <= self._epoch else NEVER
 
-    def judge(self, sources: Sequence[Source], quiet: Collection[Place]) -> None:
-        """Takes every input partition, and those of them that have nothing more in Kafka."""
+    def judge(self, sources: Sequence[Source], quiet: Collection[Place], fresh: Collection[Place]) -> None:
+        """Takes every input partition; those that have had nothing lately; and those that have, and have no backlog."""
         epoch, streams = max((source.epoch for source in sources), default=0), []
         for number in range(len(STREAMS)):
             own = [source for source in sources if source.stream == number]
@@ -84,22 +86,30 @@ class Behind:
                 holds_ms |= {(number, source.partition): hold_ms for source in stream.sources}
             for place, time_ms in self._partitions_behind(stream, reference, quiet):
                 holds_ms[place] = min(time_ms, hold_ms)
+            for source in stream.sources:
+                place = number, source.partition
+                if place in fresh and NEVER < max(source.recent, default=NEVER) < stream.reach_ms - _TRAILING_MS:
+                    holds_ms[place] = min(source.progress_ms, hold_ms)
         self.holds_ms = holds_ms
         busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in quiet)
         self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
         self._epoch = epoch
 
     def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:
-        last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS)
-        rate = self._usual_ratio(clicks.times, shown.times, last_ms, shown.reach_ms, _FIRST_CLICK_RATE)
-        expected = min(rate, _HIGHEST_CLICK_RATE) * shown.times.between(last_ms, shown.reach_ms)
-        # In a log with coarse times, all the clicks of the last impressions may be well after them.
-        later = clicks.times.between(last_ms, shown.reach_ms + self._window_ms)
-        return last_ms if expected - later >= max(_MISSING_CLICKS, expected / 2) else FOREVER
+        # A few current clicks, as from one healthy host, do not end the wait for very many.
+        for strays, least_missing, least_share in (0, _MISSING_CLICKS, 0.5), (MOST_STRAYS, 3 * _MISSING_CLICKS, 0.75):
+            last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS, strays)
+            rate = self._usual_ratio(clicks.times, shown.times, last_ms, shown.reach_ms, _FIRST_CLICK_RATE)
+            expected = min(rate, _HIGHEST_CLICK_RATE) * shown.times.between(last_ms, shown.reach_ms)
+            # In a log with coarse times, all the clicks of the last impressions may be well after them.
+            missing = expected - clicks.times.between(last_ms, shown.reach_ms + self._window_ms)
+            if missing >= max(least_missing, least_share * expected):
+                return last_ms
+        return FOREVER
 
     def _hold_for(self, stream: _Stream, other: _Stream) -> int:
         """Callbacks go on after the last request, but ever more thinly."""
-        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS)
+        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_STRAYS)
         since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
         before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
         # Where times are coarse, one instant of a stream may account for hours of another.
@@ -136,10 +146,11 @@ class Behind:
             if (place not in quiet and place not in self.holds_ms) or source.reach_ms >= end_ms:
                 continue
             own = Buckets([source.times])
-            last_ms = own.latest_by(end_ms + _SLACK_MS)
+            last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_STRAYS if place in self.holds_ms else 0)
             share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
             odds = share / max(1 - share, 0.1)
             missing = odds * stream.times.between(stream.times.before_pause(last_ms), end_ms)
+            missing -= (1 + odds) * own.between(last_ms, end_ms)
             # One that has been silent for longer than the window has been retired.
             long_missing = odds * stream.times.surely_between(last_ms, end_ms - self._longest_lag_ms)
             if long_missing < _MISSING_FROM_FEW <= missing:

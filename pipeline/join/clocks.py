@@ -2,13 +2,13 @@
 
 Release orders events. It follows the slowest partition. One that is quiet is credited with the progress that others
 had made shortly before it was last seen to be quiet, so an old report of quiet releases nothing that came after it.
-It does not pass an input that is `behind`, nor, while traffic flows, the latest engagement: so engagements that stop
-for a while are still learned in their places.
+It does not pass an input that is `behind`. While traffic flows it is also slow to pass the latest engagement, so that
+engagements which stop for a while are still learned in their places.
 
 Expiry drops state. It follows the slowest partition too, but a quiet one is credited only with the progress of its own
 topic, since last week's topics may be loaded one after another.
 
-A topic that is empty or has stopped holds either clock back for one window of wall time, and no longer.
+An input that is empty or behind holds either clock back for one window of wall time, and no longer.
 """
 
 from collections.abc import Callable, Collection
@@ -26,7 +26,9 @@ from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER
 
 _HISTORY_STEP_MS = 50
-_HISTORY_LENGTH = 64
+_HISTORY_LENGTH = 200
+_JUDGING_MS = 8000
+"""Long enough for ingest to find that engagements are behind, and short enough to be within the history."""
 _AGEING_STEPS = 8
 
 
@@ -47,6 +49,10 @@ class Report(msgspec.Struct, array_like=True):
     latest_ms: int = NEVER
     hold_ms: int = FOREVER
     is_final: int = False
+
+    def passed_ms(self, aged_ms: int) -> int:
+        """One that is behind is not waited for beyond `aged_ms`. One that ingest has yet to read always is."""
+        return max(self.progress_ms, self.credit_ms, NEVER if self.hold_ms == FOREVER else aged_ms)
 
     @property
     def expiry_ms(self) -> int:
@@ -120,19 +126,21 @@ class Clocks:
         self._credit_quiet_partitions()
         reports = list(map(self._in_epoch, reports))
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
-        aged_ms = self._aged_ms(max(report.read_ms for report in reports), max(lows_ms[:ENGAGEMENTS]))
-        holds_ms = [max(hold_ms, aged_ms) for hold_ms in _by_topic(min, reports, "hold_ms")]
-        self.waiting_ms = {
-            stream: time_ms for stream, time_ms in zip(STREAMS, holds_ms, strict=True) if time_ms < reach_ms
-        }
-        if quiet := self.is_quiet:
-            release_ms = reach_ms
-        else:
-            # An event at the very limit of the allowed disorder may still come.
-            release_ms = min(max(report.progress_ms, report.credit_ms) for report in reports) - self._disorder_ms - 1
-            holds_ms.append(max(_by_topic(max, reports, "latest_ms")[ENGAGEMENTS], aged_ms))
-        release_ms = max(min(release_ms, *holds_ms), NEVER)
-        return Limits(release_ms, max(min(lows_ms), aged_ms), turn, quiet and not self.waiting_ms, self._epoch)
+        now_ms, holds_ms = max(report.read_ms for report in reports), _by_topic(min, reports, "hold_ms")
+        aged_ms, quiet = self._aged_ms(now_ms, max(lows_ms[:ENGAGEMENTS])), self.is_quiet
+        waits = zip(STREAMS, holds_ms, strict=True)
+        self.waiting_ms = {stream: time_ms for stream, time_ms in waits if max(time_ms, aged_ms) < reach_ms}
+        release_ms = min(reach_ms if quiet else self._flowing_ms(reports, aged_ms), max(min(holds_ms), aged_ms))
+        # Nothing expires by a time that is still to come.
+        expiry_ms = min(max(min(lows_ms), aged_ms), now_ms)
+        return Limits(max(release_ms, NEVER), expiry_ms, turn, quiet and not self.waiting_ms, self._epoch)
+
+    def _flowing_ms(self, reports: Collection[Report], aged_ms: int) -> int:
+        # An event at the very limit of the allowed disorder may still come.
+        passed_ms = min(report.passed_ms(aged_ms) for report in reports) - self._disorder_ms - 1
+        clicks = [report for report in reports if report.stream == ENGAGEMENTS]
+        judged = self._moment_by(min(report.quiet_ms for report in clicks) - _JUDGING_MS)
+        return min(passed_ms, max(*(report.latest_ms for report in clicks), judged.reach_ms if judged else NEVER))
 
     def _in_epoch(self, report: Report) -> Report:
         if is_current(report.epoch, report.read_ms, self._epoch, self._label_window_ms):
@@ -152,11 +160,12 @@ class Clocks:
         if not self._history or latest != self._history[-1]:
             self._history = [*self._history[1 - _HISTORY_LENGTH :], latest]
         for report in reports:
-            for moment in reversed(self._history if report.quiet_ms != NEVER else ()):
-                if moment.read_ms <= report.quiet_ms - QUIET_MS:
-                    report.credit_ms = max(report.credit_ms, min(moment.reach_ms, report.hold_ms))
-                    report.low_credit_ms = moment.lows_ms[report.stream]
-                    break
+            if report.quiet_ms != NEVER and (moment := self._moment_by(report.quiet_ms - QUIET_MS)):
+                report.credit_ms = max(report.credit_ms, min(moment.reach_ms, report.hold_ms))
+                report.low_credit_ms = moment.lows_ms[report.stream]
+
+    def _moment_by(self, read_ms: int) -> _Moment | None:
+        return next((moment for moment in reversed(self._history) if moment.read_ms <= read_ms), None)
 
     def _aged_ms(self, now_ms: int, present_ms: int) -> int:
         """Where the traffic had got to one window of wall time ago, or the least since if it has gone back."""

@@ -59,8 +59,11 @@ class Buckets:
         resumed_ms = int(self.firsts_ms[self.firsts_ms > time_ms].min(initial=FOREVER))
         return end_ms if 2 * (end_ms - time_ms) < resumed_ms - end_ms < FOREVER // 2 else time_ms
 
-    def latest_by(self, time_ms: int) -> int:
-        return min(time_ms, int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=NEVER)))
+    def latest_by(self, time_ms: int, but: int = 0) -> int:
+        """The last event up to then, passing over buckets that hold no more than `but` in all."""
+        lasts_ms, counts = self.lasts_ms[self.firsts_ms <= time_ms], self.counts[self.firsts_ms <= time_ms]
+        order = np.argsort(-lasts_ms)
+        return min(time_ms, int(lasts_ms[order][np.cumsum(counts[order]) > but].max(initial=NEVER)))
 
     def _through(self, time_ms: int) -> float:
         shares = (max(time_ms, NEVER) + 1 - self.firsts_ms) / (self._lengths_ms + 1)

@@ -1,6 +1,6 @@
 """How far each input partition has got in event time. Ingest measures it, and tells every partition of the join.
 
-No few events decide anything. A time is believed only if most of the partition's last 33 events are nearly as late,
+No few events decide anything. A time is believed only if it follows on from most of the partition's last 33 events,
 allowing for the wall time since they were read. And when that many are far behind the watermark, it is the watermark
 that is taken to be wrong: the partition starts a new *epoch*, in which the join goes back to where the traffic is.
 """
@@ -38,7 +38,8 @@ SOURCE = record_type(
 SAMPLE = 5
 """Progress is the median of so many times."""
 MOST_STRAYS = 16
-BELIEVABLE_LEAD_MS = 10 * SECOND_MS
+BELIEVABLE_LEAD_MS, _BELIEVABLE_GAPS = 10 * SECOND_MS, 16
+"""A time follows on from the one before it if it is within that long, or that many of the usual gaps."""
 _FAR_BEHIND_MS = MINUTE_MS
 
 
@@ -78,11 +79,9 @@ class Source(msgspec.Struct):
         self.recent = last[last != NEVER].tolist()
         self.recent_read_ms = (self.recent_read_ms + [read_ms] * min(len(times), len(last)))[-MOST_STRAYS - 1 :]
         median_ms = int(np.partition(last, MOST_STRAYS)[MOST_STRAYS])
-        believed_ms = NEVER
-        if median_ms != NEVER:
-            believed_ms = median_ms + BELIEVABLE_LEAD_MS + max(0, read_ms - self.recent_read_ms[0])
+        believed_ms = _believed_ms(np.sort(self.recent), max(0, read_ms - self.recent_read_ms[0]))
         medians = running_median(series[1 - SAMPLE - len(times) :])
-        self.reach_ms = max(self.reach_ms, int(last[last <= believed_ms].max()))
+        self.reach_ms = max(self.reach_ms, believed_ms)
         self.progress_ms = min(int(medians[-1]), self.reach_ms)
 
         strays, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times
@@ -98,6 +97,17 @@ class Source(msgspec.Struct):
         quiet_ms, latest_ms = caught_up_ms if self.is_quiet(caught_up_ms) else NEVER, max(self.recent, default=NEVER)
         times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms, self.epoch, latest_ms, hold_ms
         return self.stream, self.partition, self.offset, *times, is_final
+
+
+def _believed_ms(times: Array, elapsed_ms: int) -> int:
+    """The last of these sorted times that follows on from most of them, or from the wall time since they were read."""
+    if len(times) <= MOST_STRAYS:
+        return NEVER
+    earlier, later = times[:-MOST_STRAYS], times[-MOST_STRAYS - 1 :]
+    usual_gap_ms = np.median(np.diff(earlier)) if len(earlier) > SAMPLE else 0
+    is_far = np.diff(later) > max(BELIEVABLE_LEAD_MS, _BELIEVABLE_GAPS * usual_gap_ms)
+    is_far &= later[1:] > later[0] + BELIEVABLE_LEAD_MS + elapsed_ms
+    return int(later[np.argmax(np.append(is_far, True))])
 
 
 def is_current(own_epoch: int, read_ms: int, epoch: int, label_window_ms: int) -> bool:

@@ -34,7 +34,8 @@ _MOST_SHOWN = 50
 """Of new users, on one ad. A longer memory would hide a burst among the honest impressions before it."""
 _HOT_CLICKS = 3.0
 """A group with this many keeps its cell."""
-_RETURNING_SHARE, _SHARE_ADS = 0.1, 10_000
+_RETURNING_SHARE, _SHARE_ADS = 0.001, 10_000
+"""So low, because in a large audience most users lose their cells before they return, and pass for new."""
 _NONE = -1
 
 

@@ -62,13 +62,10 @@ def is_out(totals: Record) -> bool:
 @inline
 def awaits_click(totals: Record, clock_ms: int) -> bool:
     """Whether an ad that was shown then is to stay in the queue until another click is made."""
-    if totals.is_out:
-        return False
-    if totals.unanswered > _longest_run(totals):
-        # Clicks may have stopped, and then so have those of the ads that were waiting at the time.
-        return bool(clock_ms > totals.calm_clock_ms - totals.wait_ms)
     has_grace = 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS
-    return not (clock_ms <= totals.clicked_clock_ms or has_grace)
+    # If clicks have stopped, so have those of the ads that were waiting at the time.
+    is_in_doubt = totals.unanswered > _longest_run(totals) and clock_ms > totals.calm_clock_ms - totals.wait_ms
+    return not totals.is_out and (is_in_doubt or not (clock_ms <= totals.clicked_clock_ms or has_grace))
 
 
 @inline
@@ -98,7 +95,7 @@ def begin(totals: Record, request_ms: int, clock_ms: int) -> None:
     for number in range(KEPT_OUTAGES - 1, 0, -1):
         totals.outage_from_ms[number] = totals.outage_from_ms[number - 1]
         totals.outage_to_ms[number] = totals.outage_to_ms[number - 1]
-    totals.outage_from_ms[0] = totals.outage_to_ms[0] = request_ms
+    totals.outage_from_ms[0] = totals.outage_to_ms[0] = min(request_ms, totals.time_ms)
     totals.outages += 1
     totals.is_out, totals.deficit, totals.outage_clock_ms = True, _MOST_DEFICIT, clock_ms
     totals.outage_shown = totals.outage_clicks = 0
@@ -117,7 +114,8 @@ def _count_ad(totals: Record, request_ms: int, is_clicked: bool) -> bool:
     totals.deficit = min(totals.deficit + totals.usual_rate, _MOST_DEFICIT)
     was_out = is_out(totals)
     if was_out:
-        totals.outage_to_ms[0] = request_ms + 1
+        # A stray time moves neither end.
+        totals.outage_to_ms[0] = min(max(totals.outage_to_ms[0], request_ms + 1), totals.time_ms + 1)
         totals.outage_shown += 1
         totals.unlearned += 1
     else:

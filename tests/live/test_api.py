@@ -45,7 +45,7 @@ def test_the_manuals_examples_run_and_a_scorer_follows_versions_and_pins(setting
         exec(example, names)
     first = names["live"]
     assert first == names["saved"]
-    assert (first.version > 0, names["best"].ad_id) == (True, "a2")
+    assert (first.version > 0, names["best"].ad_id) == (True, "a1")
     assert names["result"].events["requests"].used == 500
     assert pipeline.replay().instances == {"negative": 3, "positive": 1, "session_pair": 1, "pseudo_pair": 0}
 

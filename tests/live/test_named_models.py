@@ -48,6 +48,7 @@ def test_features_and_models_change_on_a_running_pipeline_with_no_wipe(settings)
     def send_some(numbers):
         send(settings, "requests", [request(number, number, context={"device": "ios"}) for number in numbers])
         send(settings, "impressions", [callback(number, number) for number in numbers])
+        send(settings, "engagements", [callback(number, number) for number in numbers[::2]])
 
     create_topics(settings, partitions=1)
     send_some(range(20))

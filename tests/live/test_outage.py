@@ -8,6 +8,7 @@ from pipeline import Scorer
 from pipeline.adapters.processes import free_port
 from pipeline.adapters.topics import create_topics
 from pipeline.settings import Settings
+from pipeline.streams import STREAMS
 from tests.live.commands import PRIOR, call, callback, fetch, ready, refusal, request, send
 from tools.brokers import Brokers
 from tools.harness import RunningWorker, pctr, wait_for
@@ -21,6 +22,7 @@ def test_a_scorer_answers_through_an_outage_and_a_restart_and_then_the_worker_le
         create_topics(settings, partitions=1)
         send(settings, "requests", [request(1, 0)])
         send(settings, "impressions", [callback(1, 1)])
+        send(settings, "engagements", [callback(1, 1)])
         roles = "ingest", "join", "train", "score"
         with RunningWorker(settings, tmp_path / "state", *roles, "--port", free_port()) as worker:
             url = ready(worker)
@@ -28,7 +30,7 @@ def test_a_scorer_answers_through_an_outage_and_a_restart_and_then_the_worker_le
             def score():
                 return call(f"{url}/v1/score", ASK)[1]
 
-            learned = wait_for(lambda: (found := score())["ads"][0]["pctr"] < 0.99 * PRIOR and found, "a version", 120)
+            learned = wait_for(lambda: (found := score())["ads"][0]["pctr"] > 1.01 * PRIOR and found, "a version", 120)
             Scorer.follow(settings, folder=tmp_path / "copy").close()
             kafka.kill(1)
             for path, body in ("auction", ASK), ("engagements", callback(1, 2)):
@@ -49,7 +51,9 @@ def test_a_scorer_answers_through_an_outage_and_a_restart_and_then_the_worker_le
                 assert msgspec.to_builtins(scorer.score(ASK))["ads"] == last["ads"]
 
             kafka.nodes[1].start()
-            wait_for(lambda: call(f"{url}/v1/engagements", callback(1, 2))[0] == 200, "Kafka to take the click")
+            ids = {"request_id": "again", "user_id": "u2"}
+            for path, body in ("auction", ASK | ids), *((path, ids | {"ad_id": "a1"}) for path in STREAMS[1:]):
+                wait_for(lambda path=path, body=body: call(f"{url}/v1/{path}", body)[0] == 200, f"Kafka to take {path}")
             wait_for(lambda: score()["ads"][0]["pctr"] > last["ads"][0]["pctr"], "the click to be learned", 120)
             assert "Traceback" not in worker.log
 

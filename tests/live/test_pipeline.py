@@ -104,10 +104,8 @@ def test_a_folder_produced_into_running_workers_gives_what_a_replay_gives(settin
     assert differences_from_replay(settings, tmp_path, week) == []
 
 
-def test_topics_loaded_one_after_another_lose_no_single_instance_and_retrain_alike(settings, week, tmp_path):
+def test_topics_loaded_one_after_another_give_the_result_of_a_replay(settings, week, tmp_path):
     create_topics(settings)
-    output("replay", week, "--instances", tmp_path / "expected")
-    expected = [json.loads(line) for line in (tmp_path / "expected").read_text().splitlines()]
     with RunningWorker(settings, settings.state_dir, "ingest", "join", "train"):
         for stream in STREAMS:
             send(settings, stream, lines := lines_of(week, stream))
@@ -116,13 +114,12 @@ def test_topics_loaded_one_after_another_lose_no_single_instance_and_retrain_ali
                 lambda s, name=stream, count=len(lines): s["events"][name]["read"] == count and not s["lag"]["join"],  # noqa: B008
                 f"the {stream}",
             )
-            status_when(settings, lambda s: s["events"]["requests"]["pending"] == 0, "the clock")
-    catch_up(settings, "ingest", "join", "train")
+            awaited = list(STREAMS[STREAMS.index(stream) + 1 :][:1])
+            status_when(settings, lambda s, awaited=awaited: list(s["behind"])[:1] == awaited, f"a wait for {awaited}")
+    catch_up(settings, "ingest", "join", "train", "score")
+    assert differences_from_replay(settings, tmp_path, week) == []
 
-    assert singles(tailed("instances", settings)) == singles(expected)
     status = read_status(settings)
-    assert status["events"]["impressions"]["late"] > 0
-
     again = replace(settings, prefix=f"{settings.prefix}again.", topics=Topics(instances=f"{settings.prefix}instances"))
     create_topics(again)
     catch_up(again, "train")
@@ -202,7 +199,7 @@ def test_a_change_in_the_internal_partitions_is_refused_with_the_way_to_rescale(
     create_topics(settings, partitions=1)
     catch_up(settings, "ingest", "join", "train")
     add_partitions(settings, 2, "by-user")
-    assert "To rescale" in refusal(pctr("run", settings=settings))
+    assert "To rescale" in refusal(pctr("run", "ingest", "join", settings=settings))
 
     add_partitions(settings, 2, "join-changelog", "instances", "scores", "monitor-changelog", "quality")
     for role in "ingest", "join", "train":

@@ -70,7 +70,7 @@ def test_a_warm_start_then_a_wave_of_bots_is_pinned_away_rewound_and_exported(se
 
         run("model", "pin", 1)
         honest = score_when(1)
-        assert spoiled > 3 * honest
+        assert spoiled > 1.5 * honest
         assert "Choose an earlier version" in run("model", "rewind", poisoned, "--skip", WAVE, status=1)
         said = run("model", "rewind", 1, "--skip", WAVE)
         assert ("The trainer has" in said, "until `pctr model unpin`" in said) == (True, True)

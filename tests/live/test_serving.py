@@ -30,7 +30,6 @@ from pipeline.agents.orders import Orders
 from pipeline.agents.role import Assignment
 from pipeline.agents.score import ScoreRole
 from pipeline.events import IMPRESSIONS
-from pipeline.model.state import checksum
 from pipeline.settings import Http
 from pipeline.stages.train import Trainer
 from tests import specimens
@@ -74,9 +73,8 @@ class Publisher:
 
         wait_for(is_there, f"version {version} of {newest}", every_s=0.01)
         with serving.current() as models:
-            assert checksum(models["default"].model.digest()) == (
-                self.manifests[version].checksum if version else "0" * 16
-            )
+            model = models["default"].model
+            assert model.checksum() == self.manifests[version].checksum if version else not model.digest()
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ def test_a_late_click_is_left_out_just_when_it_was_made_in_an_outage():
     rows, left_out, outages = watched(logger_down(rows, 3 * HOUR_MS, 4 * HOUR_MS, catches_up=True))
     is_late = (rows["kind"] == POSITIVE) & (rows["learn_ms"] - rows["request_time"] > 20 * MINUTE_MS)
     hours = (rows["time"] - EPOCH_MS) / HOUR_MS
-    is_clear = is_late & (np.abs(hours - hours.round()) > 0.1)
+    is_clear = is_late & (np.abs(hours - hours.round()) > 0.1) & (hours < 4.9)
     assert outages == 2
     assert min(left_out[is_clear].sum() / 1000, (~left_out[is_clear]).sum() / 50) > 1
     np.testing.assert_array_equal(left_out[is_clear], np.isin(hours[is_clear] // 1, [1, 3]))

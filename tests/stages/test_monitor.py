@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from pipeline.errors import FormatError, PctrError
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.join.sources import MOST_STRAYS
 from pipeline.model.metrics import measure
 from pipeline.model.sieve import Learned, Sieve
 from pipeline.monitor import sums
@@ -322,9 +321,9 @@ def test_history_is_bounded_and_finer_for_recent_time():
     for part in parts(steady_log(600, 3 * HOUR_MS), 200):
         figures = live.serve(part).figures()
     assert len(compacted(live.tasks[0].quality)) == sum(span.buckets for span in SPANS.values()) + 1
-    assert (figures["span"], len(figures["series"])) == ("30d", 120)
+    assert (figures["span"], len(figures["series"])) == ("30d", pytest.approx(120, abs=1))
     assert figures["total"]["requests"] == pytest.approx(30 * DAY_MS / (3 * HOUR_MS), abs=2)
-    assert 8 <= live.figures("1d")["total"]["requests"] <= 10 + MOST_STRAYS
+    assert 8 <= live.figures("1d")["total"]["requests"] <= 10
 
 
 def test_scores_that_are_far_ahead_wait_for_the_join(monkeypatch):
