@@ -148,7 +148,7 @@ def _write(folder: Path, scratch: Path) -> dict:
 
     recorded = {"wall_ms": run.wall_ms, "changelog_offset": len(disk.changelog), "models": {}}
     run.finish(log[joined + STEP :])
-    recorded["monitor"] = {key: run.figures("2h")["models"]["default"][key] for key in ("shown", "log_loss", "auc")}
+    recorded["monitor"] = {key: run.figures("1d")["models"]["default"][key] for key in ("shown", "log_loss", "auc")}
     disk.close()
     probes = [orjson.dumps(event) for stream, event in log if stream == REQUESTS][-6:]
     for name, model in models.items():

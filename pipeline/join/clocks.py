@@ -127,7 +127,8 @@ class Clocks:
         reports = list(map(self._in_epoch, reports))
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
         now_ms, holds_ms = max(report.read_ms for report in reports), _by_topic(min, reports, "hold_ms")
-        aged_ms, quiet = self._aged_ms(now_ms, max(lows_ms[:ENGAGEMENTS])), self.is_quiet
+        current_ms = _by_topic(min, [report for report in reports if report.hold_ms == FOREVER], "expiry_ms")
+        aged_ms, quiet = self._aged_ms(now_ms, max(current_ms[:ENGAGEMENTS])), self.is_quiet
         waits = zip(STREAMS, holds_ms, strict=True)
         self.waiting_ms = {stream: time_ms for stream, time_ms in waits if max(time_ms, aged_ms) < reach_ms}
         release_ms = min(reach_ms if quiet else self._flowing_ms(reports, aged_ms), max(min(holds_ms), aged_ms))

@@ -184,7 +184,7 @@ def test_the_monitor_goes_on_to_the_same_figures(release):
     task.quality.append(sums)
     run.scores[0] += [value for _, value in release.records("scores")]
     figures, kinds = (
-        run.figures("2h"),
+        run.figures("1d"),
         [instance.kind for instance in expected(release.settings, release.log).instances],
     )
     total, model = figures["total"], figures["models"]["default"]

@@ -34,6 +34,8 @@ def test_whatever_crashes_the_result_is_a_replays(tmp_path):
         kinds.kill_role,
         kinds.corrupt_state,
         partial(kinds.freeze_at_commit, role="join"),
+        partial(kinds.delay_stream, stream="engagements"),
+        kinds.run_clock_fast,
         kinds.kill_broker,
         kinds.scale_out_and_back,
     ]
