@@ -203,7 +203,7 @@ class Topology:
             for partition, share in by_user(events, len(self.partitions)):
                 parts[partition].append(share)
         own = [each for each in self._sources.values() if each.partition == source.partition]
-        rows = [each.as_row(NEVER, self._behind.hold_of(each)) for each in own]
+        rows = [self._behind.row_of(each, NEVER) for each in own]
         for partition, shares in parts.items():
             self._unjoined[partition].append(self._packed(rows, shares))
 
@@ -213,13 +213,9 @@ class Topology:
             at: self.wall_ms if each.offset == len(self._inputs[at]) else NEVER for at, each in self._sources.items()
         }
         quiet = {place for place, source in self._sources.items() if source.is_quiet(seen_ms[place])}
-        self._behind.judge(
-            list(self._sources.values()), quiet, {at for at, ms in seen_ms.items() if ms != NEVER} - quiet
-        )
+        self._behind.judge(list(self._sources.values()), quiet, {at for at, ms in seen_ms.items() if ms == NEVER})
         sources = {place: self._sources[place] for place in places or self.places}
-        packed = self._packed(
-            [each.as_row(seen_ms[at], self._behind.hold_of(each)) for at, each in sources.items()], []
-        )
+        packed = self._packed([self._behind.row_of(each, seen_ms[at]) for at, each in sources.items()], [])
         self.deliver(packed)
         return packed
 

@@ -183,6 +183,19 @@ def test_a_busy_partition_with_a_slow_clock_is_reported_and_waited_for_one_windo
     assert pipeline.used()[IMPRESSIONS] > (14 + 2) * 300
 
 
+def test_one_partition_of_several_with_a_slow_clock_holds_up_no_other():
+    pipeline, log = Pipeline(), honest("live", 6000, 10)
+    for chunk in chunks(log, 200):
+        for stream, event in chunk:
+            error_ms = 90 * DAY_MS * (pipeline.partition_of(event) == 0)
+            pipeline.write(
+                [(stream, event | {"timestamp": event["timestamp"] - error_ms})], pipeline.partition_of(event)
+            )
+        pipeline.send([], goes_quiet=False, takes_ms=SECOND_MS)
+    assert pipeline.used()[IMPRESSIONS] > 5700
+    assert pipeline.send([]).used() == sizes(log)
+
+
 def test_a_sticky_partitioner_is_not_waited_for():
     first, later = logs()
     pipeline = Pipeline().send(first)

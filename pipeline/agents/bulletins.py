@@ -91,7 +91,7 @@ class Bulletins:
             caught_up_ms = [NEVER] * len(reports)
         rows = np.array(
             [
-                report.source.as_row(then_ms, self.behind.hold_of(report.source), is_final=report.is_final)
+                self.behind.row_of(report.source, then_ms, is_final=report.is_final)
                 for report, then_ms in zip(reports, caught_up_ms, strict=True)
             ],
             SOURCE,
@@ -117,8 +117,8 @@ class Bulletins:
         quiet = {place for place, (source, then_ms) in known.items() if source.is_quiet(then_ms)}
         if (state := (quiet, [source.offset for source, _ in known.values()])) != self._judged:
             unread = (report.source for report in reports if report.feed.is_backlogged or report.feed.held)
-            fresh = known.keys() - quiet - {(source.stream, source.partition) for source in unread}
-            self.behind.judge([source for source, _ in known.values()], quiet, fresh)
+            backlogged = {(source.stream, source.partition) for source in unread}
+            self.behind.judge([source for source, _ in known.values()], quiet, backlogged)
             self._judged = state
         return True
 

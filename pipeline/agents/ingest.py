@@ -139,8 +139,8 @@ class _IngestTask(Task):
                 Report(feed, copy.copy(source), caught_up_ms if feed.base + offset <= source.offset else NEVER)
                 for source in sources.values()
             ]
-        hold_of = self._bulletins.behind.hold_of
-        rows = np.array([source.as_row(caught_up_ms, hold_of(source)) for _, source, caught_up_ms in reports], SOURCE)
+        row_of = self._bulletins.behind.row_of
+        rows = np.array([row_of(source, caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
             delivery = Delivery(self._input_partitions, rows, Events.of(shares))
             records += framed(self._names.by_user, partition, None, delivery.pack())

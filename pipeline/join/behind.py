@@ -7,25 +7,30 @@ Both have nothing more in Kafka. The evidence is in the rest of the traffic, aft
 - A partition is behind if the others of its topic have gone on without it, and the topic is short by about its share.
   If the topic is not short, the traffic has only moved, as it does under a sticky partitioner.
 - So is a busy partition whose newest events are far older than the rest of its topic's.
+
+A partition whose very requests are more than a window old is *astray*: it has a producer with a slow clock. It is not
+waited for, in any topic, so its events are late.
 """
 
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.join.histogram import Buckets
 from pipeline.join.sources import MOST_STRAYS, Source, is_current
 from pipeline.settings import Join
 from pipeline.streams import STREAMS
-from pipeline.times import FOREVER, HOUR_MS, MINUTE_MS, NEVER
+from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 
 Place = tuple[int, int]
 """A stream and a partition."""
 
 _SLACK_MS = MINUTE_MS
 """One stream may lead another by this much in the ordinary way."""
-_TRAILING_MS = HOUR_MS
+_TRAILING_MS, _LATELY_MS = 2 * MINUTE_MS, 5 * SECOND_MS
 _MISSING_CLICKS = 16
 _FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
 """Where clicks are commoner than the second, one person's whole session may still have none."""
@@ -60,16 +65,23 @@ class Behind:
         self.holds_ms: dict[Place, int] = {}
         """For each input that is behind, the time that the watermark is not to pass."""
         self._watermark_ms, self._epoch = NEVER, 0
+        self._astray: set[int] = set()
 
-    def hold_of(self, source: Source) -> int:
-        return self.holds_ms.get((source.stream, source.partition), FOREVER)
+    def row_of(self, source: Source, caught_up_ms: int, *, is_final: bool = False) -> tuple[int, ...]:
+        """What to tell the join of an input."""
+        if source.partition in self._astray:
+            source = replace(source, progress_ms=FOREVER)
+        hold_ms = self.holds_ms.get((source.stream, source.partition), FOREVER)
+        return source.as_row(caught_up_ms, hold_ms, is_final=is_final)
 
     def watermark_for(self, source: Source) -> int:
-        """About where the join had got to at the last `judge`, unless this input has gone back since."""
-        return self._watermark_ms if source.epoch <= self._epoch else NEVER
+        """About where the join had got to at the last `judge`, unless this input has gone back or is astray."""
+        return self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._astray else NEVER
 
-    def judge(self, sources: Sequence[Source], quiet: Collection[Place], fresh: Collection[Place]) -> None:
-        """Takes every input partition; those that have had nothing lately; and those that have, and have no backlog."""
+    def judge(self, sources: Sequence[Source], quiet: Collection[Place], backlogged: Collection[Place]) -> None:
+        """Takes every input partition; those that have had nothing lately; and those with more in Kafka."""
+        self._astray = self._find_astray([source for source in sources if source.stream == REQUESTS], backlogged)
+        sources = [source for source in sources if source.partition not in self._astray]
         epoch, streams = max((source.epoch for source in sources), default=0), []
         for number in range(len(STREAMS)):
             own = [source for source in sources if source.stream == number]
@@ -88,12 +100,23 @@ class Behind:
                 holds_ms[place] = min(time_ms, hold_ms)
             for source in stream.sources:
                 place = number, source.partition
-                if place in fresh and NEVER < max(source.recent, default=NEVER) < stream.reach_ms - _TRAILING_MS:
+                is_busy = place not in quiet and place not in backlogged
+                if is_busy and NEVER < max(source.recent, default=NEVER) < stream.reach_ms - _TRAILING_MS:
                     holds_ms[place] = min(source.progress_ms, hold_ms)
         self.holds_ms = holds_ms
         busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in quiet)
         self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
         self._epoch = epoch
+
+    def _find_astray(self, requests: list[Source], backlogged: Collection[Place]) -> set[int]:
+        """The numbers of the partitions that are more than a window older than most, while those go on."""
+        now_ms = max((source.read_ms for source in requests), default=NEVER)
+        going_ms = sorted(source.progress_ms for source in requests if source.read_ms > now_ms - _LATELY_MS)
+        if len(going_ms) <= len(requests) // 2:
+            return set()
+        old_ms = going_ms[-1 - len(requests) // 2] - self._longest_lag_ms
+        old = (source for source in requests if source.progress_ms > NEVER and source.reach_ms < old_ms)
+        return {source.partition for source in old if source.read_ms > now_ms - _LATELY_MS and not backlogged}
 
     def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:
         # A few current clicks, as from one healthy host, do not end the wait for very many.
@@ -109,7 +132,8 @@ class Behind:
 
     def _hold_for(self, stream: _Stream, other: _Stream) -> int:
         """Callbacks go on after the last request, but ever more thinly."""
-        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_STRAYS)
+        is_held = any((source.stream, source.partition) in self.holds_ms for source in stream.sources)
+        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_STRAYS if is_held else 0)
         since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
         before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
         # Where times are coarse, one instant of a stream may account for hours of another.

@@ -182,6 +182,8 @@ def _step(ad: Record, count: int, residual: F4, damping: F4, curvature: F4, cent
 @inline
 def _learn_single(model: Model, coordinates: Array, columns: Columns, update: Record) -> None:
     totals, ad, count = model.totals[0], columns.numbers[0], len(coordinates)
+    for index in range(count if update.is_coarse else 0):
+        ad.x[index] *= ad.fading[index] <= LASTING
     log_odds, variance = _prepare(totals, ad, count, _seconds(max(update.requested_ms, 0)))
     p = _sigmoid(log_odds)
     # Late clicks are not judged by a prediction that they themselves are raising.

@@ -30,9 +30,13 @@ from pipeline.model.journal import touch
 from pipeline.model.pending import PENDING, Pending
 from pipeline.model.state import Model
 from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
+from pipeline.times import HOUR_MS
 
 _SHORT_QUEUE = 128
 """In sparse traffic every time is a jump, and the clock lags. So a queue this short goes by the times themselves."""
+
+_COARSE_MS = 20 * HOUR_MS
+"""In a log stamped in days, what a fading weight learns of one day is gone before any ad is predicted with it."""
 
 _NONE = -1
 
@@ -119,6 +123,9 @@ def _on_impression(run: _Run, instance: Record, heap: Array, place: int) -> None
     totals, ad = run.model.totals[0], _describe(run, instance, heap, place)
     if not totals.timed_clicks:
         totals.wait_ms = wait_ms_of(totals)
+    if instance.time != totals.shown_ms:
+        totals.shown_ms, totals.tick_ms = instance.time, abs(instance.time - totals.shown_ms)
+    ad.is_coarse = _COARSE_MS <= totals.tick_ms < instance.time
     outage.note_arrival(totals, False)
     ad.is_new_user = bursts.count_impression(run.model, run.touched, ad)
     _push(run)
@@ -189,6 +196,7 @@ def _pop(run: _Run) -> None:
         if outage.admits(run.model.totals[0], ad.request_time, ad.clock_ms, is_clicked):
             update = _emit(run, POSITIVE if is_clicked else NEGATIVE, ad.place, ad.clock_ms)
             update.requested_ms = ad.clock_ms - (ad.time - ad.request_time)
+            update.is_coarse = ad.is_coarse
             bursts.describe(run.model, ad, update)
         else:
             update = _emit(run, COUNT, NO_AD, 0)
@@ -203,6 +211,7 @@ def _next_row(run: _Run, instance: Record, place: int) -> Record:
     row.key, row.time, row.request_time, row.place = instance.key, instance.time, instance.request_time, place
     row.clock_ms, row.user, row.ad, row.is_new_user, row.is_counted = run.model.totals[0].clock_ms, 0, 0, 0, 0
     row.kind, row.weight, row.skipped_place = instance.kind, instance.weight, NO_AD
+    row.is_coarse = False
     return row
 
 
@@ -247,7 +256,7 @@ def _emit(run: _Run, kind: int, place: int, clock_ms: int) -> Record:
     update = run.updates[run.cursor[0].updates]
     run.cursor[0].updates += 1
     update.kind, update.place, update.skipped_place, update.weight = kind, place, NO_AD, 1.0
-    update.clock_ms, update.requested_ms, update.counts_cell = clock_ms, 0, 0
+    update.clock_ms, update.requested_ms, update.counts_cell, update.is_coarse = clock_ms, 0, 0, False
     return update
 
 

@@ -29,7 +29,9 @@ PENDING = record_type(
     kind="i1",
     is_new_user="i1",
     # Whether a click is in its ad's count of pending clicks.
-    is_counted="i2",
+    is_counted="i1",
+    # Whether its time is too coarse for fading weights.
+    is_coarse="i1",
 )
 
 

@@ -44,6 +44,8 @@ TOTALS = record_type(
     curvature="f8",
     # On the clock: the last ad learned, to which fading weights have faded; and the latest click.
     **dict.fromkeys(("faded_ms", "clicked_clock_ms"), "i8"),
+    # The time of the last impression, and how long that was after the time before.
+    **dict.fromkeys(("shown_ms", "tick_ms"), "i8"),
     # How long ads wait, and the running mean that it comes from, less its starting value.
     **dict.fromkeys(("wait_ms", "timed_clicks"), "i8"),
     log_delay="f8",

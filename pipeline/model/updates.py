@@ -27,4 +27,5 @@ UPDATE = record_type(
     clicks="i1",
     new_users_clicks="i1",
     kind="i1",
+    is_coarse="i8",
 )

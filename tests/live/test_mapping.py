@@ -62,7 +62,7 @@ def test_a_shared_topic_gives_the_model_of_three_clean_ones_and_then_keeps_time(
         client, topic = producer(shared, **{"linger.ms": 0}), shared.topics.requests
         client.produce(topic, theirs(ENGAGEMENTS, callback(1000, 1002)))
         second = 1000
-        while not stopping.wait(0.05):
+        while not stopping.wait(0.15):
             client.produce(topic, theirs(REQUESTS, request(second, second, user=second)), partition=second % 2)
             client.produce(topic, theirs(IMPRESSIONS, callback(second, second, user=second)), partition=second % 2)
             second += 1

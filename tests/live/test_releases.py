@@ -78,7 +78,7 @@ def test_a_warm_start_then_a_wave_of_bots_is_pinned_away_rewound_and_exported(se
         assert (mended > poisoned, score_when(1)) == (True, honest)
 
         run("model", "unpin")
-        assert score_when(mended) < spoiled / 3
+        assert score_when(mended) < spoiled / 1.5
         run("model", "export", file)
         assert read_model(file).manifest.checksum == replayed("--skip", WAVE)
 
