@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pipeline.api.configuring import load_settings
-    from pipeline.api.replaying import ReplayResult, replay
-    from pipeline.api.scoring import Scorer, Scores
-    from pipeline.api.sending import Sender
+    from pipeline.api.replays import ReplayResult, replay
+    from pipeline.api.scorer import Scorer, Scores
+    from pipeline.api.sender import Sender
+    from pipeline.api.settings import load_settings
+    from pipeline.config.settings import Settings
     from pipeline.errors import KafkaTrouble, PctrError
-    from pipeline.settings import Settings
 else:
     _HOMES = {
         "load_settings": "api.configuring",

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.driver", "tests.timeline")
-pytest_plugins = ["tests.parallel", "tests.programs"]
+pytest.register_assert_rewrite("tests.support.driver", "tests.support.timeline")
+pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.parallel", "tests.support.programs"]
 
 # The idle threads of OpenBLAS and OpenMP spin, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -13,7 +13,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 @pytest.fixture
 def timeline():
     # Imported here, so that tests with no use for the kernels do not load them.
-    from tests.timeline import Timeline
+    from tests.support.timeline import Timeline
 
     return Timeline()
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.sending import EventSender
-from pipeline.adapters.topics import create_topics
-from pipeline.agents.status import read_status
+from pipeline.config.settings import Settings
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.settings import Settings
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.kafka.sender import EventSender
+from pipeline.kafka.topics import create_topics
+from pipeline.ops.status import read_status
 from pipeline.times import DAY_MS
 from tools.measuring import cost_of_catching_up
 
@@ -34,7 +34,7 @@ def main():
                 for part in simulate(
                     days * options.requests_per_day, duration_ms=days * DAY_MS, world=World(users=20_000)
                 ):
-                    sender.send_simulated(part)
+                    sender.send_simulated(part.events)
                 sender.flush()
             cost = cost_of_catching_up(settings, "ingest", "join", "train")
             events = read_status(settings)["events"].values()

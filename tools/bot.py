@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.topics import create_topics
-from pipeline.agents.status import read_status
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.kafka.topics import create_topics
+from pipeline.ops.status import read_status
 from pipeline.times import HOUR_MS
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, measured_pctr

@@ -7,8 +7,8 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.processes import LOOPBACK, free_port
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.system.processes import LOOPBACK, free_port
 
 # So that compaction and retention really run within a test.
 EAGER_CLEANING = {

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
+from pipeline.config.settings import METHOD_NAMES, Model, Settings
+from pipeline.formats.container import take_rows
 from pipeline.model.learner import Recipe
-from pipeline.model.versions import Loaded
-from pipeline.packing import take_rows
-from pipeline.settings import METHOD_NAMES, Model, Settings
-from pipeline.stages.train import Trainer
 from pipeline.times import HOUR_MS, SECOND_MS
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from tools.quality.comparison import replayed
 from tools.quality.worlds import WORLDS, timeline
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.adapters.config import dump_settings, setting_types, variable_name
-from pipeline.adapters.processes import spawn, stop
-from pipeline.counts import STREAM_OUTCOMES
-from pipeline.settings import DEFAULT_MODEL, Arm, Model, Settings
+from pipeline.config.loading import dump_settings, setting_types, variable_name
+from pipeline.config.settings import DEFAULT_MODEL, Arm, Model, Settings
+from pipeline.system.processes import spawn, stop
+from pipeline.types.counts import STREAM_OUTCOMES
 
 PCTR = [sys.executable, "-m", "pipeline"]
 

@@ -23,11 +23,11 @@ import numpy as np
 import orjson
 
 from pipeline import Sender, Settings
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.processes import LOOPBACK, free_port
-from pipeline.adapters.sending import EventSender
-from pipeline.adapters.topics import create_topics
 from pipeline.evaluation.simulator import WEEK_MS, simulate
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.kafka.sender import EventSender
+from pipeline.kafka.topics import create_topics
+from pipeline.system.processes import LOOPBACK, free_port
 from pipeline.times import now_ms
 from tools.harness import RunningWorker, wait_for
 from tools.measuring import cpu_s
@@ -85,7 +85,7 @@ def send_history(settings, requests):
     events = []
     with closing(EventSender(settings)) as sender:
         for part in simulate(requests, start_ms=now_ms() - 2 * WEEK_MS):
-            sender.send_simulated(part)
+            sender.send_simulated(part.events)
             events += timeless(part)
         sender.flush()
     return events

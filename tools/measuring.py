@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
 from tools.harness import PCTR, RunningWorker, environment_for
 
 _SAMPLE_EVERY_S = 0.1

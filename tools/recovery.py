@@ -16,15 +16,15 @@ import numpy as np
 import orjson
 from confluent_kafka.admin import AdminClient
 
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.checkpoints import Checkpoints
-from pipeline.adapters.kafka import Cluster, client_config
-from pipeline.adapters.sending import EventSender
-from pipeline.adapters.topics import create_topics
-from pipeline.agents.status import read_status
-from pipeline.events import IMPRESSIONS, REQUESTS
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
+from pipeline.kafka.checkpoints import Checkpoints
+from pipeline.kafka.clients import Cluster, client_config
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.kafka.sender import EventSender
+from pipeline.kafka.topics import create_topics
+from pipeline.ops.status import read_status
 from pipeline.times import HOUR_MS, now_ms
+from pipeline.types.events import IMPRESSIONS, REQUESTS
 from tools.harness import RunningWorker, output, wait_for
 from tools.measuring import Cost, folder_mb
 

@@ -6,15 +6,16 @@ It runs `pctr demo`, unless it is given the address of a worker. It needs Chromi
 import argparse
 import io
 import re
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
-from pipeline.adapters.processes import spawn, stop
-from tests.browser import chromium
+from pipeline.system.processes import spawn, stop
 from tools.harness import PCTR, wait_for
 
 WINDOW = {"width": 1240, "height": 900}
@@ -42,7 +43,8 @@ def main():
     options = parser.parse_args()
     with ExitStack() as stack:
         url = options.url or start_demo(stack)
-        page = stack.enter_context(chromium()).new_page(viewport=WINDOW, device_scale_factor=1.5)
+        browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport=WINDOW, device_scale_factor=1.5)
         page.goto(url)
         page.wait_for_timeout(1000 * options.seconds)
         picture = Image.open(io.BytesIO(page.screenshot(full_page=True))).convert("RGB")

@@ -1,12 +1,12 @@
-"""python -m tools.settings_page: rewrites the reference in docs/settings.md from pipeline/settings.py."""
+"""python -m tools.settings_page: rewrites the reference in docs/settings.md from pipeline/config/settings.py."""
 
 from pathlib import Path
 
-from pipeline.adapters.config import variable_name
-from pipeline.adapters.config_reference import tables
+from pipeline.config.loading import variable_name
+from pipeline.config.reference import tables
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
-MARK = "<!-- `make docs` writes the rest of this page from pipeline/settings.py. -->\n"
+MARK = "<!-- `make docs` writes the rest of this page from pipeline/config/settings.py. -->\n"
 
 
 def reference():

@@ -8,10 +8,10 @@ import uuid
 from contextlib import contextmanager, nullcontext
 
 from pipeline import Sender
-from pipeline.agents.status import read_status
+from pipeline.config.settings import ROLES
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import simulate
-from pipeline.settings import ROLES
-from pipeline.streams import STREAMS
+from pipeline.ops.status import read_status
 from tools.harness import RunningWorker, wait_for
 from tools.measuring import cost_of_running
 from tools.workbench import TINY, events_read

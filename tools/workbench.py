@@ -20,13 +20,13 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 from platformdirs import user_cache_path
 
-from pipeline.adapters.broker import LocalBroker
-from pipeline.adapters.catalogue import catalogue
-from pipeline.adapters.kafka import Cluster, client_config
-from pipeline.adapters.processes import LOOPBACK
-from pipeline.adapters.topics import create_topics
-from pipeline.settings import ROLES, Settings, Topics
-from pipeline.streams import STREAMS
+from pipeline.config.settings import ROLES, Settings, Topics
+from pipeline.config.streams import STREAMS
+from pipeline.kafka.catalogue import catalogue
+from pipeline.kafka.clients import Cluster, client_config
+from pipeline.kafka.local_broker import LocalBroker
+from pipeline.kafka.topics import create_topics
+from pipeline.system.processes import LOOPBACK
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, measured, total_bytes
 

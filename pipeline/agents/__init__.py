@@ -1,1 +1,1 @@
-"""The live roles as Faust apps, and the transactional runtime under them."""
+"""One file for each live role, and the worker that runs their processes."""

@@ -10,10 +10,10 @@ from typing import NoReturn
 
 import uvloop
 
-from pipeline.adapters import logs
-from pipeline.adapters.kafka_errors import MissingTopic
-from pipeline.agents.orders import HOPELESS, HTTP, WITHOUT_KAFKA, Orders
 from pipeline.errors import KafkaTrouble, PctrError
+from pipeline.kafka.errors import MissingTopic
+from pipeline.runtime.worker_options import HOPELESS, HTTP, WITHOUT_KAFKA, Orders
+from pipeline.system import logs
 
 log = logging.getLogger("pipeline")
 
@@ -25,7 +25,7 @@ def _work_of(name: str, orders: Orders) -> Callable[[], Awaitable[None]]:
 
         return HttpProcess(orders).run
 
-    from pipeline.agents.runtime import Runtime
+    from pipeline.runtime.process import Runtime
 
     kind = name.partition(".")[0]
     return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)).run

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pipeline.adapters.connections import accepting
-from pipeline.adapters.http import Handler, answer, guarded
-from pipeline.agents import watching
-from pipeline.agents.orders import HTTP, Orders
+from pipeline.ops import routes
+from pipeline.runtime.worker_options import HTTP, Orders
+from pipeline.serving.connections import accepting
+from pipeline.serving.middleware import Handler, answer, guarded
 
 _LAST_CALLS_S = 4.0
 """Longer than a write to Kafka may take."""
@@ -26,15 +26,15 @@ class HttpProcess:
         serving, self._held = None, ExitStack()
         self.routes = [web.get("/healthz", _status("alive"))]
         if "score" in orders.roles:
-            from pipeline.adapters.calls import Calls
-            from pipeline.adapters.event_log import EventLog
-            from pipeline.adapters.serving import Serving
+            from pipeline.serving.event_writer import EventLog
+            from pipeline.serving.models import Serving
+            from pipeline.serving.routes import Calls
 
             serving = self._held.enter_context(closing(Serving(settings, Path(settings.state_dir) / HTTP / "models")))
             self.routes += Calls(settings, serving, self._held.enter_context(closing(EventLog(settings)))).routes()
         else:
             self.routes.append(web.get("/readyz", _status("ready")))
-        self.routes += watching.routes(settings, serving)
+        self.routes += routes.routes(settings, serving)
 
     async def run(self) -> None:
         """Until SIGTERM, which lets the calls in hand finish."""

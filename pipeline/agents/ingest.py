@@ -11,21 +11,21 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from pipeline.adapters.dead_letters import DeadLetter
-from pipeline.adapters.transactions import Outgoing, framed
-from pipeline.agents.bulletins import Bulletins, Report
-from pipeline.agents.feeds import Feed, Fetched
-from pipeline.agents.orders import Orders
-from pipeline.agents.role import Assignment, Commit, Role, Task
-from pipeline.agents.states import IngestState, require_same_partitions
-from pipeline.events import Events
-from pipeline.features.mapping import Translator
-from pipeline.features.reasons import Reason
-from pipeline.join.sources import SOURCE, Source
-from pipeline.stages.by_user import Delivery, by_user
-from pipeline.stages.ingest import Ingest, Selection
-from pipeline.targets import all_kinds
+from pipeline.agents.heartbeats import Bulletins, Report
+from pipeline.config.targets import all_kinds
+from pipeline.ingest.dead_letter import DeadLetter
+from pipeline.ingest.mapping import Translator
+from pipeline.ingest.rejections import Reason
+from pipeline.ingest.step import Ingest, Selection
+from pipeline.join.by_user import Delivery, by_user
+from pipeline.join.progress import SOURCE, Source
+from pipeline.kafka.transactions import Outgoing, framed
+from pipeline.runtime.feeds import Feed, Fetched
+from pipeline.runtime.role import Assignment, Commit, Role, Task
+from pipeline.runtime.role_states import IngestState, require_same_partitions
+from pipeline.runtime.worker_options import Orders
 from pipeline.times import FOREVER, HOUR_MS, NEVER
+from pipeline.types.events import Events
 
 _COMMIT_BYTES = 16 << 20
 """Each ad carries the features of its request, so a few kilobytes of JSON can become megabytes."""

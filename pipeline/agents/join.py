@@ -3,15 +3,15 @@
 import time
 from pathlib import Path
 
-from pipeline.adapters.rocks import DamagedStore, RocksStore
-from pipeline.adapters.transactions import Outgoing, framed
-from pipeline.agents.feeds import Fetched
-from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
-from pipeline.agents.states import JoinState, require_same_partitions
 from pipeline.errors import PctrError
-from pipeline.join.table import StaleTable
-from pipeline.stages.by_user import Delivery
-from pipeline.stages.join import Join
+from pipeline.join.by_user import Delivery
+from pipeline.join.state_table import StaleTable
+from pipeline.join.step import Join
+from pipeline.kafka.transactions import Outgoing, framed
+from pipeline.runtime.feeds import Fetched
+from pipeline.runtime.role import Assignment, Commit, Messages, Role, Task
+from pipeline.runtime.role_states import JoinState, require_same_partitions
+from pipeline.storage.rocks import DamagedStore, RocksStore
 
 _IDLE_COMMIT_EVERY_S = 60.0
 """Bulletins that change nothing still move the position, which must not fall behind retention."""

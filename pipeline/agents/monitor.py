@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pipeline.adapters.reading import Reader
-from pipeline.adapters.transactions import Outgoing
-from pipeline.agents.feeds import Fetched
-from pipeline.agents.orders import Orders
-from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
 from pipeline.errors import KafkaTrouble
-from pipeline.instances import InstanceBatch
-from pipeline.join.table import Changes
+from pipeline.join.state_table import Changes
+from pipeline.kafka.reader import Reader
+from pipeline.kafka.transactions import Outgoing
 from pipeline.monitor.facts import Facts
-from pipeline.stages.monitor import Monitor, Saved
+from pipeline.monitor.step import Monitor, Saved
+from pipeline.runtime.feeds import Fetched
+from pipeline.runtime.role import Assignment, Commit, Messages, Role, Task
+from pipeline.runtime.worker_options import Orders
 from pipeline.times import HOUR_MS
+from pipeline.types.instances import InstanceBatch
 
 _COMMIT_EVERY_S = 2.0
 _COMMIT_EVERY_S_TO_CATCH_UP = 0.3

@@ -4,18 +4,18 @@ import time
 from collections import Counter
 from itertools import chain, repeat
 
-from pipeline.adapters.framing import PIECE_BYTES
-from pipeline.adapters.serving import Serving
-from pipeline.adapters.transactions import ANY_PARTITION, Outgoing, framed
-from pipeline.agents.feeds import Fetched
-from pipeline.agents.orders import Orders
-from pipeline.agents.role import Assignment, Commit, Role, Task
-from pipeline.agents.states import ScoreState
 from pipeline.errors import KafkaTrouble
-from pipeline.events import REQUESTS
-from pipeline.features.mapping import Translator
-from pipeline.stages.ingest import Selection
-from pipeline.stages.score import Scored, score_stream
+from pipeline.formats.framing import PIECE_BYTES
+from pipeline.ingest.mapping import Translator
+from pipeline.ingest.step import Selection
+from pipeline.kafka.transactions import ANY_PARTITION, Outgoing, framed
+from pipeline.runtime.feeds import Fetched
+from pipeline.runtime.role import Assignment, Commit, Role, Task
+from pipeline.runtime.role_states import ScoreState
+from pipeline.runtime.worker_options import Orders
+from pipeline.scoring.scores import Scored, score_stream
+from pipeline.serving.models import Serving
+from pipeline.types.events import REQUESTS
 
 _READY_POLL_S = 0.05
 

@@ -6,23 +6,23 @@ from contextlib import closing
 
 import msgspec
 
-from pipeline.adapters.kafka import Cluster, Offsets
-from pipeline.adapters.published import WeightsReader, newest_manifests, piece_records, tombstones
-from pipeline.adapters.reading import Reader
-from pipeline.adapters.releases import IDLE_FETCH_MS, Command, Releases, deletion_of, sweep_draft
-from pipeline.adapters.transactions import Outgoing
-from pipeline.adapters.vectors import ready_to_learn
-from pipeline.agents.feeds import Fetched
-from pipeline.agents.orders import Orders
-from pipeline.agents.role import Assignment, Commit, Messages, Role, Task
-from pipeline.agents.states import TrainState, require_same_partitions
+from pipeline.config.settings import DEFAULT_MODEL
 from pipeline.errors import KafkaTrouble, PctrError, Reopen
-from pipeline.instances import InstanceBatch
+from pipeline.kafka.clients import Cluster, Offsets
+from pipeline.kafka.model_versions import WeightsReader, newest_manifests, piece_records, tombstones
+from pipeline.kafka.reader import Reader
+from pipeline.kafka.releases import IDLE_FETCH_MS, Command, Releases, deletion_of, sweep_draft
+from pipeline.kafka.transactions import Outgoing
 from pipeline.model.learner import Recipe
-from pipeline.model.versions import Loaded
-from pipeline.settings import DEFAULT_MODEL
-from pipeline.stages.course import Course, require_fit
+from pipeline.runtime.feeds import Fetched
+from pipeline.runtime.role import Assignment, Commit, Messages, Role, Task
+from pipeline.runtime.role_states import TrainState, require_same_partitions
+from pipeline.runtime.worker_options import Orders
+from pipeline.storage.word_vectors import ready_to_learn
 from pipeline.times import now_ms
+from pipeline.training.run import Course, require_fit
+from pipeline.training.versions import Loaded
+from pipeline.types.instances import InstanceBatch
 
 log = logging.getLogger(__name__)
 

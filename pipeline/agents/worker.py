@@ -11,10 +11,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
 
-from pipeline.adapters.listening import listen, url_of
-from pipeline.adapters.processes import spawn, stop
-from pipeline.agents.orders import HOPELESS, HTTP, WITHOUT_KAFKA, Orders, process_names
 from pipeline.errors import PctrError
+from pipeline.runtime.worker_options import HOPELESS, HTTP, WITHOUT_KAFKA, Orders, process_names
+from pipeline.serving.listening import listen, url_of
+from pipeline.system.processes import spawn, stop
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""The `pctr` command: one small file per subcommand."""
+"""The `pctr` command."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from pipeline.adapters.allocator import reuse_freed_memory
-from pipeline.adapters.processes import interrupt_on_sigterm
 from pipeline.errors import PctrError
+from pipeline.system.allocator import reuse_freed_memory
+from pipeline.system.processes import interrupt_on_sigterm
 
 _MODULES = {
     "demo": "demo",
@@ -53,7 +53,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = import_module(f"pipeline.cli.{_MODULES[cmd_name]}").command
+        command: click.Command = import_module(f"pipeline.cli.commands.{_MODULES[cmd_name]}").command
         _complete_paths(command)
         return command
 

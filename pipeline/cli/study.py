@@ -10,23 +10,30 @@ from typing import IO, Any, NamedTuple
 import click
 import msgspec
 
-from pipeline.adapters.files import replacing
-from pipeline.cli.history_options import Source, read_history, tune_models
-from pipeline.cli.progress import progress
-from pipeline.cli.report_options import Wishes
-from pipeline.cli.study_tables import describe_ablation, describe_sweep
-from pipeline.cli.variations import parse_variation
+from pipeline.cli.options.history import Source, read_history, tune_models
+from pipeline.cli.options.report import Wishes
+from pipeline.cli.options.variations import parse_variation
+from pipeline.cli.output.progress import progress
+from pipeline.cli.output.studies import describe_ablation, describe_sweep
+from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.evaluation.ablations import Ablation, Removal, ablate, count_trials, field_removals, group_removals
 from pipeline.evaluation.comparison import Comparison, compare
 from pipeline.evaluation.history import History
-from pipeline.evaluation.lineup import line_up
+from pipeline.evaluation.model_selection import line_up
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.verdict import FEWEST_CLICKS, subject_of
-from pipeline.evaluation.sweeps import Sweep, Variation, sweep, usual_variations
-from pipeline.features.names import full_name
-from pipeline.features.texts import Texts
-from pipeline.settings import Settings
+from pipeline.evaluation.studies.ablations import (
+    Ablation,
+    Removal,
+    ablate,
+    count_trials,
+    field_removals,
+    group_removals,
+)
+from pipeline.evaluation.studies.sweeps import Sweep, Variation, sweep, usual_variations
+from pipeline.features.field_names import full_name
+from pipeline.storage.atomic_file import replacing
+from pipeline.types.raw_records import Texts
 
 MOST_ADS_UNASKED = 200_000
 """Up to this many shown ads, the usual sweeps and ablations cost seconds rather than minutes."""

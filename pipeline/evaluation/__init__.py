@@ -1,1 +1,1 @@
-"""Replay, its metrics and the simulator."""
+"""Offline work on history: replay, tuning, studies, reports, A/B tests, validation and the simulator."""

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from pipeline.config.settings import Settings
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History, PerAd
 from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
-from pipeline.evaluation.tuning import parameters_of
-from pipeline.kernels import Array
+from pipeline.evaluation.tuning.search import parameters_of
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import METRIC_TITLES, Quality, measure_parts, request_aucs
 from pipeline.model.outage import Unlearned
-from pipeline.settings import Settings
-from pipeline.targets import DEFAULT_TARGET
+from pipeline.native.kernels import Array
 
 INCUMBENT = "incumbent"
 _USUAL_BASELINE = "pointwise"

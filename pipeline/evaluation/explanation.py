@@ -6,10 +6,8 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct
 
-from pipeline.ads import AD_TEXT, NO_POSITION, WORD, base_features, ids_of, positions
 from pipeline.errors import PctrError
 from pipeline.evaluation.names import Names
-from pipeline.features.base import CATEGORY, REAL, VALUE_MASK, field_of, type_of
 from pipeline.features.families import (
     CONTEXT_MATCH,
     KINDS,
@@ -20,11 +18,13 @@ from pipeline.features.families import (
     PROFILE_VECTORS,
     USER_MATCH,
 )
-from pipeline.features.likeness import cosine_of, empty_sums
-from pipeline.features.names import POSITION_FIELD
-from pipeline.features.texts import Texts
+from pipeline.features.field_names import POSITION_FIELD
+from pipeline.features.similarity import cosine_of, empty_sums
 from pipeline.model.learner import Learner, Recipe
-from pipeline.stages.score import BadRequest, read_request
+from pipeline.scoring.scores import BadRequest, read_request
+from pipeline.types.ads import AD_TEXT, NO_POSITION, WORD, base_features, ids_of, positions
+from pipeline.types.base_features import CATEGORY, REAL, VALUE_MASK, field_of, type_of
+from pipeline.types.raw_records import Texts
 
 _MOST_VALUES_SHOWN = 8
 

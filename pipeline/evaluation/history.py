@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.ads import WORD
-from pipeline.counts import Counts
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.shards import Shards
-from pipeline.evaluation.shown import SHOWN, shown_ads
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
-from pipeline.kernels import Array
+from pipeline.evaluation.shown_ads import SHOWN, shown_ads
+from pipeline.formats.container import take_rows
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
-from pipeline.model.scoreboard import find
 from pipeline.model.state import Model
-from pipeline.packing import take_rows
-from pipeline.targets import DEFAULT_TARGET
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
+from pipeline.training.scoreboard import find
+from pipeline.types.ads import WORD
+from pipeline.types.counts import Counts
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, Instances
 
 _NUMBER = np.dtype(np.float64)
 _MOST_THREADS = 4

@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.events import REQUESTS
-from pipeline.features.base import (
+from pipeline.features.field_names import AD_BAGS, CONTRACT_NAMES, Field, key_of
+from pipeline.features.lookup import features_by_record, features_of_values
+from pipeline.ingest.parse import parse
+from pipeline.native.kernels import Array
+from pipeline.times import FOREVER
+from pipeline.types.base_features import (
     AD,
     AD_FEATURES,
     CONTEXT,
@@ -22,12 +26,8 @@ from pipeline.features.base import (
     VALUE_MASK,
     type_of,
 )
-from pipeline.features.lookup import features_by_record, features_of_values
-from pipeline.features.names import AD_BAGS, CONTRACT_NAMES, Field, key_of
-from pipeline.features.parse import parse
-from pipeline.features.texts import Texts
-from pipeline.kernels import Array
-from pipeline.times import FOREVER
+from pipeline.types.events import REQUESTS
+from pipeline.types.raw_records import Texts
 
 _MOST_FIELDS = 20_000
 _MOST_VALUES = 100_000

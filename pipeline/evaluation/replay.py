@@ -3,24 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pipeline.counts import Counts
+from pipeline.config.settings import Settings
+from pipeline.config.targets import all_kinds
 from pipeline.evaluation.history import History
 from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import Span, default_warmup_ms
-from pipeline.events import REQUESTS, Events
-from pipeline.features.texts import Texts
-from pipeline.instances import Instances
+from pipeline.ingest.step import Ingest, Ingested, Rejection, Selection
 from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
-from pipeline.join.table import MemoryStore, Table
-from pipeline.kernels import Array
+from pipeline.join.state_table import MemoryStore, Table
 from pipeline.model.learner import Recipe
-from pipeline.model.sieve import Sieve, Stretch
-from pipeline.settings import Settings
-from pipeline.stages.ingest import Ingest, Ingested, Rejection, Selection
-from pipeline.targets import all_kinds
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
+from pipeline.training.instance_filter import Sieve, Stretch
+from pipeline.types.counts import Counts
+from pipeline.types.events import REQUESTS, Events
+from pipeline.types.instances import Instances
+from pipeline.types.raw_records import Texts
 
 
 class Replay:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from pipeline.config.settings import Settings
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History
-from pipeline.instances import NEGATIVE
 from pipeline.model.learner import Recipe
-from pipeline.model.sieve import Learned, Sieve, Stretch, within_time
-from pipeline.model.versions import Loaded
-from pipeline.settings import Settings
-from pipeline.stages.train import Trainer
-from pipeline.targets import DEFAULT_TARGET
 from pipeline.times import now_ms
+from pipeline.training.instance_filter import Learned, Sieve, Stretch, within_time
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded
+from pipeline.types.instances import NEGATIVE
 
 
 def trained_on(

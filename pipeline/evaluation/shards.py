@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.kernels import Array
-from pipeline.packing import join_rows
+from pipeline.formats.container import join_rows
+from pipeline.native.kernels import Array
 
 _ROWS_PER_SHARD = 500_000
 _BUFFER_BYTES = 2 << 20

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeline.kernels import Array
 from pipeline.model.metrics import losses
+from pipeline.native.kernels import Array
 
 Interval = tuple[float, float]
 

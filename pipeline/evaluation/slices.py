@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from pipeline.evaluation.warmup import Span
-from pipeline.kernels import Array
 from pipeline.model.metrics import Quality, measure, request_aucs
+from pipeline.native.kernels import Array
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 MOST_PARTS = 12

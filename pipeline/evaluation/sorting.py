@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import WORD
-from pipeline.events import EVENT, Events
+from pipeline.formats.container import Format
 from pipeline.join.runs import runs_of
-from pipeline.packing import Format
 from pipeline.times import FOREVER, NEVER
+from pipeline.types.ads import WORD
+from pipeline.types.events import EVENT, Events
 
 _FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), squeezed=True)
 _RUN_BYTES = 32 << 20

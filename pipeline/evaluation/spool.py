@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.ads import WORD
-from pipeline.instances import INSTANCE, Instances
+from pipeline.types.ads import WORD
+from pipeline.types.instances import INSTANCE, Instances
 
 _IN_MEMORY_BYTES = 32 << 20
 

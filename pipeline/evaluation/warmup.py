@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.join.sources import MOST_STRAYS
-from pipeline.kernels import Array
+from pipeline.join.progress import MOST_STRAYS
+from pipeline.native.kernels import Array
 from pipeline.times import DAY_MS, FOREVER, NEVER
 
 _STRAY_SHARE_OF_SPAN, _STRAY_GAPS = 1 / 100, 50

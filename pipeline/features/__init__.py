@@ -1,1 +1,1 @@
-"""From JSON to base features, and from base features to a model's coordinates."""
+"""Expands an ad's base features into a model's inputs."""

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.config.limits import MAX_VALUES_PER_AD
 from pipeline.features.families import Family
-from pipeline.hashing import spread
-from pipeline.kernels import Array, inline, shared
-from pipeline.limits import MAX_VALUES_PER_AD
-from pipeline.packing import record_type
+from pipeline.formats.container import record_type
+from pipeline.native.hashing import spread
+from pipeline.native.kernels import Array, inline, shared
 from pipeline.times import HOUR_MS
 
 FAMILY_SLOTS = 1 << 16

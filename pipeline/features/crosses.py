@@ -3,9 +3,7 @@
 import numpy as np
 
 from pipeline.features.coordinates import LASTING, Sink, put, wants
-from pipeline.features.families import AD_CROSS, CONTEXT_CROSS, CROSS, SIZE_CROSS, family_of
-from pipeline.features.fields import Fields
-from pipeline.features.sides import (
+from pipeline.features.cross_roles import (
     AD_BAG,
     AD_ONE,
     AD_SIZE,
@@ -16,8 +14,10 @@ from pipeline.features.sides import (
     USER_ONE,
     USER_SIZE,
 )
-from pipeline.hashing import mix
-from pipeline.kernels import inline, inner
+from pipeline.features.families import AD_CROSS, CONTEXT_CROSS, CROSS, SIZE_CROSS, family_of
+from pipeline.features.fields import Fields
+from pipeline.native.hashing import mix
+from pipeline.native.kernels import inline, inner
 
 _MOST, _FEW = 128, 40
 _BLOCKS = np.array(

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_AD, NO_POSITION, WORD, features_of, position_of
+from pipeline.config.limits import MAX_VALUES_PER_AD
+from pipeline.features.click_history import put_history
 from pipeline.features.coordinates import COORDINATE, LASTING, MAX_COORDINATES_PER_AD, ORIGIN, Sink, put
 from pipeline.features.crosses import put_crosses
 from pipeline.features.families import BIAS, POSITION, family_of
 from pipeline.features.fields import Fields, find_fields, put_fields
-from pipeline.features.history import put_history
-from pipeline.features.likeness import empty_sums, put_likeness
 from pipeline.features.named_crosses import MAX_NAMED_COORDINATES, put_named_crosses
 from pipeline.features.overlaps import put_overlaps
 from pipeline.features.plan import Plan
-from pipeline.features.treatments import treat
-from pipeline.kernels import Array, inner, kernel, view
-from pipeline.limits import MAX_VALUES_PER_AD
+from pipeline.features.similarity import empty_sums, put_likeness
+from pipeline.features.transforms import treat
+from pipeline.native.kernels import Array, inner, kernel, view
+from pipeline.types.ads import NO_AD, NO_POSITION, WORD, features_of, position_of
 
 _RECENT_SLOTS = 4096
 ROOM_PER_AD = MAX_COORDINATES_PER_AD + MAX_NAMED_COORDINATES

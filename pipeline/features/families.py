@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.hashing import hash_name, spread
-from pipeline.kernels import inline
+from pipeline.native.hashing import hash_name, spread
+from pipeline.native.kernels import inline
 
 
 class Kind(NamedTuple):

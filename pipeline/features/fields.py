@@ -5,7 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.features.base import (
+from pipeline.config.limits import MAX_VALUES_PER_AD
+from pipeline.features.coordinates import LASTING, Sink, put
+from pipeline.features.cross_roles import AD_ONE, AD_SIZE, NO_SIDE, OWNER, USER_ONE, USER_SIZE, side_of_field
+from pipeline.features.families import (
+    AD_META,
+    AD_PROFILE,
+    BUCKETS,
+    CONTEXT_META,
+    LEVELS,
+    USER_META,
+    USER_PROFILE,
+    Family,
+    family_of,
+)
+from pipeline.formats.container import record_type
+from pipeline.native.kernels import Array, Record, inline, inner, view
+from pipeline.types.base_features import (
     AD_ID,
     ADVERTISER,
     CONTEXT,
@@ -22,22 +38,6 @@ from pipeline.features.base import (
     scope_of,
     type_of,
 )
-from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.families import (
-    AD_META,
-    AD_PROFILE,
-    BUCKETS,
-    CONTEXT_META,
-    LEVELS,
-    USER_META,
-    USER_PROFILE,
-    Family,
-    family_of,
-)
-from pipeline.features.sides import AD_ONE, AD_SIZE, NO_SIDE, OWNER, USER_ONE, USER_SIZE, side_of_field
-from pipeline.kernels import Array, Record, inline, inner, view
-from pipeline.limits import MAX_VALUES_PER_AD
-from pipeline.packing import record_type
 
 _NAMED = (USER_ID, INTERESTS, POSTS, AD_ID, ADVERTISER, TEXT, TOPICS, KEYWORDS)
 _NAMED_SIEVE = np.bitwise_or.reduce(1 << (np.array(_NAMED) & 63))

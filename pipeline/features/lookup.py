@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.ads import WORD, base_features
-from pipeline.events import REQUESTS
-from pipeline.features.base import AD, AD_FEATURES, CONTEXT, USER, USER_ID
-from pipeline.features.names import Field
-from pipeline.features.parse import Parsed, parse
-from pipeline.features.texts import Texts
-from pipeline.kernels import Array
+from pipeline.features.field_names import Field
+from pipeline.ingest.parse import Parsed, parse
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
+from pipeline.types.ads import WORD, base_features
+from pipeline.types.base_features import AD, AD_FEATURES, CONTEXT, USER, USER_ID
+from pipeline.types.events import REQUESTS
+from pipeline.types.raw_records import Texts
 
 
 def features_by_record(parsed: Parsed) -> tuple[Array, Array]:

@@ -2,15 +2,15 @@
 
 import math
 
-from pipeline.features.base import INTEGER, field_of, type_of
-from pipeline.features.choices import MAX_CROSSES
 from pipeline.features.coordinates import LASTING, Sink, put
 from pipeline.features.families import NAMED_CROSS, family_of
+from pipeline.features.field_names import POSITION_FIELD
 from pipeline.features.fields import Fields
-from pipeline.features.names import POSITION_FIELD
-from pipeline.hashing import combine
-from pipeline.kernels import Array, inline, inner
-from pipeline.packing import record_type
+from pipeline.features.settings import MAX_CROSSES
+from pipeline.formats.container import record_type
+from pipeline.native.hashing import combine
+from pipeline.native.kernels import Array, inline, inner
+from pipeline.types.base_features import INTEGER, field_of, type_of
 
 CROSS = record_type(first="i8", second="i8")
 _MOST_PAIRS, _SQUARE_SIDE = 256, 16

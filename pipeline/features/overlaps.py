@@ -2,7 +2,12 @@
 
 import math
 
-from pipeline.features.base import (
+from pipeline.features.coordinates import LASTING, Sink, put, wants
+from pipeline.features.families import CONTEXT_MATCH, POSTS_OVERLAP, PROFILE_OVERLAP, USER_MATCH, family_of
+from pipeline.features.fields import Fields, values_of
+from pipeline.native.intrinsics import LANES, holds_value
+from pipeline.native.kernels import Array, inline, inner
+from pipeline.types.base_features import (
     AD_FEATURES,
     INTERESTS,
     KEYWORDS,
@@ -17,11 +22,6 @@ from pipeline.features.base import (
     scope_of,
     type_of,
 )
-from pipeline.features.coordinates import LASTING, Sink, put, wants
-from pipeline.features.families import CONTEXT_MATCH, POSTS_OVERLAP, PROFILE_OVERLAP, USER_MATCH, family_of
-from pipeline.features.fields import Fields, values_of
-from pipeline.intrinsics import LANES, holds_value
-from pipeline.kernels import Array, inline, inner
 
 _STRETCH = 4 * LANES
 _MOST_SHARED = 6

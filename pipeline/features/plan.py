@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.features.choices import Features
 from pipeline.features.families import KINDS, POSITION
+from pipeline.features.field_names import POSITION_FIELD, key_of
 from pipeline.features.named_crosses import CROSS
-from pipeline.features.names import POSITION_FIELD, key_of
-from pipeline.features.treatments import Treatments
-from pipeline.features.vectors import Vectors
-from pipeline.kernels import Array
+from pipeline.features.settings import Features
+from pipeline.features.transforms import Treatments
+from pipeline.features.word_vectors import Vectors
+from pipeline.native.kernels import Array
 
 
 class Plan(NamedTuple):

@@ -1,1 +1,1 @@
-"""The join rules, the window that they run in, and the clocks that drive them."""
+"""Joins requests, impressions and engagements into instances, in a window that follows the watermark."""

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.config.settings import Join
+from pipeline.config.streams import STREAMS
 from pipeline.join.histogram import Buckets
-from pipeline.join.sources import MOST_STRAYS, Source, is_current
-from pipeline.settings import Join
-from pipeline.streams import STREAMS
+from pipeline.join.progress import MOST_STRAYS, Source, is_current
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 
 Place = tuple[int, int]
 """A stream and a partition."""

@@ -6,13 +6,13 @@ An ad's *place* is its block's number and its offset in the block.
 
 import numpy as np
 
-from pipeline.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
 from pipeline.errors import FormatError
-from pipeline.events import Events
-from pipeline.join.ring import Ring
-from pipeline.join.table import BLOCK, BLOCK_RANGE, Table, make_key, make_keys, numbers_in
-from pipeline.kernels import Array
-from pipeline.squeezing import squeeze_each, unsqueeze
+from pipeline.formats.codec import squeeze_each, unsqueeze
+from pipeline.join.ring_cache import Ring
+from pipeline.join.state_table import BLOCK, BLOCK_RANGE, Table, make_key, make_keys, numbers_in
+from pipeline.native.kernels import Array
+from pipeline.types.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
+from pipeline.types.events import Events
 
 # A block holds the ads that start within one such stretch of a heap.
 _OFFSET_BITS = 11

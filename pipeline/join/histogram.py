@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER, SECOND_MS
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.intrinsics import prefetch
-from pipeline.kernels import Array, Record, inline, inner, kernel
-from pipeline.packing import record_type
+from pipeline.formats.container import record_type
+from pipeline.native.intrinsics import prefetch
+from pipeline.native.kernels import Array, Record, inline, inner, kernel
 
 UNSHOWN, SKIPPED, CLICKED, EARLY_IMPRESSION, EARLY_ENGAGEMENT, MATCHED = range(6)
 """The states of an ad, and then of a callback."""

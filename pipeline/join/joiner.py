@@ -6,21 +6,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.counts import Counts
-from pipeline.events import REQUESTS, Events, in_time_order
-from pipeline.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
+from pipeline.config.settings import Join, Settings
+from pipeline.config.streams import STREAMS
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.join.blocks import Blocks
-from pipeline.join.held import Held
-from pipeline.join.horizon import Trust
+from pipeline.join.event_buffer import Held
+from pipeline.join.retention import Trust
 from pipeline.join.rules import ON_TIME
-from pipeline.join.table import StaleTable, Table
+from pipeline.join.state_table import StaleTable, Table
+from pipeline.join.target_windows import Windows
 from pipeline.join.window import Cutoff, Expiry, Formed
-from pipeline.join.windows import Windows
-from pipeline.kernels import Array
-from pipeline.settings import Join, Settings
-from pipeline.streams import STREAMS
-from pipeline.targets import DEFAULT_TARGET
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
+from pipeline.types.counts import Counts
+from pipeline.types.events import REQUESTS, Events, in_time_order
+from pipeline.types.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
 
 STEP_ROWS = 32_768
 """About the most events that one step releases, which bounds its memory and its transaction."""

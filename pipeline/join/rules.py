@@ -12,10 +12,7 @@ A late event takes the same path, and finds the window as it is by then.
 
 from typing import NamedTuple
 
-from pipeline.ads import NO_AD
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.hashing import combine
-from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weight
+from pipeline.formats.container import record_type
 from pipeline.join.index import (
     BY_AD,
     BY_REQUEST,
@@ -44,9 +41,12 @@ from pipeline.join.index import (
     unlink,
     uproot,
 )
-from pipeline.kernels import Array, Record, inline, inner, kernel
-from pipeline.packing import record_type
+from pipeline.native.hashing import combine
+from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.times import FOREVER
+from pipeline.types.ads import NO_AD
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, pseudo_pair_weight
 
 RULES = record_type(
     label_window_ms="i8",

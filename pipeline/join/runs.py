@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 
 
 def runs_of(rows: Array, length: int) -> list[tuple[int, int]]:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.counts import Counts
-from pipeline.instances import INSTANCE, Mark
+from pipeline.config.settings import Join
+from pipeline.config.streams import STREAMS
+from pipeline.formats.container import Format, join_rows, take_rows
 from pipeline.join.blocks import first_place_in
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
 from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
-from pipeline.join.table import ENTRIES, Table, make_key, numbers_in
-from pipeline.kernels import Array
-from pipeline.ordering import sort_order
-from pipeline.packing import Format, join_rows, take_rows
-from pipeline.settings import Join
-from pipeline.streams import STREAMS
+from pipeline.join.state_table import ENTRIES, Table, make_key, numbers_in
+from pipeline.native.kernels import Array
+from pipeline.native.sorting import sort_order
 from pipeline.times import NEVER
+from pipeline.types.counts import Counts
+from pipeline.types.instances import INSTANCE, Mark
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024

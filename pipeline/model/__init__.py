@@ -1,1 +1,1 @@
-"""The learner, its versions and its metrics."""
+"""The learners, their state and their metrics."""

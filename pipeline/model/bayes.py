@@ -24,14 +24,14 @@ import numpy as np
 from pipeline.features.coordinates import AD_FADING, HALF_LIVES_MS, LASTING
 from pipeline.features.expand import Examples
 from pipeline.features.families import AD_HISTORY, AD_RECENT
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED
-from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model import bursts, pending_clicks
 from pipeline.model.columns import BIAS_FADING, Columns, gather, scatter
 from pipeline.model.priors import TUNE_EVERY, tune_priors
 from pipeline.model.state import Model
 from pipeline.model.updates import COUNT, LATE_CLICK
+from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
 
 _PRIOR_LOG_ODDS = -4.0
 _MAX_LOG_ODDS = 20.0

@@ -12,11 +12,11 @@ import math
 
 import numpy as np
 
-from pipeline.hashing import combine, mix
-from pipeline.kernels import Array, Record, inline, inner
 from pipeline.model.journal import touch
 from pipeline.model.state import GROUPS_TABLE, USERS_TABLE, Model, table_cell
 from pipeline.model.updates import BURST_GROUPS
+from pipeline.native.hashing import combine, mix
+from pipeline.native.kernels import Array, Record, inline, inner
 
 _USER, _USER_AND_AD, _NEW_USERS_AND_AD = range(BURST_GROUPS)
 _FREE_CLICKS = np.array([30.0, 1.0, 3.0])

@@ -4,9 +4,9 @@ Event time may jump either way: after a pause, when history is loaded, or when a
 follows a jump only once many requests and impressions in a row agree on it.
 """
 
-from pipeline.instances import NEGATIVE, POSITIVE
-from pipeline.kernels import Record, inline
+from pipeline.native.kernels import Record, inline
 from pipeline.times import DAY_MS, MINUTE_MS
+from pipeline.types.instances import NEGATIVE, POSITIVE
 
 _JUMP_MS, _JUMP_ROWS = 2 * MINUTE_MS, 40
 _LONGEST_PAUSE_MS = DAY_MS

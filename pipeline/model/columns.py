@@ -6,11 +6,11 @@ import numpy as np
 
 from pipeline.features.expand import ROOM_PER_AD
 from pipeline.features.families import BIAS, KINDS, USER_HISTORY
-from pipeline.intrinsics import copy_row, prefetch
-from pipeline.kernels import Array, inner
+from pipeline.formats.container import record_type
 from pipeline.model.priors import first_precision_of, start_family
 from pipeline.model.state import CELL, Model
-from pipeline.packing import record_type
+from pipeline.native.intrinsics import copy_row, prefetch
+from pipeline.native.kernels import Array, inner
 
 BIAS_FADING = -1
 """In place of the bias's `fading`."""

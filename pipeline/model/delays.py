@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.kernels import Record, inline
+from pipeline.native.kernels import Record, inline
 from pipeline.times import MINUTE_MS, SECOND_MS
 
 _TIMES_THE_DELAY, _LONGEST_WAIT_MS = 2.0, 15 * MINUTE_MS

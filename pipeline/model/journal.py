@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.kernels import Array, inline, kernel
 from pipeline.model.state import Model, digest_term
+from pipeline.native.kernels import Array, inline, kernel
 
 _GROUP = 8
 """Cells whose share of the digest is kept as one sum. To note a cell is then to set a bit, with no look at the cell."""

@@ -18,11 +18,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_AD, features_of
-from pipeline.features.base import AD_ID, USER_ID, field_of
-from pipeline.hashing import combine
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED, Instances
-from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model import bursts, outage, pending_clicks
 from pipeline.model.clock import clock_at, follow
 from pipeline.model.delays import time_click, wait_ms_of
@@ -30,7 +25,12 @@ from pipeline.model.journal import touch
 from pipeline.model.pending import PENDING, Pending
 from pipeline.model.state import Model
 from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
+from pipeline.native.hashing import combine
+from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.times import HOUR_MS
+from pipeline.types.ads import NO_AD, features_of
+from pipeline.types.base_features import AD_ID, USER_ID, field_of
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, Instances
 
 _SHORT_QUEUE = 128
 """In sparse traffic every time is a jump, and the clock lags. So a queue this short goes by the times themselves."""

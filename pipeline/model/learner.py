@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_AD
+from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.features.choices import Features
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
 from pipeline.features.plan import Plan
-from pipeline.features.vectors import NO_VECTORS, LoadedName, Vectors
-from pipeline.instances import SERVED, Instances, places_of
-from pipeline.kernels import Array
+from pipeline.features.settings import Features
+from pipeline.features.word_vectors import NO_VECTORS, LoadedName, Vectors
 from pipeline.model.journal import Journal
 from pipeline.model.labels import schedule
 from pipeline.model.methods import METHODS, Learning
 from pipeline.model.outage import watch
 from pipeline.model.pending import Pending
 from pipeline.model.state import Model
-from pipeline.settings import Settings
+from pipeline.native.kernels import Array
+from pipeline.types.ads import NO_AD
+from pipeline.types.instances import SERVED, Instances, places_of
 
 
 class Recipe(NamedTuple):

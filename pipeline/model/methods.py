@@ -6,14 +6,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from pipeline.config.settings import MethodName, Settings, Weight
+from pipeline.config.targets import target_tag
 from pipeline.features.expand import Examples
-from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
-from pipeline.intrinsics import copy_row
-from pipeline.kernels import Array, kernel
 from pipeline.model import bayes, sgd
 from pipeline.model.state import Model
-from pipeline.settings import MethodName, Settings, Weight
-from pipeline.targets import target_tag
+from pipeline.native.intrinsics import copy_row
+from pipeline.native.kernels import Array, kernel
+from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
 
 _UNUSED = -1.0
 

@@ -10,12 +10,12 @@ import math
 
 import msgspec
 
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED
-from pipeline.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.model.clock import follow
 from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
 from pipeline.model.state import KEPT_OUTAGES, Model
+from pipeline.native.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.times import DAY_MS, HOUR_MS
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
 
 _MOST_DEFICIT, _CREDIT_FOR_CLICK = 20.0, 5.0
 _SUSPICIOUS_DEFICIT = _MOST_DEFICIT / 2

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_AD, WORD, gather, holds_ads_at
-from pipeline.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, places_of
-from pipeline.kernels import Array
-from pipeline.limits import MAX_TIME_MS
-from pipeline.packing import join_rows, record_type
+from pipeline.config.limits import MAX_TIME_MS
+from pipeline.formats.container import join_rows, record_type
+from pipeline.native.kernels import Array
+from pipeline.types.ads import NO_AD, WORD, gather, holds_ads_at
+from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, places_of
 
 PENDING = record_type(
     key="i8",

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from pipeline.features.base import AD_ID
 from pipeline.features.families import AD_HISTORY, family_of
-from pipeline.hashing import spread
-from pipeline.kernels import Record, inline
 from pipeline.model.bursts import has_returning_users
 from pipeline.model.state import ADS_TABLE, Model, table_cell
+from pipeline.native.hashing import spread
+from pipeline.native.kernels import Record, inline
+from pipeline.types.base_features import AD_ID
 
 _MOST_FROM_NEW_USERS = 1.7
 """Ids cost nothing to make up."""

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from pipeline.features.families import BIAS, KINDS
-from pipeline.kernels import Record, inline, inner
 from pipeline.model.state import Model
+from pipeline.native.kernels import Record, inline, inner
 
 TUNE_EVERY = 256
 """Single instances."""

@@ -17,10 +17,10 @@ import numpy as np
 
 from pipeline.features.coordinates import LASTING
 from pipeline.features.expand import Examples, side_of
-from pipeline.instances import POSITIVE, SERVED
-from pipeline.intrinsics import prefetch
-from pipeline.kernels import Array, Record, inline, inner, kernel
 from pipeline.model.state import Model
+from pipeline.native.intrinsics import prefetch
+from pipeline.native.kernels import Array, Record, inline, inner, kernel
+from pipeline.types.instances import POSITIVE, SERVED
 
 _FIRST_SCORE = -4.0
 """From 0, the first ads' features would all be blamed for the click rate being under a half."""

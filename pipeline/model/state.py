@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.features.coordinates import FAMILY_SLOTS, fading_cells, lasting_cells
-from pipeline.hashing import combine, spread
-from pipeline.kernels import Array, Record, inline, kernel, shared
-from pipeline.packing import record_type
+from pipeline.formats.container import record_type
+from pipeline.native.hashing import combine, spread
+from pipeline.native.kernels import Array, Record, inline, kernel, shared
 
 CELL = record_type(weight="f4", precision="f4", trace="f4", stamp="u4")
 """A coordinate's numbers, side by side so that they cost one cache miss.

@@ -1,7 +1,7 @@
 """What `labels` tells the default learner to do, in order."""
 
-from pipeline.instances import PSEUDO_PAIR
-from pipeline.packing import record_type
+from pipeline.formats.container import record_type
+from pipeline.types.instances import PSEUDO_PAIR
 
 LATE_CLICK, COUNT = PSEUDO_PAIR + 1, PSEUDO_PAIR + 2
 """Kinds beside those of instances. Here NEGATIVE and POSITIVE are an ad's label, and each ad has just one of them.

@@ -1,1 +1,1 @@
-"""How good the predictions that were served have turned out, and what each arm earns."""
+"""Measures the served predictions against their labels, by model and by experiment arm."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.hashing import combine
-from pipeline.kernels import Array, kernel
-from pipeline.limits import MAX_TIME_MS
-from pipeline.packing import Format, join_rows, record_type, take_rows
+from pipeline.config.limits import MAX_TIME_MS
+from pipeline.formats.container import Format, join_rows, record_type, take_rows
+from pipeline.native.hashing import combine
+from pipeline.native.kernels import Array, kernel
 
 NO_ARM, OTHER_ARMS = "", "(others)"
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline.config.settings import DEFAULT_MODEL
 from pipeline.errors import PctrError
 from pipeline.monitor.facts import NO_ARM, OTHER_ARMS
-from pipeline.monitor.history import CLOCK_KEY, SPANS, Cell, unpack_clock
 from pipeline.monitor.sums import SERVED, TRAFFIC, Sums, added, omissions, quality, reliability, traffic, unpack
-from pipeline.settings import DEFAULT_MODEL
+from pipeline.monitor.time_series import CLOCK_KEY, SPANS, Cell, unpack_clock
 from pipeline.times import NEVER
 
 MOST_ARMS = 20

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.kernels import Array
+from pipeline.formats.container import Format
 from pipeline.model.metrics import Quality, losses, quality_of, request_aucs
 from pipeline.monitor.facts import LEAKED, NO_ADS, REQUESTED, SCORED, SHOWN, Facts
-from pipeline.packing import Format
+from pipeline.native.kernels import Array
 
 Sums = dict[str, Array]
 """WIDTH numbers for each of TRAFFIC, SERVED and the models. A name that is absent has zeros."""

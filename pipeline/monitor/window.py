@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.kernels import Array, Record, inline, kernel
 from pipeline.monitor.facts import FACT, LEAKED, NO_ADS, NO_ARM, OTHER_ARMS, REQUESTED, SCORED, Facts
+from pipeline.native.kernels import Array, Record, inline, kernel
 
 MOST_UNKNOWN_ARMS = 32
 """Beside those in the settings. A request may give any text as its arm."""

@@ -2,11 +2,11 @@
 
 import pytest
 
-from pipeline.adapters.processes import spawn
 from pipeline.agents import worker
-from pipeline.agents.orders import HOPELESS, WITHOUT_KAFKA, Orders
+from pipeline.config.settings import Http, Settings
 from pipeline.errors import PctrError
-from pipeline.settings import Http, Settings
+from pipeline.runtime.worker_options import HOPELESS, WITHOUT_KAFKA, Orders
+from pipeline.system.processes import spawn
 from tools.harness import wait_for
 
 
@@ -21,7 +21,7 @@ def started(monkeypatch):
 
     monkeypatch.setattr(worker, "spawn", stand_in)
     monkeypatch.setattr(worker, "_KAFKA_BACKOFF_S", 0)
-    monkeypatch.setattr("pipeline.adapters.listening._USUAL_PORT", 0)
+    monkeypatch.setattr("pipeline.serving.listening._USUAL_PORT", 0)
     return names
 
 

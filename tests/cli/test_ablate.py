@@ -1,6 +1,6 @@
 import pytest
 
-from tests.studies import by_device, json_of, output_of, pctr, write_log
+from tests.support.studies import by_device, json_of, output_of, pctr, write_log
 
 NOTHING = 0.01
 

@@ -5,12 +5,12 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.cli.main import main
+from pipeline.config.settings import METHOD_NAMES
+from pipeline.config.streams import STREAMS
 from pipeline.model.learner import Learner, Recipe
-from pipeline.settings import METHOD_NAMES
-from pipeline.stages.score import read_request
-from pipeline.streams import STREAMS
-from tests.driver import by_stream, history_of
+from pipeline.scoring.scores import read_request
 from tests.features.worlds import log_of, settings_for
+from tests.support.driver import by_stream, history_of
 
 REQUEST = {
     "user_id": "u",

@@ -12,10 +12,10 @@ from pipeline.cli.main import main
 from pipeline.evaluation import names
 from pipeline.evaluation.exports import rows, wide
 from pipeline.model.metrics import measure
-from tests import oracle
 from tests.cli.test_replay import objects_in, run, summary_of, write
-from tests.features.parsing import NOW_MS, callback, request
-from tests.traffic import traffic, write_folder
+from tests.ingest.parsing import NOW_MS, callback, request
+from tests.support import oracle
+from tests.support.traffic import traffic, write_folder
 
 USER = {"country": "NZ", "age": 31, "interests": ["Coffee", "cycling"]}
 ADS = [

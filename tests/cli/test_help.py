@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.cli.main import main
-from tests.manual import check_pctr_calls
-from tests.programs import require
+from tests.support.manual import check_pctr_calls
+from tests.support.programs import require
 
 
 def every_command(command=main, path=()):
@@ -39,7 +39,7 @@ def test_help_and_completion_load_no_heavy_library():
         "from pipeline.cli.main import main; import sys; main(['--help'], standalone_mode=False); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split())
-    assert "pipeline.cli.replay" in loaded
+    assert "pipeline.cli.commands.replay" in loaded
     assert not loaded & {"numpy", "numba", "faust", "aiohttp", "confluent_kafka", "duckdb", "rich", "scipy"}
 
 

@@ -5,10 +5,10 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from pipeline.adapters.config import load_settings, setting_types
-from pipeline.adapters.config_reference import ANY_NAME, tables
 from pipeline.cli.main import main
-from pipeline.settings import Arm, Settings
+from pipeline.config.loading import load_settings, setting_types
+from pipeline.config.reference import ANY_NAME, tables
+from pipeline.config.settings import Arm, Settings
 from tools.settings_page import PAGE, fresh_page
 
 

@@ -7,14 +7,14 @@ from random import Random
 import pytest
 from click.testing import CliRunner
 
-from pipeline.adapters.config import load_settings
 from pipeline.cli.main import main
-from pipeline.events import ENGAGEMENTS, REQUESTS
-from pipeline.settings import METHOD_NAMES
-from pipeline.streams import STREAMS
+from pipeline.config.loading import load_settings
+from pipeline.config.settings import METHOD_NAMES
+from pipeline.config.streams import STREAMS
 from pipeline.times import HOUR_MS
-from tests.driver import EPOCH_MS, by_stream
+from pipeline.types.events import ENGAGEMENTS, REQUESTS
 from tests.model.worlds import before, feed
+from tests.support.driver import EPOCH_MS, by_stream
 
 LOG = feed(900)
 

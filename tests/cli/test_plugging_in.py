@@ -4,12 +4,12 @@ import numpy as np
 import orjson
 import pytest
 
-from pipeline.adapters.model_file import read_model
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.model.methods import METHODS, Method
 from pipeline.model.metrics import METRIC_TITLES
-from pipeline.stages.score import score_one
-from tests.studies import by_device, json_of, output_of, write_log
+from pipeline.scoring.scores import score_one
+from pipeline.storage.model_file import read_model
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
+from tests.support.studies import by_device, json_of, output_of, write_log
 
 
 def bias_of(model, examples):

@@ -9,11 +9,11 @@ from random import Random
 import pytest
 from click.testing import CliRunner
 
-from pipeline.adapters.compression import zstd
 from pipeline.cli.main import main
-from pipeline.streams import STREAMS
+from pipeline.config.streams import STREAMS
+from pipeline.storage.compression import zstd
 from pipeline.times import HOUR_MS
-from tests.features.parsing import NOW_MS, OMIT, callback, request
+from tests.ingest.parsing import NOW_MS, OMIT, callback, request
 
 
 def run(folder, *flags):

@@ -6,8 +6,8 @@ import pytest
 
 from pipeline.cli import study
 from pipeline.times import MINUTE_MS, SECOND_MS
-from tests.browser import chromium
-from tests.studies import by_device, json_of, output_of, pctr, write_log
+from tests.support.browser import chromium
+from tests.support.studies import by_device, json_of, output_of, pctr, write_log
 
 PHONE = {"width": 360, "height": 740}
 HOSTILE = [

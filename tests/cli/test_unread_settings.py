@@ -6,11 +6,11 @@ import pytest
 from click.testing import CliRunner
 
 import pipeline
-from pipeline.adapters.config import load_settings
-from pipeline.adapters.config_checks import require_all_read, settings_read_by
 from pipeline.cli.main import main
+from pipeline.config.loading import load_settings
 from pipeline.errors import PctrError
 from pipeline.model.methods import METHODS, PARAMETERS, Learning
+from pipeline.model.unread_settings import require_all_read, settings_read_by
 
 VALUES = dict.fromkeys(PARAMETERS, ("0.125", "0.25")) | {"pseudo_window": ("1s", "2s"), "pairing": ("both", "on_click")}
 RATE = "models.default.learning_rate"

@@ -10,12 +10,12 @@ from pipeline.cli.main import main
 from pipeline.evaluation.validation import sample
 from pipeline.evaluation.validation.sample import Ids
 from pipeline.evaluation.validation.spellings import UNRELATED, differences
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.times import HOUR_MS, MINUTE_MS
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from tests.cli.test_replay import summary_of, write
-from tests.driver import EPOCH_MS
-from tests.features.parsing import OMIT, Raw, callback, request
-from tests.traffic import in_order, write_folder
+from tests.ingest.parsing import OMIT, Raw, callback, request
+from tests.support.driver import EPOCH_MS
+from tests.support.traffic import in_order, write_folder
 
 CALLBACKS = IMPRESSIONS, ENGAGEMENTS
 END_MS = EPOCH_MS + 600 * MINUTE_MS
@@ -145,7 +145,7 @@ def test_swapped_fields_are_named(validated):
 
 def test_a_fault_in_a_few_events_is_found_and_counted_from_a_sample(validated, monkeypatch):
     monkeypatch.setattr(sample, "MOST_ADS", 300)
-    monkeypatch.setattr("pipeline.adapters.folder._MOST_LINES", 100)
+    monkeypatch.setattr("pipeline.storage.event_folder._MOST_LINES", 100)
     result = validated(changed([IMPRESSIONS], 0.03, request_id=lambda event: event["request_id"].upper()))
     assert result["delays_ms"]["impressions"]["sampled"] == 300
     finding = problems(result)["impressions", "ids:request_id:letter_case"]

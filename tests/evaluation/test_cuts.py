@@ -1,11 +1,11 @@
 import orjson
 import pytest
 
-from pipeline.evaluation.cuts import fit_cuts
 from pipeline.evaluation.names import Names
-from pipeline.features.texts import Texts
-from tests.driver import by_stream, history_of
+from pipeline.evaluation.tuning.cuts import fit_cuts
+from pipeline.types.raw_records import Texts
 from tests.features.worlds import log_of, nrig, settings_for
+from tests.support.driver import by_stream, history_of
 
 
 def a_narrow_band(random):

@@ -3,14 +3,14 @@ import json
 import numpy as np
 import pytest
 
-from pipeline.ads import ids_of
+from pipeline.config.settings import Model, Settings
 from pipeline.evaluation import replay, shards, sorting, spool
 from pipeline.evaluation.comparison import compare
-from pipeline.events import ENGAGEMENTS
 from pipeline.model.learner import Recipe
-from pipeline.settings import Model, Settings
-from tests.driver import EPOCH_MS, history_of
+from pipeline.types.ads import ids_of
+from pipeline.types.events import ENGAGEMENTS
 from tests.model.worlds import EVERY_METHOD, before, feed
+from tests.support.driver import EPOCH_MS, history_of
 
 LOG = feed(400)
 RECIPES = [Recipe.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]

@@ -4,8 +4,8 @@ from scipy.special import expit, logit
 from scipy.stats import bootstrap
 from sklearn.linear_model import LogisticRegression
 
-from pipeline.evaluation.platt import fit_platt
 from pipeline.evaluation.significance import interval, resampled_nrig, signed_rank_p
+from pipeline.evaluation.tuning.platt import fit_platt
 from pipeline.model.metrics import measure
 
 

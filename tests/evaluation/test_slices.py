@@ -3,15 +3,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pipeline.cli.history_options import Source, read_history
+from pipeline.cli.options.history import Source, read_history
+from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
 from pipeline.evaluation.slices import MOST_PARTS, Scored, by_prediction, by_time, count_earlier
 from pipeline.model.metrics import measure
-from pipeline.settings import Model, Settings
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
-from tests.studies import START_MS, by_device, objects_in, output_of, write_log
+from tests.support.studies import START_MS, by_device, objects_in, output_of, write_log
 
 FIELDS = ["context.device", "topics", "user.age", "user.score"]
 

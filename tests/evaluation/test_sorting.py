@@ -4,13 +4,13 @@ from random import Random
 import orjson
 import pytest
 
-from pipeline.ads import ids_of
 from pipeline.evaluation import sorting
-from pipeline.events import IMPRESSIONS, REQUESTS
-from pipeline.features.parse import parse
-from pipeline.features.texts import Texts
+from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER, NEVER
-from tests.driver import EPOCH_MS
+from pipeline.types.ads import ids_of
+from pipeline.types.events import IMPRESSIONS, REQUESTS
+from pipeline.types.raw_records import Texts
+from tests.support.driver import EPOCH_MS
 
 
 @pytest.fixture

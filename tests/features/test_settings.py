@@ -3,23 +3,23 @@ import json
 import msgspec
 import pytest
 
+from pipeline.config.limits import MAX_VALUES_PER_AD
 from pipeline.errors import FormatError, PctrError
-from pipeline.events import REQUESTS
-from pipeline.features.choices import MAX_CROSSES, Features
 from pipeline.features.families import CROSS, KINDS, NAMED_CROSS
+from pipeline.features.field_names import key_of
 from pipeline.features.named_crosses import MAX_NAMED_COORDINATES
-from pipeline.features.names import key_of
-from pipeline.features.parse import parse
-from pipeline.features.texts import Texts
-from pipeline.limits import MAX_VALUES_PER_AD
+from pipeline.features.settings import MAX_CROSSES, Features
+from pipeline.ingest.parse import parse
 from pipeline.model.learner import Learner, Recipe
-from pipeline.model.versions import Loaded, Manifest, Version
-from pipeline.stages.score import score_one
-from pipeline.stages.train import Trainer
-from tests import specimens
-from tests.driver import history_of
-from tests.features.parsing import NOW_MS
+from pipeline.scoring.scores import score_one
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.types.events import REQUESTS
+from pipeline.types.raw_records import Texts
 from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for
+from tests.ingest.parsing import NOW_MS
+from tests.support import specimens
+from tests.support.driver import history_of
 
 USUAL = settings_for()
 PARTS = {

@@ -7,14 +7,14 @@ import pytest
 from pipeline.errors import FormatError
 from pipeline.evaluation.explanation import Subject
 from pipeline.features.families import CONTEXT_MATCH, POSTS_VECTORS, PROFILE_VECTORS
-from pipeline.features.vectors import NO_VECTORS
+from pipeline.features.word_vectors import NO_VECTORS
 from pipeline.model.learner import Learner, Recipe
-from pipeline.model.versions import Loaded, Version
-from pipeline.stages.score import score_one
-from pipeline.stages.train import Trainer
-from tests import specimens
-from tests.driver import history_of
+from pipeline.scoring.scores import score_one
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded, Version
 from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for, with_vectors
+from tests.support import specimens
+from tests.support.driver import history_of
 
 
 def values_by_feature(settings, user, context, **ad):

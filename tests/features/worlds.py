@@ -4,17 +4,17 @@ import json
 
 import numpy as np
 
-from pipeline.ads import NO_AD
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.config.settings import Model, Settings
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
-from pipeline.features.parse import parse
 from pipeline.features.plan import Plan
-from pipeline.features.texts import Texts
-from pipeline.features.vectors import LoadedName, Vectors
+from pipeline.features.word_vectors import LoadedName, Vectors
+from pipeline.ingest.parse import parse
 from pipeline.model.learner import Recipe
-from pipeline.settings import Model, Settings
-from tests.driver import EPOCH_MS
+from pipeline.types.ads import NO_AD
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from pipeline.types.raw_records import Texts
+from tests.support.driver import EPOCH_MS
 
 
 def settings_for(**model):

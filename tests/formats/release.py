@@ -3,17 +3,17 @@
 import numpy as np
 import orjson
 
-from pipeline.adapters import checkpoints
-from pipeline.agents.states import IngestState, JoinState, state_of
-from pipeline.events import REQUESTS
-from pipeline.instances import InstanceBatch
-from pipeline.model.versions import Loaded, Manifest, Version
-from pipeline.packing import decode_json
-from pipeline.stages.score import score_one
-from tests import oracle
-from tests.driver import InMemory, expected, settings_with
+from pipeline.formats.container import decode_json
+from pipeline.kafka import checkpoints
+from pipeline.runtime.role_states import IngestState, JoinState, state_of
+from pipeline.scoring.scores import score_one
+from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.types.events import REQUESTS
+from pipeline.types.instances import InstanceBatch
 from tests.formats.catalogue import records_in
 from tests.formats.stopped import Stopped
+from tests.support import oracle
+from tests.support.driver import InMemory, expected, settings_with
 
 
 class Release:

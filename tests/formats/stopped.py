@@ -1,8 +1,8 @@
 """A pipeline of one partition, which can be stopped by one release and started by another."""
 
-from pipeline.instances import InstanceBatch, Instances
-from tests.driver import Topology
-from tests.monitoring import Monitored
+from pipeline.types.instances import InstanceBatch, Instances
+from tests.support.driver import Topology
+from tests.support.monitoring import Monitored
 
 STEP = 15
 """Events."""

@@ -1,4 +1,4 @@
-"""What any release has stored, this one goes on from. `tools/fixtures.py` wrote the folders, which never change."""
+"""Whatever a release has stored still opens. `write.py` wrote the folders, which never change."""
 
 import shutil
 import struct
@@ -10,28 +10,29 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from pipeline.adapters import releases, rocks
-from pipeline.adapters.dead_letters import DeadLetter
-from pipeline.adapters.disk_copy import DiskCopy, Label
-from pipeline.adapters.framing import Assembler
-from pipeline.adapters.model_file import read_model, write_model
 from pipeline.agents.monitor import MonitorState
-from pipeline.agents.states import ScoreState, TrainState
-from pipeline.cli.simulate import command as simulate
+from pipeline.cli.commands.simulate import command as simulate
+from pipeline.config.settings import ROLES, Model, Settings
 from pipeline.errors import FormatError
-from pipeline.events import REQUESTS
-from pipeline.instances import NEGATIVE, Instances
-from pipeline.join.table import BLOCK, BLOCK_RANGE, ENTRIES, HELD, META
+from pipeline.formats.container import decode_json
+from pipeline.formats.framing import Assembler
+from pipeline.ingest.dead_letter import DeadLetter
+from pipeline.join.state_table import BLOCK, BLOCK_RANGE, ENTRIES, HELD, META
+from pipeline.kafka import releases
 from pipeline.model.learner import Learner
-from pipeline.model.versions import Loaded, Version
-from pipeline.packing import decode_json
-from pipeline.settings import ROLES, Model, Settings
-from pipeline.stages.monitor import Monitor
-from pipeline.stages.train import Trainer
+from pipeline.monitor.step import Monitor
+from pipeline.runtime.role_states import ScoreState, TrainState
+from pipeline.serving.disk_cache import DiskCopy, Label
+from pipeline.storage import rocks
+from pipeline.storage.model_file import read_model, write_model
 from pipeline.times import DAY_MS
-from tests.driver import EPOCH_MS, OnRocks, expected
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded, Version
+from pipeline.types.events import REQUESTS
+from pipeline.types.instances import NEGATIVE, Instances
 from tests.formats.catalogue import FOLDERS, stored_formats
 from tests.formats.release import Release
+from tests.support.driver import EPOCH_MS, OnRocks, expected
 
 
 @pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
@@ -41,7 +42,7 @@ def release(request):
 
 def test_every_stored_format_has_a_fixture_at_its_present_version():
     held = {pair for folder in FOLDERS for pair in Release(folder).recorded["formats"].items()}
-    assert set(stored_formats().items()) - held == set(), "Run python -m tools.fixtures"
+    assert set(stored_formats().items()) - held == set(), "Run python -m tests.formats.write"
 
 
 def test_every_role_has_a_checkpoint_among_the_newest_fixtures():

@@ -1,9 +1,9 @@
 """Seeded logs of (stream, event), and seeded schedules to run them by."""
 
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.join.sources import QUIET_MS
-from tests.driver import EPOCH_MS, settings_with
-from tests.oracle import Single
+from pipeline.join.progress import QUIET_MS
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from tests.support.driver import EPOCH_MS, settings_with
+from tests.support.oracle import Single
 
 
 def time_of(entry):

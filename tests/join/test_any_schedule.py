@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 from pipeline.evaluation import replay, sorting
-from pipeline.join import blocks, held, joiner, window
+from pipeline.join import blocks, event_buffer, joiner, window
 from pipeline.times import FOREVER
-from tests.driver import OnRocks, Topology, expected, replayed
 from tests.join.logs import dense_log, disordered, layout, small_windows, stir, time_of
+from tests.support.driver import OnRocks, Topology, expected, replayed
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def random(seed, monkeypatch):
         monkeypatch.setattr(joiner, "STEP_ROWS", random.choice([4, 40]))
         monkeypatch.setattr(joiner, "_STEP_INSTANCES", random.choice([1, 7, 1000]))
         monkeypatch.setattr(window, "_SPARE_ROWS", 1)
-        monkeypatch.setattr(held, "_RUN_ROWS", random.choice([3, 20]))
-        monkeypatch.setattr(held, "_REMNANT_SHARE", 4)
+        monkeypatch.setattr(event_buffer, "_RUN_ROWS", random.choice([3, 20]))
+        monkeypatch.setattr(event_buffer, "_REMNANT_SHARE", 4)
         monkeypatch.setattr(window, "_SEGMENT_ROWS", 5)
         monkeypatch.setattr(blocks, "_OFFSET_BITS", 5)
         monkeypatch.setattr(blocks, "_OFFSET_MASK", 31)

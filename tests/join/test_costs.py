@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.join.table import HELD, MemoryStore
+from pipeline.join.state_table import HELD, MemoryStore
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
-from tests.driver import EPOCH_MS, InMemory, Topology, expected, settings_with
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from tests.join.logs import chunks, steady_log, time_of
-from tests.timeline import Timeline
+from tests.support.driver import EPOCH_MS, InMemory, Topology, expected, settings_with
+from tests.support.timeline import Timeline
 
 
 class CountingStore(MemoryStore):

@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from tests.driver import Topology, Training, expected, settings_with
 from tests.join.logs import chunks, dense_log, layout, singles, small_windows, steady_log, stir, stir_training
-from tests.timeline import Timeline, negative, positive, session_pair
+from tests.support.driver import Topology, Training, expected, settings_with
+from tests.support.timeline import Timeline, negative, positive, session_pair
 
 A = ("r1", "a")
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from pipeline.times import HOUR_MS
-from tests.timeline import negative, positive, pseudo_pair, session_pair
+from tests.support.timeline import negative, positive, pseudo_pair, session_pair
 
 A, B, C = ("r1", "a"), ("r2", "b"), ("r3", "c")
 WINDOW_MS = 8 * HOUR_MS

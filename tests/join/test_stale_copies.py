@@ -2,10 +2,10 @@
 
 import pytest
 
-from pipeline.join.table import HELD, StaleTable
+from pipeline.join.state_table import HELD, StaleTable
 from pipeline.times import MINUTE_MS
-from tests.driver import Topology, expected, settings_with
 from tests.join.logs import chunks, steady_log
+from tests.support.driver import Topology, expected, settings_with
 
 
 def run_and_miss_deletions(is_missed):

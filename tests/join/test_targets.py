@@ -5,15 +5,15 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from pipeline.events import ENGAGEMENTS
-from pipeline.instances import InstanceBatch, Instances
+from pipeline.config.settings import Model
+from pipeline.config.targets import DEFAULT_TARGET, target_tag
+from pipeline.formats.container import take_rows
 from pipeline.join import joiner
-from pipeline.packing import take_rows
-from pipeline.settings import Model
-from pipeline.targets import DEFAULT_TARGET, target_tag
-from tests import oracle
-from tests.driver import Topology, by_stream
+from pipeline.types.events import ENGAGEMENTS
+from pipeline.types.instances import InstanceBatch, Instances
 from tests.join.logs import dense_log, layout, small_windows, stir
+from tests.support import oracle
+from tests.support.driver import Topology, by_stream
 
 KINDS = ("click", "reply", "dismiss", "report")
 

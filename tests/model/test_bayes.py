@@ -6,8 +6,7 @@ import pytest
 from pipeline.features import families
 from pipeline.features.coordinates import COORDINATE, LASTING, MAX_COORDINATES_PER_AD, USER_FADING
 from pipeline.features.expand import Examples
-from pipeline.features.names import key_of
-from pipeline.instances import NEGATIVE, POSITIVE, SESSION_PAIR
+from pipeline.features.field_names import key_of
 from pipeline.model import bayes
 from pipeline.model.learner import Recipe
 from pipeline.model.metrics import measure
@@ -15,8 +14,9 @@ from pipeline.model.priors import TUNE_EVERY
 from pipeline.model.state import Model
 from pipeline.model.updates import LATE_CLICK, UPDATE
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from tests.driver import EPOCH_MS
+from pipeline.types.instances import NEGATIVE, POSITIVE, SESSION_PAIR
 from tests.features.worlds import coordinates, of_kind, settings_for
+from tests.support.driver import EPOCH_MS
 from tools.quality.comparison import default, replayed, without_pairs
 from tools.quality.events import Log, draw_clicks
 from tools.quality.news import news

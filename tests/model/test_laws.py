@@ -7,16 +7,16 @@ import pytest
 from scipy.stats import wilcoxon
 from sklearn.metrics import log_loss, roc_auc_score
 
+from pipeline.config.settings import METHOD_NAMES
 from pipeline.evaluation.comparison import compare
-from pipeline.evaluation.tuning import tune
-from pipeline.instances import SERVED, Instances
+from pipeline.evaluation.tuning.search import tune
 from pipeline.model.learner import Learner, Recipe
-from pipeline.model.versions import Loaded, Version
-from pipeline.settings import METHOD_NAMES
-from pipeline.stages.train import Trainer
 from pipeline.times import HOUR_MS
-from tests.driver import EPOCH_MS, history_of
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Loaded, Version
+from pipeline.types.instances import SERVED, Instances
 from tests.model.worlds import EVERY_METHOD, before, feed
+from tests.support.driver import EPOCH_MS, history_of
 
 pytestmark = pytest.mark.parametrize("name", METHOD_NAMES)
 

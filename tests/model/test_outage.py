@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from pipeline.ads import HEADER_WORDS, WORD
-from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, Instances
 from pipeline.model.labels import schedule
 from pipeline.model.outage import clicks_are_overdue, watch
 from pipeline.model.pending import Pending
 from pipeline.model.state import TOTALS, Model
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from tests.driver import EPOCH_MS
+from pipeline.types.ads import HEADER_WORDS, WORD
+from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, Instances
+from tests.support.driver import EPOCH_MS
 
 
 def spread(rng, count):

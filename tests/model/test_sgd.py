@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 import pytest
 
+from pipeline.config.settings import Model, Settings
 from pipeline.features.coordinates import LASTING, USER_FADING
 from pipeline.features.expand import Examples
-from pipeline.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR
 from pipeline.model import state
 from pipeline.model.learner import Recipe
 from pipeline.model.methods import METHODS, Learning
-from pipeline.settings import Model, Settings
 from pipeline.times import HOUR_MS, Duration
-from tests.driver import history_of
+from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR
 from tests.model.worlds import feed
+from tests.support.driver import history_of
 
 A, B = {0: 1.0, 1: 0.5}, {0: 1.0, 2: 1.0}
 """Cells and their values. The two share cell 0."""

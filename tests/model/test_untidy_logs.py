@@ -11,11 +11,11 @@ from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.breakdown import curve_of
 from pipeline.evaluation.report.page import Contents, render
-from pipeline.instances import Instances
 from pipeline.model.learner import Learner, Recipe
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from tests.driver import EPOCH_MS, history_of
-from tests.untidy import SETTINGS, clicked, honest, in_order, scores, shown
+from pipeline.types.instances import Instances
+from tests.support.driver import EPOCH_MS, history_of
+from tests.support.untidy import SETTINGS, clicked, honest, in_order, scores, shown
 from tools.quality.comparison import default, replayed
 from tools.quality.events import Log, draw_clicks, zipf
 

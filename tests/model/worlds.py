@@ -2,10 +2,10 @@
 
 from random import Random
 
-from pipeline.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.settings import METHOD_NAMES, Model, Settings
+from pipeline.config.settings import METHOD_NAMES, Model, Settings
 from pipeline.times import MINUTE_MS, SECOND_MS
-from tests.driver import EPOCH_MS
+from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
+from tests.support.driver import EPOCH_MS
 
 EVERY_METHOD = Settings(models={name: Model(bits=14) for name in METHOD_NAMES})
 

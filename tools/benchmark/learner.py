@@ -13,16 +13,16 @@ from unittest.mock import patch
 
 import orjson
 
-from pipeline.adapters.replaying import PastEvents
+from pipeline.config.settings import DEFAULT_MODEL, Model, Settings
+from pipeline.config.streams import STREAMS
+from pipeline.evaluation.event_sources import PastEvents
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.spool import Spool
-from pipeline.instances import NEGATIVE, POSITIVE
+from pipeline.ingest.step import Selection
 from pipeline.model.learner import Learner, Recipe
 from pipeline.model.methods import METHODS
 from pipeline.model.updates import COUNT, LATE_CLICK
-from pipeline.settings import DEFAULT_MODEL, Model, Settings
-from pipeline.stages.ingest import Selection
-from pipeline.streams import STREAMS
+from pipeline.types.instances import NEGATIVE, POSITIVE
 from tools.benchmark.ratios import report
 from tools.benchmark.vowpal import cheapest, labels_in, vowpal_wabbit
 from tools.peers import load

@@ -9,8 +9,8 @@ import re
 import shutil
 import sys
 
-from pipeline.agents.status import read_status
-from pipeline.settings import Join
+from pipeline.config.settings import Join
+from pipeline.ops.status import read_status
 from tools.benchmark.ratios import report
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, cpu_s, measured

@@ -12,12 +12,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from pipeline.adapters.processes import interrupt_on_sigterm
-from pipeline.adapters.quality import QualityReader
-from pipeline.adapters.topics import create_topics
-from pipeline.agents.status import read_status
-from pipeline.monitor.history import SPANS
-from pipeline.settings import ROLES, Join, Model, Settings
+from pipeline.config.settings import ROLES, Join, Model, Settings
+from pipeline.kafka.quality import QualityReader
+from pipeline.kafka.topics import create_topics
+from pipeline.monitor.time_series import SPANS
+from pipeline.ops.status import read_status
+from pipeline.system.processes import interrupt_on_sigterm
 from pipeline.times import Duration
 from tools.brokers import Brokers
 from tools.faults.kinds import WEIGHTS

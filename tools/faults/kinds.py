@@ -9,13 +9,13 @@ from contextlib import suppress
 import orjson
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from pipeline.adapters.kafka import Cluster
-from pipeline.adapters.reading import Reader
-from pipeline.adapters.topics import TopicNames, create_topics
-from pipeline.agents.releasing import Releasing
+from pipeline.config.settings import DEFAULT_MODEL, ROLES
+from pipeline.config.streams import STREAMS
 from pipeline.errors import KafkaTrouble
-from pipeline.settings import DEFAULT_MODEL, ROLES
-from pipeline.streams import STREAMS
+from pipeline.kafka.clients import Cluster
+from pipeline.kafka.reader import Reader
+from pipeline.kafka.topics import TopicNames, create_topics
+from pipeline.ops.model_admin import Releasing
 from pipeline.times import MINUTE_MS
 from tools.harness import wait_for
 

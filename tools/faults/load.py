@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from confluent_kafka import KafkaException
 
-from pipeline.adapters.kafka import producer
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.streams import STREAMS
+from pipeline.kafka.clients import producer
 from pipeline.times import DAY_MS, MINUTE_MS
 
 _REQUESTS_PER_DAY = 100_000

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from confluent_kafka.admin import AdminClient
 
-from pipeline.adapters.kafka import client_config
-from pipeline.agents.status import Status
 from pipeline.errors import KafkaTrouble
+from pipeline.kafka.clients import client_config
+from pipeline.ops.status import Status
 from tools.harness import RunningWorker, wait_for
 
 _HOOKS = Path(__file__).with_name("hooks")

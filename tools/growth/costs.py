@@ -3,14 +3,14 @@
 from contextlib import closing
 from typing import NamedTuple
 
-from pipeline.adapters.model_file import read_model
-from pipeline.adapters.sending import EventSender
-from pipeline.agents.status import read_status
+from pipeline.config.settings import ROLES, Join, Topics
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.model.versions import cells_in_use
-from pipeline.settings import ROLES, Join, Topics
-from pipeline.streams import STREAMS
+from pipeline.kafka.sender import EventSender
+from pipeline.ops.status import read_status
+from pipeline.storage.model_file import read_model
 from pipeline.times import HOUR_MS
+from pipeline.training.versions import cells_in_use
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, cpu_s, folder_mb
 from tools.recovery import send_window
@@ -38,7 +38,7 @@ def per_request(bench):
     requests, start_up, settings, ads = bench.scaled(_REQUESTS), bench.start_up(*ROLES), bench.pipeline(), 0
     with closing(EventSender(settings)) as sender:
         for part in simulate(requests, duration_ms=_SPAN_MS, world=World(requests_per_user=_REQUESTS_PER_USER)):
-            sender.send_simulated(part)
+            sender.send_simulated(part.events)
             ads += sum(line.count(b'"ad_id"') for _, stream, _, line in part.events if stream == "requests")
         sender.flush()
     broker_s = cpu_s(bench.broker)

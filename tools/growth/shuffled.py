@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from pipeline.streams import STREAMS
+from pipeline.config.streams import STREAMS
 from pipeline.times import DAY_MS
 from tools.harness import output
 from tools.measuring import folder_mb, measured_pctr

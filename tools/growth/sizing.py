@@ -2,11 +2,11 @@
 
 import math
 
-from pipeline.adapters.catalogue import catalogue
+from pipeline.config.settings import ROLES, Join, Model
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import WEEK_MS, World
+from pipeline.kafka.catalogue import catalogue
 from pipeline.model.state import CELL, memo_cells, weight_cells
-from pipeline.settings import ROLES, Join, Model
-from pipeline.streams import STREAMS
 from pipeline.times import DAY_MS, SECOND_MS
 from tools.growth import costs
 from tools.steady import cores_at, trained_worker

@@ -2,15 +2,15 @@
 
 from contextlib import closing, contextmanager
 
-from pipeline.ads import ids_of
+from pipeline.config.limits import MAX_TIME_MS
+from pipeline.config.settings import DEFAULT_MODEL, Model, Settings
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.replay import Replay
-from pipeline.evaluation.tuning import tune
-from pipeline.features.texts import Texts
-from pipeline.limits import MAX_TIME_MS
+from pipeline.evaluation.tuning.search import tune
+from pipeline.ingest.step import Selection
 from pipeline.model.learner import Recipe
-from pipeline.settings import DEFAULT_MODEL, Model, Settings
-from pipeline.stages.ingest import Selection
-from pipeline.streams import STREAMS
+from pipeline.types.ads import ids_of
+from pipeline.types.raw_records import Texts
 from tools.quality.peer import best_of_grid
 
 _LINES_AT_ONCE = 2000

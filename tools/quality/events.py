@@ -3,8 +3,8 @@
 import numpy as np
 import orjson
 
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import START_MS
-from pipeline.streams import STREAMS
 
 
 class Log(dict):

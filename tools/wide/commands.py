@@ -4,8 +4,8 @@ import sys
 
 import orjson
 
-from pipeline.agents.status import read_status
-from pipeline.settings import ROLES
+from pipeline.config.settings import ROLES
+from pipeline.ops.status import read_status
 from tools.harness import environment_for, output
 from tools.measuring import measured, measured_pctr
 from tools.wide.gaps import gap_table

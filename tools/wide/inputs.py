@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import orjson
 
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import World, simulate
-from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 from tools.measuring import total_bytes
 

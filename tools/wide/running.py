@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 import orjson
 
 from pipeline import Scorer
-from pipeline.adapters.processes import LOOPBACK, free_port
+from pipeline.system.processes import LOOPBACK, free_port
 from pipeline.times import now_ms
 from tools.measuring import cpu_s
 from tools.steady import cores_at, trained_worker

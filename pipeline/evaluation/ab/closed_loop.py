@@ -10,11 +10,13 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.auction.arms import BINS, Split
-from pipeline.counts import Counts
+from pipeline.config.arms import BINS, Split
+from pipeline.config.settings import DEFAULT_MODEL, Arm, Experiment, Settings
+from pipeline.config.streams import STREAMS
+from pipeline.config.targets import all_kinds
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.history import History
-from pipeline.evaluation.lineup import line_up
+from pipeline.evaluation.model_selection import line_up
 from pipeline.evaluation.replay import joined
 from pipeline.evaluation.simulator import START_MS, WEEK_MS
 from pipeline.evaluation.simulator.lines import Event, Sales
@@ -22,18 +24,16 @@ from pipeline.evaluation.simulator.market import Market
 from pipeline.evaluation.simulator.serving import Served
 from pipeline.evaluation.simulator.traffic import Requests
 from pipeline.evaluation.spool import Spool
-from pipeline.evaluation.tuning import Tuning, tune
-from pipeline.events import REQUESTS, Events
-from pipeline.features.parse import parse
-from pipeline.features.texts import Texts
-from pipeline.instances import Instances
+from pipeline.evaluation.tuning.search import Tuning, tune
+from pipeline.ingest.parse import parse
+from pipeline.ingest.step import Ingest, Selection
 from pipeline.model.learner import Learner, Recipe
-from pipeline.settings import DEFAULT_MODEL, Arm, Experiment, Settings
-from pipeline.stages.auction import hold_auctions
-from pipeline.stages.ingest import Ingest, Selection
-from pipeline.streams import STREAMS
-from pipeline.targets import all_kinds
+from pipeline.scoring.auction import hold_auctions
 from pipeline.times import DAY_MS, MINUTE_MS
+from pipeline.types.counts import Counts
+from pipeline.types.events import REQUESTS, Events
+from pipeline.types.instances import Instances
+from pipeline.types.raw_records import Texts
 
 TICK_MS = 5 * MINUTE_MS
 OPENING_MS = START_MS + DAY_MS

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import PRICE, SERVED_PCTR, WORD, amounts_of
-from pipeline.auction.arms import BINS
-from pipeline.auction.rules import MAX_BID
+from pipeline.config.arms import BINS
 from pipeline.errors import PctrError
-from pipeline.events import REQUESTS
-from pipeline.features.parse import parse
-from pipeline.features.texts import Texts
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED
-from pipeline.kernels import Array, kernel
-from pipeline.model.scoreboard import find
-from pipeline.model.sieve import Stretch
-from pipeline.packing import join_rows, record_type, take_rows
-from pipeline.stages.ingest import Selection
+from pipeline.formats.container import join_rows, record_type, take_rows
+from pipeline.ingest.parse import parse
+from pipeline.ingest.step import Selection
+from pipeline.native.kernels import Array, kernel
+from pipeline.scoring.second_price import MAX_BID
+from pipeline.training.instance_filter import Stretch
+from pipeline.training.scoreboard import find
+from pipeline.types.ads import PRICE, SERVED_PCTR, WORD, amounts_of
+from pipeline.types.events import REQUESTS
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
+from pipeline.types.raw_records import Texts
 
 NO_ARM = ""
 

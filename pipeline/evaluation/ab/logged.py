@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pipeline.config.settings import Settings
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.replay import Replay
-from pipeline.events import REQUESTS
-from pipeline.features.texts import Texts
-from pipeline.kernels import Array
+from pipeline.ingest.step import Rejection, Selection
 from pipeline.model.learner import Learner, Recipe
-from pipeline.model.sieve import Stretch
-from pipeline.settings import Settings
-from pipeline.stages.ingest import Rejection, Selection
+from pipeline.native.kernels import Array
+from pipeline.training.instance_filter import Stretch
+from pipeline.types.events import REQUESTS
+from pipeline.types.raw_records import Texts
 
 
 class Audit(Replay):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pipeline.evaluation.significance import Interval
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 
 FEWEST_USERS = 10
 """Who add to a ratio's numerator. With fewer it has no interval."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from pipeline.auction.arms import Split
+from pipeline.config.arms import Split
+from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.ab.ledger import NO_ARM, Accounts
 from pipeline.evaluation.ab.ratios import Ratio
@@ -14,11 +15,10 @@ from pipeline.evaluation.ab.split import SplitCheck, check_split
 from pipeline.evaluation.ab.verdicts import TOLERANCE, Verdict, judge
 from pipeline.evaluation.significance import Interval
 from pipeline.evaluation.warmup import default_warmup_ms
-from pipeline.kernels import Array
 from pipeline.model.metrics import Quality, measure
-from pipeline.printable import printable
-from pipeline.settings import DEFAULT_MODEL, Settings
+from pipeline.native.kernels import Array
 from pipeline.times import DAY_MS, format_instant
+from pipeline.wording import printable
 
 _USUAL_BASELINES = ("control", "baseline")
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.special import bdtr, bdtrc
 
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 
 _FALSE_ALARMS = 0.001
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from pipeline.kernels import Array, kernel
+from pipeline.native.kernels import Array, kernel
 
 
 class Column(NamedTuple):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pipeline.ads import NO_AD, features_of, sizes_of
-from pipeline.features.base import INTEGER, feature, field_of, type_of
 from pipeline.features.fields import is_number, number_of
-from pipeline.kernels import Array, inline, kernel
-from pipeline.packing import record_type
+from pipeline.formats.container import record_type
+from pipeline.native.kernels import Array, inline, kernel
+from pipeline.types.ads import NO_AD, features_of, sizes_of
+from pipeline.types.base_features import INTEGER, feature, field_of, type_of
 
 _NO_KEY = 2**63 - 1
 

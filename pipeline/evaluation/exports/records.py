@@ -7,9 +7,9 @@ import orjson
 from pipeline.evaluation.exports.columns import Column, Escapes, joined, numbers
 from pipeline.evaluation.exports.rows import KIND_NAMES, is_pair, texts_of
 from pipeline.evaluation.history import History
-from pipeline.instances import NEGATIVE, Instances
-from pipeline.kernels import Array
-from pipeline.packing import take_rows
+from pipeline.formats.container import take_rows
+from pipeline.native.kernels import Array
+from pipeline.types.instances import NEGATIVE, Instances
 
 IN_JSON = Escapes(lambda byte: orjson.dumps(chr(byte))[1:-1] if byte < 0x80 else bytes([byte]))
 PREDICTION_COLUMNS = dict.fromkeys(["model", "user_id", "request_id", "ad_id"], "VARCHAR") | {

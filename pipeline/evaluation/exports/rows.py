@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import sizes_of, text_edges
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.exports.columns import Column, Escapes
 from pipeline.evaluation.history import History
-from pipeline.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
-from pipeline.kernels import Array
-from pipeline.packing import take_rows
-from pipeline.targets import DEFAULT_TARGET
+from pipeline.formats.container import take_rows
+from pipeline.native.kernels import Array
+from pipeline.types.ads import sizes_of, text_edges
+from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
 
 KIND_NAMES = Column.of([b"", b"single", b"single", b"session_pair", b"pseudo_pair"])
 """By an instance's `kind`."""

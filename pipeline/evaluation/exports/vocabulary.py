@@ -4,9 +4,9 @@ import numpy as np
 
 from pipeline.evaluation.exports.columns import Column, Escapes, hexadecimal, joined, where
 from pipeline.evaluation.names import Names
-from pipeline.features.base import INTEGER, INTERESTS, KEYWORDS, REAL, TOPICS, WORD, field_of, type_of
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
+from pipeline.types.base_features import INTEGER, INTERESTS, KEYWORDS, REAL, TOPICS, WORD, field_of, type_of
 
 
 def names_for_export() -> Names:

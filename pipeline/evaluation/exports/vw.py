@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from pipeline.ads import NO_AD, NO_POSITION, positions
 from pipeline.evaluation.exports.columns import Column, Escapes, amounts, joined, numbers, where
 from pipeline.evaluation.exports.differences import differences
 from pipeline.evaluation.exports.rows import KIND_NAMES, is_flipped, is_pair, texts_of
 from pipeline.evaluation.exports.vocabulary import Vocabulary, are_numbers
 from pipeline.evaluation.names import Names
-from pipeline.features.base import AD_FEATURES, AD_ID, USER_ID
-from pipeline.instances import NEGATIVE, Instances
-from pipeline.kernels import Array
-from pipeline.packing import take_rows
+from pipeline.formats.container import take_rows
+from pipeline.native.kernels import Array
+from pipeline.types.ads import NO_AD, NO_POSITION, positions
+from pipeline.types.base_features import AD_FEATURES, AD_ID, USER_ID
+from pipeline.types.instances import NEGATIVE, Instances
 
 _RESERVED = b"|:%=/#'\"\\\x7f"
 _ESCAPE = Escapes(lambda byte: b"%%%02X" % byte if byte <= 0x20 or byte in _RESERVED else bytes([byte]))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import BID, NO_POSITION, PRICE, SERVED_PCTR, amounts_of, base_features, positions
 from pipeline.errors import PctrError
 from pipeline.evaluation.exports.columns import Column, amounts, joined, numbers, where
 from pipeline.evaluation.exports.records import IN_JSON, ad_ids
@@ -12,7 +11,10 @@ from pipeline.evaluation.exports.rows import KIND_NAMES, Wanted, chosen, is_flip
 from pipeline.evaluation.exports.vocabulary import Vocabulary, are_numbers, numbers_of
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
-from pipeline.features.base import (
+from pipeline.formats.container import take_rows
+from pipeline.native.kernels import Array
+from pipeline.types.ads import BID, NO_POSITION, PRICE, SERVED_PCTR, amounts_of, base_features, positions
+from pipeline.types.base_features import (
     AD_ID,
     CATEGORY,
     INTEGER,
@@ -25,10 +27,8 @@ from pipeline.features.base import (
     USER_ID,
     WORD,
 )
-from pipeline.instances import NEGATIVE, Instances
-from pipeline.kernels import Array
-from pipeline.packing import take_rows
-from pipeline.printable import printable
+from pipeline.types.instances import NEGATIVE, Instances
+from pipeline.wording import printable
 
 MOST_FIELDS = 1000
 _ALWAYS_BAGS = (INTERESTS, POSTS, TEXT, TOPICS, KEYWORDS)

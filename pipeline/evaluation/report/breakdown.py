@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import NO_POSITION, WORD, base_features
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.slices import Curve, Part, Scored, by_number, by_time, by_value, count_earlier
-from pipeline.features.base import AD_ID, ADVERTISER, INTEGER, REAL, VALUE_MASK
-from pipeline.features.names import POSITION_FIELD, full_name, key_of
-from pipeline.kernels import Array
+from pipeline.features.field_names import POSITION_FIELD, full_name, key_of
+from pipeline.native.kernels import Array
+from pipeline.types.ads import NO_POSITION, WORD, base_features
+from pipeline.types.base_features import AD_ID, ADVERTISER, INTEGER, REAL, VALUE_MASK
 
 NEW_AD_IMPRESSIONS = 50
 

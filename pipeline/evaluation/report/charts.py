@@ -20,9 +20,9 @@ from scipy.stats import binomtest
 
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.slices import Bin, Curve
-from pipeline.evaluation.sweeps import Sweep
+from pipeline.evaluation.studies.sweeps import Sweep
 from pipeline.model.metrics import Quality
-from pipeline.printable import printable
+from pipeline.wording import printable
 
 _Drawn = ParamSpec("_Drawn")
 

@@ -7,22 +7,21 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from pipeline.counts import summarise
-from pipeline.evaluation.ablations import Ablation
+from pipeline.config.settings import Settings
 from pipeline.evaluation.comparison import Comparison
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report import charts, verdict, wording
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
 from pipeline.evaluation.slices import by_prediction
-from pipeline.evaluation.sweeps import Sweep
+from pipeline.evaluation.studies.ablations import Ablation
+from pipeline.evaluation.studies.sweeps import Sweep
 from pipeline.evaluation.warmup import Span
 from pipeline.model.methods import METHODS
 from pipeline.model.metrics import METRIC_TITLES
-from pipeline.printable import printable
-from pipeline.settings import Settings
 from pipeline.times import format_instant
-from pipeline.wording import counted
+from pipeline.types.counts import summarise
+from pipeline.wording import counted, printable
 
 
 class Contents(NamedTuple):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from pipeline.counts import Counts
+from pipeline.config.settings import DEFAULT_MODEL
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.comparison import Comparison, Row
 from pipeline.evaluation.report.wording import number, p_value, side_of_zero, span
 from pipeline.model.metrics import Quality
-from pipeline.settings import DEFAULT_MODEL
-from pipeline.streams import STREAMS
+from pipeline.types.counts import Counts
 from pipeline.wording import counted
 
 FEWEST_CLICKS = 30

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
 from pipeline.evaluation.simulator.lines import REQUESTS
 from pipeline.evaluation.simulator.stream import Slice
 from pipeline.evaluation.simulator.summary import Summary, Tally
-from pipeline.streams import STREAMS
 
 RECORD_NAME = "simulation.json"
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator.ads import Ads
 from pipeline.evaluation.simulator.arrays import Floats, Ints
 from pipeline.evaluation.simulator.audience import KINDS
@@ -15,7 +16,6 @@ from pipeline.evaluation.simulator.serving import Served
 from pipeline.evaluation.simulator.traffic import Requests
 from pipeline.evaluation.simulator.users import DEVICES, Users
 from pipeline.evaluation.simulator.vocabulary import POSTS
-from pipeline.streams import STREAMS
 from pipeline.times import HOUR_MS
 
 REQUESTS, IMPRESSIONS, ENGAGEMENTS = STREAMS

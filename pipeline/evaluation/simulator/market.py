@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pipeline.config.settings import Join
 from pipeline.evaluation.simulator.audience import Audience
 from pipeline.evaluation.simulator.callbacks import Reports, report
 from pipeline.evaluation.simulator.lines import Event, Speller
@@ -12,7 +13,6 @@ from pipeline.evaluation.simulator.serving import Served, serve
 from pipeline.evaluation.simulator.traffic import Requests, Traffic
 from pipeline.evaluation.simulator.users import MAX_SKEW_MS
 from pipeline.evaluation.simulator.world import World
-from pipeline.settings import Join
 
 _DEFAULT_WORLD = World()
 _LABEL_WINDOW_MS = Join().label_window

@@ -6,11 +6,11 @@ from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
+from pipeline.config.settings import Settings
 from pipeline.evaluation.simulator.lines import Event
 from pipeline.evaluation.simulator.market import Market
 from pipeline.evaluation.simulator.truth import Truth
 from pipeline.evaluation.simulator.world import World
-from pipeline.settings import Settings
 from pipeline.times import DAY_MS, MINUTE_MS
 
 START_MS = 1_767_571_200_000

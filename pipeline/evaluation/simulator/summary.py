@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator.lines import REQUESTS
 from pipeline.evaluation.simulator.stream import Slice
 from pipeline.evaluation.simulator.truth import Truth
 from pipeline.evaluation.warmup import default_warmup_ms
 from pipeline.model.metrics import Quality, measure
-from pipeline.streams import STREAMS
 from pipeline.times import FOREVER, NEVER
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from pipeline.join.sources import BELIEVABLE_LEAD_MS, MOST_STRAYS, SAMPLE, running_median
-from pipeline.kernels import Array
+from pipeline.join.progress import BELIEVABLE_LEAD_MS, MOST_STRAYS, SAMPLE, running_median
+from pipeline.native.kernels import Array
 from pipeline.times import NEVER
 
 _RECENT = 2 * MOST_STRAYS

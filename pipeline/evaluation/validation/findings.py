@@ -5,8 +5,8 @@ import math
 from typing import NamedTuple
 
 from pipeline.evaluation.validation.sample import Ids, Sampled
-from pipeline.printable import printable
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, format_instant
+from pipeline.wording import printable
 
 USUAL_LOSS = 0.05
 """Real traffic loses a few callbacks in a hundred, and delays or repeats others."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.hashing import FNV_START, absorb, extend, mix
-from pipeline.kernels import Array, inline, kernel
+from pipeline.native.hashing import FNV_START, absorb, extend, mix
+from pipeline.native.kernels import Array, inline, kernel
 
 _DIGITS = 12
 """Fewer than a float keeps."""

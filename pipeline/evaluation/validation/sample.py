@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.stages.ingest import Ingested
+from pipeline.ingest.step import Ingested
 from pipeline.times import FOREVER, NEVER
 
 MOST_ADS = 5000

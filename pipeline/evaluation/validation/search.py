@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ads import text_edges
+from pipeline.config.limits import MAX_TIME_MS
+from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.exports.columns import Column
 from pipeline.evaluation.validation.fingerprints import fingerprints
 from pipeline.evaluation.validation.sample import Ids, Sampled
 from pipeline.evaluation.validation.spellings import UNRELATED, Difference, differences
-from pipeline.instances import NEGATIVE, SERVED, Instances
-from pipeline.kernels import Array
-from pipeline.limits import MAX_TIME_MS
-from pipeline.targets import DEFAULT_TARGET
+from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, MINUTE_MS
+from pipeline.types.ads import text_edges
+from pipeline.types.instances import NEGATIVE, SERVED, Instances
 
 _EXACT, _LOOSE, _BUT_USER, _BUT_AD, _REQUEST_ALONE, _BUT_REQUEST = _WAYS = range(6)
 """The ways to look a callback up, from the most telling."""

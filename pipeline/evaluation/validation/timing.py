@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.evaluation.validation.findings import Finding, beyond_chance, cited, share, span, too_many
 from pipeline.evaluation.validation.sample import Sample, Sampled
 from pipeline.evaluation.validation.search import Traced
-from pipeline.kernels import Array
+from pipeline.native.kernels import Array
 from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, NEVER, SECOND_MS, format_instant, now_ms
 
 _YEAR_1990_MS = 20 * 365 * DAY_MS

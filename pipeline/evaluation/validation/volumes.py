@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pipeline.counts import Counts, under
+from pipeline.config.streams import STREAMS
 from pipeline.evaluation.validation.disorder import Disorder
 from pipeline.evaluation.validation.findings import (
     Finding,
@@ -17,8 +17,8 @@ from pipeline.evaluation.validation.findings import (
     too_many,
 )
 from pipeline.evaluation.validation.sample import Sample
-from pipeline.streams import STREAMS
 from pipeline.times import Duration
+from pipeline.types.counts import Counts, under
 
 _WITHOUT = {"requests": "nothing can match", "impressions": "no ad is learned", "engagements": "no ad is ever clicked"}
 _USUAL_DUPLICATES = 0.2

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from pipeline.auction.arms import Split
 from pipeline.cli.main import main
+from pipeline.config.arms import Split
+from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.ab import closed_loop
 from pipeline.evaluation.ab.closed_loop import OPENING_MS, ClosedLoop, with_published_arms
 from pipeline.evaluation.ab.results import Plan, results_of
-from pipeline.settings import Model, Settings
 from pipeline.times import HOUR_MS
 
 SETTINGS = with_published_arms(Settings(models={"default": Model(bits=18)}), random_share=0.5)

@@ -41,7 +41,7 @@ class _Tripping:
 
 
 def _install(role):
-    from pipeline.adapters import transactions
+    from pipeline.kafka import transactions
 
     make_producer, commit = transactions.producer, transactions.Transactor.commit
     transactions.producer = lambda *arguments, **keywords: _Tripping(role, make_producer(*arguments, **keywords))

@@ -1,1 +1,0 @@
-"""Everything that touches Kafka, RocksDB, files, HTTP or other processes."""

@@ -1,0 +1,153 @@
+"""Tells every partition of the join how far this worker's input partitions have got, and which are quiet or behind.
+
+A bulletin needs no transaction. It speaks only of what has been committed, so it lands after those events in each
+partition, and it stays true whoever owns the input by then.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from confluent_kafka import KafkaException
+
+from pipeline.config.settings import Settings
+from pipeline.errors import KafkaTrouble
+from pipeline.join.behind import Behind
+from pipeline.join.by_user import Delivery
+from pipeline.join.progress import QUIET_MS, SOURCE, Source
+from pipeline.kafka.checkpoints import Checkpoints
+from pipeline.kafka.clients import Cluster, producer
+from pipeline.kafka.topics import TopicNames
+from pipeline.native.kernels import Array
+from pipeline.runtime.feeds import Feed
+from pipeline.runtime.role_states import IngestState, state_of
+from pipeline.times import NEVER, SECOND_MS, now_ms
+from pipeline.types.events import Events
+
+_EVERY_S = 0.2
+_ROWS_PER_S = 10_000
+"""A row for each input partition goes to each partition of the join, so with many of both they go less often."""
+_ROWS_PER_RECORD = 8192
+_LINGER_S = 3.0
+"""How long after the pipeline's last commit they go on, beyond `max_disorder`. An idle pipeline writes nothing."""
+_FLUSH_S = 5.0
+
+
+class Report(NamedTuple):
+    """Where one stream of a partition had got to at a commit."""
+
+    feed: Feed
+    source: Source
+    caught_up_ms: int
+    """When the partition was last known to hold nothing more, if the task knew."""
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it was told to stop here, so that there is no need to wait and see."""
+        return self.source.offset - self.feed.base >= self.feed.limit
+
+
+class Bulletins:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._names = settings, TopicNames.of(settings)
+        self._sources: dict[tuple[int, int], Report] = {}
+        self._input_partitions, self._user_partitions = np.zeros(0, np.int64), 0
+        self._active_at = time.monotonic()
+        self.behind = Behind(settings.join)
+        self._others: list[Source] = []
+        """As the checkpoints have them, while other workers own some partitions."""
+        self._judged: object = None
+
+    def report(self, reports: list[Report], input_partitions: Array, user_partitions: int) -> None:
+        """A task calls this, from its own thread, with what it has just committed."""
+        self._input_partitions, self._user_partitions = input_partitions, user_partitions
+        self._sources.update({(each.source.stream, each.source.partition): each for each in reports})
+        self._active_at = time.monotonic()
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        self._producer = producer(self._settings, **{"enable.idempotence": False, "linger.ms": 0})
+        watcher = asyncio.ensure_future(self._watch_other_workers())
+        while not stopping.is_set():
+            with suppress(TimeoutError):
+                pause_s = max(_EVERY_S, len(self._sources) * self._user_partitions / _ROWS_PER_S)
+                await asyncio.wait_for(stopping.wait(), pause_s)
+            if watcher.done():
+                # It ends only by failing, and the role must not go on without it.
+                watcher.result()
+            self._producer.poll(0)
+            # While Kafka is away, those that are queued say enough.
+            if len(self._producer) <= self._user_partitions:
+                self._send()
+        watcher.cancel()
+        await asyncio.to_thread(self._producer.flush, _FLUSH_S)
+
+    def _send(self) -> None:
+        now = now_ms()
+        reports = [report for report in list(self._sources.values()) if not report.feed.is_revoked]
+        caught_up_ms = [_caught_up_ms(report, now) for report in reports]
+        if not self._judge(reports, caught_up_ms, now):
+            caught_up_ms = [NEVER] * len(reports)
+        rows = np.array(
+            [
+                self.behind.row_of(report.source, then_ms, is_final=report.is_final)
+                for report, then_ms in zip(reports, caught_up_ms, strict=True)
+            ],
+            SOURCE,
+        )
+        if (rows["quiet_ms"] == NEVER).any():
+            self._active_at = time.monotonic()
+        if time.monotonic() - self._active_at > _LINGER_S + self._settings.join.max_disorder / SECOND_MS:
+            return
+        for start in range(0, len(rows), _ROWS_PER_RECORD):
+            bulletin = Delivery(self._input_partitions, rows[start : start + _ROWS_PER_RECORD], Events.of([])).pack()
+            for partition in range(self._user_partitions):
+                with suppress(KafkaException):
+                    self._producer.produce(self._names.by_user, bulletin, partition=partition)
+
+    def _judge(self, reports: list[Report], caught_up_ms: list[int], now: int) -> bool:
+        """False until every partition is known, as after a restart. None may be called quiet before that."""
+        # Of another worker's partition, all that is known is when it last had something.
+        known = {(source.stream, source.partition): (source, now) for source in self._others}
+        for (_, source, _), then_ms in zip(reports, caught_up_ms, strict=True):
+            known[source.stream, source.partition] = source, then_ms
+        if len(known) < self._input_partitions.sum():
+            return False
+        quiet = {place for place, (source, then_ms) in known.items() if source.is_quiet(then_ms)}
+        if (state := (quiet, [source.offset for source, _ in known.values()])) != self._judged:
+            unread = (report.source for report in reports if report.feed.is_backlogged or report.feed.held)
+            backlogged = {(source.stream, source.partition) for source in unread}
+            self.behind.judge([source for source, _ in known.values()], quiet, backlogged)
+            self._judged = state
+        return True
+
+    async def _watch_other_workers(self) -> None:
+        """Another worker's events wait for fresh word that the partitions here are still quiet, and not behind."""
+        cluster: Cluster | None = None
+        checkpoints: Checkpoints | None = None
+        seen = None
+        while True:
+            await asyncio.sleep(_EVERY_S)
+            with suppress(KafkaTrouble):
+                cluster = cluster or await asyncio.to_thread(Cluster, self._settings)
+                ends = await asyncio.to_thread(cluster.end_offsets, [self._names.checkpoints], False)
+                owned = sum(not report.feed.is_revoked for report in list(self._sources.values()))
+                if (ends != seen or not self._others) and owned < self._input_partitions.sum():
+                    checkpoints = checkpoints or await asyncio.to_thread(Checkpoints, self._settings, cluster)
+                    self._others = await asyncio.to_thread(_sources_in, checkpoints)
+                if ends != seen:
+                    self._active_at, seen = time.monotonic(), ends
+
+
+def _sources_in(checkpoints: Checkpoints) -> list[Source]:
+    tasks = checkpoints.refresh(past_open_transactions=False).of("ingest").values()
+    return [source for checkpoint in tasks for source in state_of(checkpoint, IngestState).sources]
+
+
+def _caught_up_ms(report: Report, now: int) -> int:
+    feed, source, known_ms = report
+    if report.is_final:
+        return now + QUIET_MS
+    offset, caught_up_ms = feed.caught_up
+    return caught_up_ms if feed.base + offset == source.offset else known_ms

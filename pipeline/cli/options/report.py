@@ -1,0 +1,87 @@
+"""The options that ask for a report, sweeps and ablations. `Study` acts on them."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from pipeline.cli.options.common import Command
+
+
+class Wishes(NamedTuple):
+    report: Path | None = None
+    slices: tuple[str, ...] = ()
+    sweeps: tuple[str, ...] = ()
+    """As they were typed."""
+    usual_sweeps: bool = False
+    ablate_groups: bool = False
+    ablate_fields: tuple[str, ...] = ()
+    fill_report: bool = False
+    """A report on a small log gets the usual sweeps and ablations unasked."""
+
+    @property
+    def needs_instances(self) -> bool:
+        return bool(self.report or self.sweeps or self.usual_sweeps or self.ablate_groups or self.ablate_fields)
+
+
+def with_report_options(command: Command) -> Command:
+    """Adds --report and --slice, and passes the command its `wishes`."""
+
+    @click.option("--report", type=Path, metavar="FILE.html", help="Writes tables and plots, as one offline page.")
+    @click.option(
+        "--slice",
+        "slices",
+        multiple=True,
+        metavar="FIELD",
+        help="Adds results by this field to the report. Repeatable.",
+    )
+    @functools.wraps(command)
+    def wish(report: Path | None, slices: tuple[str, ...], **arguments: Any) -> None:
+        if slices and not report:
+            raise click.UsageError("--slice adds a table to the report, so it needs --report FILE.html.")
+        command(wishes=Wishes(report, slices), **arguments)
+
+    return wish
+
+
+def with_replay_report_options(command: Command) -> Command:
+    """`with_report_options`, plus what lets one replay do the work of `pctr sweep` and `pctr ablate` too."""
+
+    @with_report_options
+    @click.option(
+        "--sweep", "sweeps", multiple=True, metavar="NAME[=A,B]", help="Also varies this setting, as `pctr sweep` does."
+    )
+    @click.option("--ablate", is_flag=True, help="Also tries each group of features, as `pctr ablate` does.")
+    @click.option("--ablate-field", "fields", multiple=True, metavar="FIELD", help="Also tries this field. Repeatable.")
+    @click.option("--quick", is_flag=True, help="Leaves out the sweeps and ablations that a small log's report gets.")
+    @functools.wraps(command)
+    def wish(
+        wishes: Wishes, sweeps: tuple[str, ...], ablate: bool, fields: tuple[str, ...], quick: bool, **arguments: Any
+    ) -> None:
+        wishes = wishes._replace(sweeps=sweeps, ablate_groups=ablate, ablate_fields=fields, fill_report=not quick)
+        command(wishes=wishes, **arguments)
+
+    return wish
+
+
+def with_method_options(command: Command) -> Command:
+    """Adds --method and --tune, and passes the command `method`, and `tune` as True or False."""
+
+    @click.option(
+        "--method",
+        metavar="A,B",
+        help="What to run: default, pointwise, pairwise, combined, pseudo, a configured model's name, or all. "
+        "[default: the configured models]",
+    )
+    @click.option(
+        "--tune/--no-tune",
+        default=None,
+        help="Chooses the published methods' unset settings on the warm-up. Without it, each model runs as it would "
+        "live. [default: on with --method]",
+    )
+    @functools.wraps(command)
+    def choose(method: str | None, tune: bool | None, **arguments: Any) -> None:
+        command(method=method, tune=method is not None if tune is None else tune, **arguments)
+
+    return choose

@@ -1,0 +1,80 @@
+"""What the demo shows: a live view in a terminal, and otherwise a line a second."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from rich.live import Live
+from rich.text import Text
+
+from pipeline.cli.output.tables import cell, describe_counts
+from pipeline.config.arms import Split
+from pipeline.config.settings import Settings
+
+_EXAMPLE = {
+    "user_id": "u1",
+    "user": {"interests": ["cycling"]},
+    "ads": [{"ad_id": "bike", "topics": ["cycling"], "bid": 1}, {"ad_id": "loan", "topics": ["finance"], "bid": 1}],
+}
+_BARS = "▁▂▃▄▅▆▇█"
+_CHART_WIDTH = 60
+_FLOORS = {"nrig": 0.0, "auc": 0.5}
+
+
+@contextmanager
+def screen(url: str, settings: Settings) -> Iterator[Callable[[float, dict[str, Any]], None]]:
+    """Gives a function to call with the seconds since the start and the pipeline's status."""
+    body, kafka = json.dumps(_EXAMPLE, separators=(",", ":")), f"--bootstrap-servers {settings.bootstrap_servers}"
+    baseline = f" --baseline {settings.experiment.baseline}" if settings.experiment.baseline else ""
+    split = ",".join(f"{arm}={Split(settings).share_of(arm):g}" for arm in settings.arms)
+    click.echo(
+        f"Ready. The dashboard is at {url}/\n"
+        f"Simulated users are calling the auction, in the arms {' and '.join(settings.arms)}. "
+        "Each second is up to ten minutes of their time.\nIn another terminal, try:\n\n"
+        f"curl -s {url}/v1/score -d '{body}'\n"
+        f"curl -s {url}/v1/auction -d '{body}'\n"
+        f"pctr experiment{baseline} --split {split} {kafka}\n"
+        f"pctr tail instances {kafka}\n"
+    )
+    if not sys.stdout.isatty():
+        yield lambda seconds, status: click.echo(_line(seconds, status))
+        return
+    history: list[dict[str, Any]] = []
+    with Live(auto_refresh=False) as live:
+        yield lambda seconds, status: live.update(Text(_view(seconds, status, history), no_wrap=True), refresh=True)
+
+
+def _line(seconds: float, status: dict[str, Any]) -> str:
+    events, model = sum(counts["read"] for counts in status["events"].values()), status["models"].get("default")
+    line = f"{seconds:4.0f} s  {events:>9,} events  {sum(status['instances'].values()):>9,} instances  "
+    if not model:
+        return f"{line}no version yet"
+    metrics = model["metrics"]
+    return f"{line}version {model['version']:<4} NRIG {cell(metrics['nrig'])}  AUC {cell(metrics['auc'])}"
+
+
+def _view(seconds: float, status: dict[str, Any], history: list[dict[str, Any]]) -> str:
+    events = {
+        stream: {name: count for name, count in counts.items() if name not in ("late", "ahead", "rejected")}
+        for stream, counts in status["events"].items()
+    }
+    lines = [describe_counts(status | {"events": events}), ""]
+    if model := status["models"].get("default"):
+        history.append(model["metrics"])
+        lines += [
+            f"Model version {model['version']}, after {seconds:.0f} s. Each ad is predicted before it is learned:",
+            *(f"  {name.upper():<4} {cell(history[-1][name]):>7}  {_chart(history, name)}" for name in _FLOORS),
+            f"  calibration {cell(history[-1]['calibration'])}",
+        ]
+    else:
+        lines.append("Waiting for the first model version...")
+    return "\n".join([*lines, "", "Ctrl-C stops everything."])
+
+
+def _chart(history: list[dict[str, Any]], name: str) -> str:
+    """The whole run, from what guessing would score up to the best so far."""
+    gains = [max(0.0, (metrics[name] or 0) - _FLOORS[name]) for metrics in history[:: len(history) // _CHART_WIDTH + 1]]
+    return "".join(_BARS[round(gain / (max(gains) or 1) * (len(_BARS) - 1))] for gain in gains)

@@ -1,0 +1,89 @@
+"""Deals users into the arms of an experiment."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from pipeline.config.settings import Arm, Settings
+from pipeline.errors import PctrError
+from pipeline.wording import printable
+
+BINS = 200
+_RANGE = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", re.ASCII)
+
+
+class Terms(NamedTuple):
+    """How one user's auctions are run."""
+
+    arm: str | None
+    model: str
+    reserve_price: float
+    pctr_floor: float
+    random_share: float
+
+    @classmethod
+    def of(cls, settings: Settings, name: str | None) -> "Terms":
+        arm, usual = Arm() if name is None else settings.arms[name], settings.auction
+        return cls(
+            arm=name,
+            model=arm.model,
+            reserve_price=usual.reserve_price if arm.reserve_price is None else arm.reserve_price,
+            pctr_floor=usual.pctr_floor if arm.pctr_floor is None else arm.pctr_floor,
+            random_share=arm.random_share,
+        )
+
+
+class Split:
+    """The arm of each bin. Making one checks the settings of the experiment."""
+
+    def __init__(self, settings: Settings) -> None:
+        _check_names(settings)
+        self._experiment = settings.experiment.name
+        self._terms = [Terms.of(settings, None)] * BINS
+        for name, arm in settings.arms.items():
+            terms = Terms.of(settings, name)
+            for number in _bins_of(name, arm.bins):
+                if (other := self._terms[number].arm) not in (None, name):
+                    raise PctrError(f"arms.{name}.bins: bin {number} is also in arms.{other}. Give each bin one arm.")
+                self._terms[number] = terms
+
+    def terms_of(self, user_id: str) -> Terms:
+        return self._terms[bin_of(self._experiment, user_id)]
+
+    def share_of(self, arm: str | None) -> float:
+        """Of all users. None stands for those in no arm."""
+        return sum(terms.arm == arm for terms in self._terms) / BINS
+
+
+def bin_of(experiment: str, user_id: str) -> int:
+    """SHA-256, so that any language or SQL engine can say which bin a user is in."""
+    return int.from_bytes(hashlib.sha256(f"{experiment}:{user_id}".encode()).digest()[:4], "big") % BINS
+
+
+def _bins_of(name: str, text: str) -> list[int]:
+    advice = f'Give it some of the bins 0 to {BINS - 1}, as in bins = "0-49" or "0-9,100-109".'
+    if not text.strip():
+        raise PctrError(f"arms.{name} has no bins. {advice}")
+    numbers: list[int] = []
+    for part in text.split(","):
+        found = _RANGE.fullmatch(part)
+        if not found or not (first := int(found[1])) <= (last := int(found[2] or found[1])) < BINS:
+            raise PctrError(f'arms.{name}.bins: "{printable(part.strip()[:60])}" is not a range of bins. {advice}')
+        numbers += range(first, last + 1)
+    return numbers
+
+
+def _check_names(settings: Settings) -> None:
+    for name, arm in settings.arms.items():
+        if arm.model not in settings.models:
+            raise PctrError(
+                f'arms.{name}.model: there is no model "{arm.model}". '
+                f"Add [models.{arm.model}], or use one of: {', '.join(settings.models)}."
+            )
+    # With no arms here, it names one that the team's own auction wrote.
+    baseline = settings.experiment.baseline
+    if settings.arms and baseline is not None and baseline not in settings.arms:
+        raise PctrError(
+            f'experiment.baseline: there is no arm "{printable(baseline[:60])}". '
+            f"Use one of: {', '.join(settings.arms)}."
+        )

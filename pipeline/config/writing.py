@@ -1,0 +1,33 @@
+"""Writes settings as a config file: those that differ from the defaults, and never a secret."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tomli_w
+from msgspec.structs import asdict
+
+from pipeline.config.settings import Secret, Section, Settings
+from pipeline.times import Duration
+
+
+def as_toml(settings: Settings) -> str:
+    models = {name: _changed(model) for name, model in settings.models.items()}
+    arms = {"arms": {name: _changed(arm) for name, arm in settings.arms.items()}} if settings.arms else {}
+    return tomli_w.dumps(_changed(settings) | {"models": models} | arms)
+
+
+def secrets_in(section: Section, path: str = "") -> Iterator[str]:
+    """Their dotted names."""
+    for name, value in asdict(section).items():
+        if isinstance(value, Section):
+            yield from secrets_in(value, f"{path}{name}.")
+        elif isinstance(value, Secret):
+            yield path + name
+
+
+def _changed(section: Section) -> dict[str, Any]:
+    usual, table = asdict(type(section)()), {}
+    for name, value in asdict(section).items():
+        if value != usual[name] and not isinstance(value, Secret):
+            table[name] = _changed(value) if isinstance(value, Section) else value
+    return {name: str(value) if isinstance(value, Duration) else value for name, value in table.items() if value != {}}

@@ -1,0 +1,71 @@
+"""Sorts the lines of an event folder by time, for `pctr produce`."""
+
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from pipeline.config.settings import Settings
+from pipeline.evaluation.sorting import TimeSorter
+from pipeline.formats.container import take_rows
+from pipeline.ingest.mapping import Translator
+from pipeline.ingest.parse import parse
+from pipeline.ingest.rejections import Reason, explain
+from pipeline.ingest.validation import EMPTY, TOO_LONG, VALID
+from pipeline.native.kernels import Array
+from pipeline.storage.event_folder import Lines
+from pipeline.times import now_ms
+from pipeline.types.ads import NO_AD, WORD
+from pipeline.types.events import EVENT, Events
+
+_BATCH_LINES = 8192
+
+
+class LineSorter:
+    """Puts a folder's lines in order of time, in bounded memory. Invalid ones have no time, and come first."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._translator = Translator(settings)
+        self._text = tempfile.TemporaryFile(prefix="pctr-")  # noqa: SIM115 (see `close`)
+        self._sorter = TimeSorter()
+
+    def close(self) -> None:
+        self._text.close()
+        self._sorter.close()
+
+    @property
+    def lines(self) -> int:
+        return self._sorter.rows
+
+    def add(self, lines: Lines) -> Iterator[tuple[int, Reason, bool]]:
+        """Gives each invalid line's number and reason, and whether it is kept. One too long for Kafka is not."""
+        texts = lines.texts
+        # To the sorter each line is a callback, whose `request` and `ad` say where its text starts and ends.
+        rows, is_kept = np.zeros(len(texts.starts), EVENT), np.ones(len(texts.starts), np.bool_)
+        rows["request"], rows["ad"] = texts.starts + self._text.tell(), texts.ends + self._text.tell()
+        rows["place"], rows["stream"] = NO_AD, lines.stream
+        for share in self._translator.translate(texts, lines.stream).shares:
+            verdicts = np.concatenate([parsed.verdicts for parsed in parse(share.texts, share.stream, now_ms())])
+            faults, numbers = verdicts["fault"], share.numbers
+            rows["time"][numbers] = np.maximum(rows["time"][numbers], verdicts["time"] * (faults == VALID))
+            rows["user"][numbers] = verdicts["user"]
+            is_kept[numbers] &= (faults != EMPTY) & (faults != TOO_LONG)
+            for index in np.flatnonzero(faults > EMPTY).tolist():
+                number, reason = share.traced(index, explain(verdicts[index], share.texts.record(index)))
+                yield number, reason, faults[index] != TOO_LONG
+        self._sorter.add(Events(take_rows(rows, is_kept), np.empty(0, WORD)))
+        self._text.write(texts.data)
+
+    def in_order(self) -> Iterator[tuple[Array, Array, list[bytes]]]:
+        """Batches of streams, users and lines."""
+        if not self.lines:
+            return
+        self._text.flush()
+        with closing(mmap.mmap(self._text.fileno(), 0, access=mmap.ACCESS_READ)) as text:
+            for events, _ in self._sorter.in_order(_BATCH_LINES):
+                rows = take_rows(events.rows, np.argsort(events.rows["time"], kind="stable"))
+                spans = zip(rows["request"].tolist(), rows["ad"].tolist(), strict=True)
+                yield rows["stream"], rows["user"], [text[start:end] for start, end in spans]
+                text.madvise(mmap.MADV_DONTNEED)

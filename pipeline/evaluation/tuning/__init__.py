@@ -1,0 +1,1 @@
+"""Chooses a model's settings on the warm-up of a history."""

@@ -1,0 +1,35 @@
+"""Platt's calibration: the sigmoid that turns scores into the most likely probabilities."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pipeline.native.kernels import Array
+
+_SLOPES = 0.01, 1.0
+"""Above 0, so that a few unlucky clicks cannot reverse the ranking.
+
+The pairs' loss already makes differences in score into log odds. So a steeper fit means only that the weights are still
+growing, and it would be too steep once they had.
+"""
+
+
+def fit_platt(
+    scores: Array, clicked: Array, slope: float | None = None, intercept: float | None = None
+) -> tuple[float, float]:
+    """The slope and the intercept. One that is given is kept."""
+    clicks = int(clicked.sum())
+    # Platt's own softened labels, which keep the fit finite when the scores separate the clicks.
+    labels = np.where(clicked, (clicks + 1) / (clicks + 2), 1 / (len(clicked) - clicks + 2))
+    centre = float(scores.mean()) if intercept is None else 0.0
+    centred = scores - centre
+
+    def loss(line: Array) -> tuple[float, Array]:
+        log_odds = line[0] * centred + line[1]
+        errors = expit(log_odds) - labels
+        total = np.logaddexp(0, log_odds).sum() - labels @ log_odds
+        return total / (clicks + 1), np.array([errors @ centred, errors.sum()]) / (clicks + 1)
+
+    bounds = [_SLOPES if slope is None else (slope, slope), (-30, 30) if intercept is None else (intercept, intercept)]
+    best = minimize(loss, np.array([1.0, centre]), jac=True, bounds=bounds, tol=1e-12).x
+    return float(best[0]), float(best[1] - best[0] * centre)

@@ -1,0 +1,70 @@
+"""Validates the events of a folder, or of the topics, by reading and joining them just as a replay does."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.config.settings import Settings
+from pipeline.evaluation.event_sources import NoEvents, PastEvents
+from pipeline.evaluation.replay import Replay
+from pipeline.evaluation.validation.validator import Checkup
+from pipeline.evaluation.validation.volumes import check_paths
+from pipeline.ingest.mapping import Share
+from pipeline.ingest.rejections import Reason
+from pipeline.ingest.step import Ingested, Selection
+from pipeline.kafka.input_topics import Records
+from pipeline.kafka.reader import place_of
+from pipeline.native.kernels import Array
+from pipeline.storage.event_folder import Lines
+from pipeline.types.counts import summarise
+
+Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
+
+_EXAMPLES_PER_REASON = 5
+_WITHIN_SOURCE = re.compile(r":\d+$|\[\d+\]@\d+$")
+
+
+def validate(folder: Path | None, selection: Selection, settings: Settings, progress: Progress) -> dict[str, Any]:
+    """What `pctr validate --json` prints."""
+    events, checkup = PastEvents(folder, settings), Checkup(settings, is_live=folder is None)
+    rejected: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def reject(place: str, reason: Reason) -> None:
+        source = _WITHIN_SOURCE.sub("", place)
+        group = rejected.setdefault(
+            (source, reason.code), {"source": source, "code": reason.code, "events": 0, "examples": []}
+        )
+        group["events"] += 1
+        if group["events"] <= _EXAMPLES_PER_REASON:
+            group["examples"].append({"place": place, "reason": reason.text})
+
+    def see(part: Lines | Records, share: Share, ingested: Ingested) -> None:
+        sources = {name: holds[share.numbers] for name, holds in _sources(part).items()}
+        checkup.see(share.stream, ingested, lambda number: part.place(int(share.numbers[number])), sources)
+
+    with closing(Replay(settings, selection)) as replay:
+        with progress("Reading", events.size) as advance, suppress(NoEvents):
+            events.feed(replay, reject, advance=advance, on_ingested=see)
+        with progress("Joining", replay.rows) as advance:
+            verdict = checkup.conclude(replay.run(advance), replay.counts)
+    verdict.findings.extend(check_paths(events.translator.never_found()))
+    return {
+        "ok": not rejected and not any(finding.is_problem for finding in verdict.findings),
+        **summarise(replay.counts, live=False),
+        **verdict._asdict(),
+        "findings": [finding._asdict() for finding in verdict.findings],
+        "rejected": sorted(rejected.values(), key=lambda group: -group["events"]),
+    }
+
+
+def _sources(part: Lines | Records) -> dict[str, Array]:
+    """For the file or each partition, which of the records are its own."""
+    if isinstance(part, Lines):
+        return {part.file.name: np.ones(len(part.texts.starts), np.bool_)}
+    topic, _ = place_of(part.records[0])
+    partitions = np.array([record.partition() for record in part.records])
+    return {f"{topic}[{partition}]": partitions == partition for partition in np.unique(partitions).tolist()}

@@ -1,0 +1,1 @@
+"""How stored bytes are laid out, compressed, versioned and migrated."""

@@ -1,0 +1,42 @@
+"""Makes the event folder appear only when all of it is written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pipeline.config.streams import STREAMS
+from pipeline.errors import PctrError
+
+_EVENT_FILES = [f"{stream}.jsonl{ending}" for stream in STREAMS for ending in ("", ".gz", ".zst")]
+
+
+@contextmanager
+def draft_of(output: Path, *, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """A folder to write the events in, and one for scratch files. The events move to `output` if no error comes."""
+    target = output.resolve()
+    _old_events(output, overwrite)
+    # On the target's own disk: a rename is atomic there, and the system's temporary folder may be memory.
+    nearest = next(folder for folder in (target, *target.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise PctrError(f"{nearest}: this is a file. Give --output a folder.")
+    with TemporaryDirectory(prefix=".pctr-import-", dir=nearest) as scratch:
+        draft = Path(scratch, "events")
+        draft.mkdir()
+        yield draft, Path(scratch)
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.rename(target)
+            return
+        for path in _old_events(output, overwrite):
+            path.unlink()
+        # Requests go last: without them, nothing can take the folder for a whole one.
+        for path in sorted(draft.iterdir()):
+            path.rename(target / path.name)
+
+
+def _old_events(output: Path, overwrite: bool) -> list[Path]:
+    found = [output / name for name in _EVENT_FILES if (output / name).exists()]
+    if found and not overwrite:
+        raise PctrError(f"{found[0]}: the file exists already. Choose another --output, or pass --overwrite.")
+    return found

@@ -1,0 +1,90 @@
+"""Writes the three event files, each in time order.
+
+Every row is a request record of its own. The join knows an ad by its three ids, so rows that share a request meet
+again there, and each keeps its own time and features.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline.config.limits import MAX_EVENT_BYTES, MAX_VALUES_PER_AD
+from pipeline.importer import numbers
+from pipeline.importer.plan import Plan
+from pipeline.importer.reorder import Lines
+from pipeline.importer.roles import NUMBER_ROLES
+from pipeline.importer.table import Table
+from pipeline.importer.texts import BESIDE_FEATURES
+from pipeline.storage.duck import Advance, literal
+
+_MOST_FEATURE_VALUES = MAX_VALUES_PER_AD // 4
+"""It leaves room for the ids, and for cells that the parser makes several values of."""
+_VERBATIM = "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''"
+
+
+def write_events(table: Table, plan: Plan, folder: Path, advance: Advance) -> None:
+    """Advances by 1 in all."""
+    fields = plan.fields
+    ids = {"request_id": _text(fields["request"]), "user_id": _text(fields["user"])}
+    callback = ids | {"ad_id": _text(fields["ad"]), "timestamp": "time_ms"}
+
+    def write(stream: str, line: str, time_ms: str, wanted: str) -> None:
+        ordered = f"SELECT *, {time_ms} AS time_ms FROM cells WHERE {wanted} ORDER BY time_ms, number"
+        table.database.copy(
+            f"SELECT {line} FROM ({ordered})", folder / f"{stream}.jsonl", _VERBATIM, _share(advance, 0.1)
+        )
+
+    _refuse_too_many_values(table, plan)
+    _write_requests(table, _request(plan, ids), fields["time"], folder / "requests.jsonl", _share(advance, 0.8))
+    write("impressions", _object(callback), fields["time"], "true")
+    write("engagements", _object(callback | {"kind": _text("'click'")}), fields["click-time"], fields["click"])
+
+
+def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance: Advance) -> None:
+    database = table.database
+    unsorted, order = database.scratch / "requests.jsonl", database.scratch / "order.txt"
+    timed = f"(SELECT *, {time_ms} AS time_ms FROM cells)"
+    database.copy(f"SELECT {line} FROM {timed}", unsorted, _VERBATIM, _share(advance, 0.7))
+    lines = Lines(unsorted, table.rows)
+    if number := lines.first_longer_than(MAX_EVENT_BYTES):
+        problem = f"makes an event of more than {MAX_EVENT_BYTES >> 20} MB. Leave its longest column out with --ignore."
+        table.refuse(f"number = {number}", None, problem)
+    database.copy(f"SELECT number FROM {timed} ORDER BY time_ms, number", order, _VERBATIM, _share(advance, 0.1))
+    lines.write(order, target, _share(advance, 0.2))
+
+
+def _request(plan: Plan, ids: Mapping[str, str]) -> str:
+    def members_of(owner: str) -> dict[str, str]:
+        return dict(sorted((each.name, each.json) for each in (*plan.features, *plan.texts) if each.owner == owner))
+
+    def owned_by(owner: str) -> str:
+        return _object(members) if (members := members_of(owner)) else "NULL"
+
+    fields = plan.fields
+    ad = {"ad_id": _text(fields["ad"]), "advertiser_id": _text(fields.get("advertiser", "NULL"))}
+    ad |= {role: numbers.as_json(fields[role]) for role in NUMBER_ROLES if role in fields}
+    ads = f"concat('[', {_object(ad | members_of(BESIDE_FEATURES) | {'features': owned_by('ad')})}, ']')"
+    envelope = {**ids, "timestamp": "time_ms", "arm": _text(fields.get("arm", "NULL"))}
+    return _object(envelope | {"user": owned_by("user"), "context": owned_by("context"), "ads": ads})
+
+
+def _refuse_too_many_values(table: Table, plan: Plan) -> None:
+    features = *plan.features, *plan.texts
+    if len(features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in features):
+        counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in features)
+        problem = f"has more than {_MOST_FEATURE_VALUES:,} feature values. Leave some columns out with --ignore."
+        table.refuse(f"list_sum([{counts}]) > {_MOST_FEATURE_VALUES}", None, problem)
+
+
+def _share(advance: Advance, share: float) -> Advance:
+    return lambda step: advance(step * share)
+
+
+def _text(value: str) -> str:
+    return f"to_json({value})::VARCHAR"
+
+
+def _object(members: Mapping[str, str]) -> str:
+    """A JSON object from values that are JSON already. Those that are null are left out."""
+    pairs = (f"{literal(json.dumps(name, ensure_ascii=False) + ':')} || ({value})" for name, value in members.items())
+    return f"concat('{{', concat_ws(',', {', '.join(pairs)}), '}}')"

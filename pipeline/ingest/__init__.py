@@ -1,0 +1,1 @@
+"""Parses and validates JSON records into events, and explains each rejection."""

@@ -1,0 +1,154 @@
+"""Parses many JSON events at once, into columns."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from pipeline.config.limits import MAX_ADS, MAX_AHEAD_MS, MAX_EVENT_BYTES, MAX_TIME_MS, MAX_VALUES_PER_AD
+from pipeline.formats.container import join_rows, take_rows
+from pipeline.ingest.tokeniser import TOKEN
+from pipeline.ingest.validation import (
+    BEFORE_1970,
+    CURSOR,
+    IN_THE_FUTURE,
+    MAX_WORDS_PER_REQUEST,
+    MEMBERS,
+    NOT_A_TIME,
+    SPARE_BYTES,
+    VALID,
+    VERDICT,
+    Workspace,
+    read_events,
+)
+from pipeline.native.intrinsics import LANES
+from pipeline.native.kernels import Array, Record
+from pipeline.times import FOREVER, parse_instant
+from pipeline.types.ads import WORD, arms_of
+from pipeline.types.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
+from pipeline.types.raw_records import Texts
+
+_TIMESTAMP = MEMBERS.index("timestamp")
+_PADDING = b"\n" * (1 + SPARE_BYTES)
+# What `datetime` takes besides, such as a date alone or a week's number, differs from one Python to the next.
+_RFC_3339 = re.compile(
+    r"\d{4}-\d\d-\d\d[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
+)
+
+
+class Requests(NamedTuple):
+    """Columns, with a row for each record. The fingerprints are those of `EVENT`."""
+
+    time: Array
+    user: Array
+    request: Array
+    ads: Array
+    """How many."""
+    arm: Array
+    """A position in `arms`."""
+    arms: list[str]
+    """No arm is ""."""
+
+
+class Parsed(NamedTuple):
+    first: int
+    """Which of the texts the first verdict is for."""
+    verdicts: Array
+    events: Events
+    """Of the valid records, in their order."""
+    text: bytearray
+    """With its strings unescaped. Verdicts point into it."""
+
+    def events_of(self, wanted: Array) -> Events:
+        """Those of some of the valid records, given a flag for each verdict."""
+        kept = np.repeat(wanted, self.verdicts["rows"])
+        return self.events if kept.all() else Events(take_rows(self.events.rows, kept), self.events.heap)
+
+    def requests_table(self, wanted: Array) -> Requests:
+        """Unlike `events_of`, it has the requests with no ads too."""
+        verdicts = take_rows(self.verdicts, wanted)
+        columns = (np.ascontiguousarray(verdicts[name]) for name in ("time", "user", "request", "rows"))
+        time, user, request, ads = columns
+        return Requests(time, user, request, ads, *arms_of(self.events.heap, verdicts["place"]))
+
+    def label(self, verdict: Record) -> str | None:
+        return self.text[verdict["label_start"] : verdict["label_end"]].decode() if verdict["label_end"] else None
+
+
+def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
+    """`written_ms` is each record's Kafka time, or now. Mostly gives one part; more when ads share many features."""
+    count, text = len(texts.starts), bytearray().join([texts.data, _PADDING])
+    np.frombuffer(text, np.uint8)[texts.ends] = ord("\n")
+    verdicts, cursor = np.zeros(count, VERDICT), np.zeros(1, CURSOR)
+    longest = min(int((texts.ends - texts.starts).max(initial=0)), MAX_EVENT_BYTES)
+    while (first := int(cursor["record"][0])) < count:
+        cursor["rows"] = cursor["words"] = 0
+        work = Workspace(
+            text=np.frombuffer(text, np.uint8),
+            tape=np.empty(longest + 2, TOKEN),
+            event_members=np.empty(len(MEMBERS), np.int64),
+            ad_members=np.empty(len(MEMBERS), np.int64),
+            features=np.empty(MAX_VALUES_PER_AD + LANES, WORD),
+            spare=np.empty(MAX_VALUES_PER_AD, WORD),
+            rows=np.empty(MAX_ADS + count + len(text) // 128, EVENT),
+            heap=np.empty(MAX_WORDS_PER_REQUEST + len(text) // 4, WORD),
+            cursor=cursor,
+        )
+        read_events(work, texts.starts, texts.ends, stream, to_score, verdicts)
+        last, rows, words = cursor[0].item()
+        part = Parsed(
+            first, verdicts[first:last], Events(_start_of(work.rows, rows), _start_of(work.heap, words)), text
+        )
+        yield _with_times(part, written_ms if isinstance(written_ms, int) else written_ms[first:last])
+
+
+def kind_digests(kinds: Iterable[str]) -> Array:
+    """What an engagement of each kind has as its `digest`."""
+    examples = [{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": 0, "kind": kind} for kind in kinds]
+    (parsed,) = parse(Texts.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
+    digests: Array = parsed.events.rows["digest"].copy()
+    return digests
+
+
+def parse_timestamp(number: str) -> int:
+    """An epoch time in any unit, read as an event's is."""
+    event = b'{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": %b}' % number.encode()
+    (parsed,) = parse(Texts.of([event]), IMPRESSIONS, FOREVER)
+    if parsed.verdicts["fault"][0] != VALID:
+        raise ValueError(number)
+    return int(parsed.verdicts["time"][0])
+
+
+def _start_of(buffer: Array, size: int) -> Array:
+    """A view keeps the whole buffer alive, and a caller may keep thousands of small parts."""
+    return buffer[:size] if 16 * size > len(buffer) else join_rows([buffer[:size]], buffer.dtype)
+
+
+def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
+    verdicts = part.verdicts
+    faults, times = verdicts["fault"], verdicts["time"]
+    was_valid = faults == VALID
+    spelled = np.flatnonzero(was_valid & (verdicts["time_end"] > 0))
+    if len(spelled):
+        spans = zip(verdicts["time_start"][spelled].tolist(), verdicts["time_end"][spelled].tolist(), strict=True)
+        found = [_rfc_3339_ms(part.text[start:end].decode()) for start, end in spans]
+        times[spelled] = [time or 0 for time in found]
+        faults[spelled[[time is None for time in found]]] = NOT_A_TIME
+    faults[was_valid & (times < 0)] = BEFORE_1970
+    faults[was_valid & ((times - MAX_AHEAD_MS > written_ms) | (times > MAX_TIME_MS))] = IN_THE_FUTURE
+    part.events.rows["time"] = np.repeat(times, verdicts["rows"])
+
+    mistimed = was_valid & (faults != VALID)
+    if mistimed.any():
+        part = part._replace(events=part.events_of(~mistimed))
+        verdicts["member"][mistimed], verdicts["rows"][mistimed] = _TIMESTAMP, 0
+    return part
+
+
+def _rfc_3339_ms(text: str) -> int | None:
+    try:
+        return parse_instant(text) if _RFC_3339.fullmatch(text) else None
+    except ValueError:
+        return None

@@ -1,0 +1,31 @@
+"""Reads the monitor's figures. It needs only Kafka."""
+
+from typing import Any
+
+from pipeline.config.settings import Settings
+from pipeline.kafka.clients import Cluster
+from pipeline.kafka.reader import Reader, place_of
+from pipeline.kafka.topics import TopicNames
+from pipeline.monitor.overview import Overview
+
+_BATCH_RECORDS = 256
+"""Few, since it may share a process with calls that must not wait."""
+
+
+class QualityReader:
+    """Each call reads on from the last. Not for several threads at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._cluster, self._topic = Cluster(settings), TopicNames.of(settings).quality
+        starts = self._cluster.start_offsets([self._topic])
+        self._reader, self._overview = Reader(settings, _BATCH_RECORDS).seek(starts), Overview()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def now(self, span: str | None = None) -> dict[str, Any]:
+        """`span` is one of `monitor.history.SPANS`. Parts of the answer are kept, so leave it as it is."""
+        for records in self._reader.until(self._cluster.end_offsets([self._topic])):
+            for record in records:
+                self._overview.hear(place_of(record)[1], record.key() or b"", record.value())
+        return self._overview.figures(span)

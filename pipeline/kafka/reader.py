@@ -1,0 +1,104 @@
+"""Reads committed records from given offsets, outside any consumer group."""
+
+import time
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from pipeline.config.settings import Settings
+from pipeline.errors import KafkaTrouble
+from pipeline.kafka.clients import Cluster, Offsets, consumer
+from pipeline.kafka.errors import failure, reporting
+from pipeline.native.kernels import Array
+from pipeline.times import now_ms
+
+_BATCH_RECORDS = 8192
+_POLL_S = 0.02
+_METADATA_TIMEOUT_S = 10.0
+_PATIENCE_S = 45.0
+"""Longer than a transaction may stay open, since one that is open hides all that comes after it."""
+
+
+class Reader:
+    def __init__(self, settings: Settings, batch_records: int = _BATCH_RECORDS, wait_ms: int = 50) -> None:
+        """A small batch holds the GIL for less long. A long wait costs less while the topic is idle."""
+        self._settings, self._batch_records = settings, batch_records
+        limits = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20, "fetch.wait.max.ms": wait_ms}
+        self._consumer = consumer(settings, **limits)
+        self._positions: Offsets = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def seek(self, starts: Offsets) -> Self:
+        for topic in {topic for topic, _ in starts}:
+            with reporting(self._settings, f"read {topic}"):
+                # Without this, librdkafka may take a second to find the partitions' leaders.
+                self._consumer.list_topics(topic, timeout=_METADATA_TIMEOUT_S)
+        self._consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])
+        self._positions = dict(starts)
+        return self
+
+    def poll(self, wait_s: float = _POLL_S) -> list[Message]:
+        """Some more records, which may be none."""
+        records = []
+        # Asking for many waits for the whole timeout, so only the first is waited for.
+        first = self._consumer.consume(1, wait_s)
+        for record in first and first + self._consumer.consume(self._batch_records - 1, 0):
+            error = record.error()
+            if error is None:
+                records.append(record)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                self._note(record, 0)
+            else:
+                raise failure(self._settings, f"read {record.topic() or 'its topics'}", error)
+        for record in {(record.topic(), record.partition()): record for record in records}.values():
+            self._note(record, 1)
+        return records
+
+    def until(self, ends: Offsets) -> Iterator[list[Message]]:
+        """All the records before those offsets. A partition that gets there first may give some later ones too."""
+        deadline = time.monotonic() + _PATIENCE_S
+        while behind := [place for place, end in ends.items() if self._positions[place] < end]:
+            if records := self.poll():
+                yield records
+                deadline = time.monotonic() + _PATIENCE_S
+            elif time.monotonic() > deadline:
+                servers = self._settings.bootstrap_servers
+                raise KafkaTrouble(f"Kafka at {servers} has stopped answering for {behind[0][0]}.")
+
+    def _note(self, record: Message, step: int) -> None:
+        place = place_of(record)
+        self._positions[place] = max(self._positions[place], offset_of(record) + step)
+
+
+def was_written(settings: Settings, cluster: Cluster, topic: str) -> bool:
+    """Whether it holds a committed record, or has held records that retention has deleted."""
+    starts, ends = cluster.start_offsets([topic]), cluster.end_offsets([topic])
+    if any(starts.values()) or starts == ends:
+        return any(starts.values())
+    with Reader(settings, batch_records=1) as reader:
+        return any(reader.seek(starts).until(ends))
+
+
+def place_of(record: Message) -> tuple[str, int]:
+    return record.topic() or "", record.partition() or 0
+
+
+def offset_of(record: Message) -> int:
+    return record.offset() or 0
+
+
+def written_times(timestamps: list[int] | Array) -> Array:
+    """Records' Kafka times. One that has none is taken to be written now."""
+    times = np.array(timestamps, np.int64)
+    return np.where(times < 0, now_ms(), times)

@@ -1,0 +1,149 @@
+"""The `releases` topic: each model's pin, which scorers obey, and its last command, which its trainer obeys."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+from confluent_kafka import Message
+from msgspec.structs import replace
+
+from pipeline.config.settings import Settings
+from pipeline.errors import FormatError
+from pipeline.formats.container import decode_json
+from pipeline.kafka.clients import Cluster
+from pipeline.kafka.model_versions import Copy, piece_records, tombstones
+from pipeline.kafka.reader import Reader
+from pipeline.kafka.topics import TopicNames
+from pipeline.kafka.transactions import Outgoing, Transactor
+from pipeline.times import HOUR_MS, now_ms
+from pipeline.training.run import Restart
+from pipeline.training.versions import Loaded, Manifest
+
+IDLE_FETCH_MS = 500
+"""For those who follow the topic. A broker answers as soon as it has a record, so this only saves CPU."""
+_FORMAT = 1
+_ABANDONED_AFTER_MS = HOUR_MS
+
+
+class _Wish(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = _FORMAT
+    id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    copy: Copy | None = None
+
+
+class Pin(_Wish, frozen=True, kw_only=True):
+    manifest: Manifest
+
+
+class Command(_Wish, frozen=True, kw_only=True):
+    """Go on from the weights in `copy`, or with none from the prior. It replaces any command not yet obeyed."""
+
+    version: int
+    restart: Restart
+
+    @property
+    def title(self) -> str:
+        return f"rewind to version {self.version}" if self.restart.kind == "rewind" else "import"
+
+
+class Draft(_Wish, frozen=True, kw_only=True):
+    """Names a copy while it is being written, so that what a killed writer leaves can be found and deleted."""
+
+    began_ms: int
+
+
+_W = TypeVar("_W", Pin, Command, Draft)
+
+
+def _key(model: str, shape: type[_Wish]) -> bytes:
+    return f"{model}/{shape.__name__.lower()}".encode()
+
+
+class Releases:
+    """What the topic holds, up to `end`. Call `hear` with the records from there on."""
+
+    def __init__(self, settings: Settings, cluster: Cluster, *, past_open_transactions: bool = False) -> None:
+        self._place = TopicNames.of(settings).releases, 0
+        starts = cluster.start_offsets(self._place[:1])
+        self.end = cluster.end_offsets(self._place[:1], not past_open_transactions)
+        self._records: dict[bytes, bytes | None] = {}
+        if starts != self.end:
+            with Reader(settings) as reader:
+                for records in reader.seek(starts).until(self.end):
+                    self.hear(records)
+
+    def hear(self, records: Iterable[Message]) -> None:
+        self._records.update((record.key() or b"", record.value()) for record in records)
+
+    def models(self) -> list[str]:
+        return sorted({key.decode(errors="replace").partition("/")[0] for key, value in self._records.items() if value})
+
+    def of(self, model: str, shape: type[_W]) -> _W | None:
+        record = self._records.get(_key(model, shape))
+        return decode_json(record, shape, f"a {shape.__name__.lower()} for {model}", _FORMAT) if record else None
+
+    def command_after(self, model: str, obeyed: str | None) -> Command | None:
+        command = self.of(model, Command)
+        return command if command and command.id != obeyed else None
+
+
+def read_pins(settings: Settings, cluster: Cluster) -> dict[str, int]:
+    releases = Releases(settings, cluster)
+    return {model: pin.manifest.version for model in releases.models() if (pin := releases.of(model, Pin))}
+
+
+def deletion_of(copy: Copy | None, names: TopicNames) -> list[Outgoing]:
+    return tombstones(names.weights, copy.owner, range(copy.pieces)) if copy else []
+
+
+def sweep_draft(settings: Settings, cluster: Cluster, releases: Releases, model: str) -> None:
+    """Deletes a copy that was begun long ago and never finished. Its writer, if it still lives, is fenced."""
+    with suppress(FormatError):
+        if (draft := releases.of(model, Draft)) and draft.began_ms < now_ms() - _ABANDONED_AFTER_MS:
+            ReleaseWriter(settings, cluster, model).close()
+
+
+class ReleaseWriter:
+    """Making one fences any other for the model, so two people cannot each replace the same pin.
+
+    It then deletes whatever an earlier one left unfinished.
+    """
+
+    def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
+        self._names, self._cluster, self._model = TopicNames.of(settings), cluster, model
+        topics = self._names.weights, self._names.releases
+        self._transactor = Transactor(settings, f"{settings.prefix}releases.{model}", topics)
+        self._releases = Releases(settings, cluster, past_open_transactions=True)
+        if deletion := self._deletion(Draft):
+            self._transactor.commit([*deletion, self._record(Draft, None)])
+
+    def close(self) -> None:
+        self._transactor.close()
+
+    def put(self, wish: _W, loaded: Loaded | None) -> None:
+        """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
+        topic = self._names.weights
+        records: list[Outgoing] = self._deletion(type(wish))
+        ahead: list[Outgoing] = []
+        if loaded:
+            owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
+            pieces: list[Outgoing] = piece_records(topic, owner, 0, loaded.whole().pack())
+            wish = replace(wish, copy=Copy(owner, offset, len(pieces)))
+            ahead = [self._record(Draft, Draft(copy=wish.copy, began_ms=now_ms())), *pieces]
+            records.append(self._record(Draft, None))
+        self._transactor.commit([*records, self._record(type(wish), wish)], ahead)
+
+    def unpin(self) -> None:
+        self._transactor.commit([*self._deletion(Pin), self._record(Pin, None)])
+
+    def _deletion(self, shape: type[_W]) -> list[Outgoing]:
+        # A record that cannot be read can still be replaced.
+        with suppress(FormatError):
+            if old := self._releases.of(self._model, shape):
+                return deletion_of(old.copy, self._names)
+        return []
+
+    def _record(self, shape: type[_Wish], wish: _Wish | None) -> Outgoing:
+        return Outgoing(self._names.releases, 0, _key(self._model, shape), msgspec.json.encode(wish) if wish else None)

@@ -1,0 +1,1 @@
+"""Status, health, Prometheus metrics, the dashboard, and the operations behind `pctr model`."""

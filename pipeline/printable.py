@@ -1,8 +1,0 @@
-"""Users' text, made safe to show."""
-
-
-def printable(text: str) -> str:
-    """With nothing left in it that a terminal would obey, or that would hide or reorder what is around it."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,0 +1,1 @@
+"""Runs any role exactly once: the consumer group, checkpoints and the commit loop. Only this imports Faust."""

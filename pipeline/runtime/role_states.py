@@ -1,0 +1,59 @@
+"""What each role keeps in its checkpoints. `pctr status` reads them too."""
+
+from typing import TypeVar
+
+import msgspec
+
+from pipeline.errors import FormatError, PctrError
+from pipeline.join.progress import Source
+from pipeline.kafka.checkpoints import Checkpoint
+from pipeline.kafka.topics import RESCALE
+from pipeline.training.retention import Shelf
+from pipeline.training.run import Saved
+from pipeline.types.instances import Mark
+
+_T = TypeVar("_T")
+
+
+class IngestState(msgspec.Struct):
+    since_ms: int
+    user_partitions: int
+    sources: list[Source]
+
+
+class JoinState(msgspec.Struct):
+    user_partitions: int
+    mark: Mark
+    horizon_ms: int
+    waiting_ms: dict[str, int] = {}
+    """Each stream that is behind, and the time that it has got to."""
+    is_stalled: bool = False
+    """Whether all input has stopped meanwhile."""
+
+
+class TrainState(Saved, kw_only=True):
+    user_partitions: int
+    shelf: Shelf = msgspec.field(default_factory=Shelf)
+    obeyed: str | None = None
+    """The id of the last command dealt with."""
+    refusal: str | None = None
+    """Why that command was not carried out."""
+
+
+class ScoreState(msgspec.Struct):
+    since_ms: int
+
+
+def state_of(checkpoint: Checkpoint, shape: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(checkpoint.state, type=shape)
+    except ValueError as error:
+        raise FormatError(f"Found a checkpoint of {checkpoint.role} that is damaged: {error}.") from None
+
+
+def require_same_partitions(topic: str, now: int, before: int) -> None:
+    if now != before:
+        raise PctrError(
+            f"{topic} has {now} partitions, and had {before} when the pipeline last ran. "
+            f"Users would be parted from their windows. {RESCALE}"
+        )

@@ -1,0 +1,127 @@
+"""Auction: a request with candidates in; the winners, and the request event that records them, out."""
+
+import codecs
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.config.arms import Split, Terms
+from pipeline.config.limits import MAX_EVENT_BYTES
+from pipeline.config.settings import Settings
+from pipeline.ingest.projection import NULL, UNREADABLE
+from pipeline.model.learner import Learner
+from pipeline.native.kernels import Array
+from pipeline.scoring.scores import BadRequest, model_named, read_request
+from pipeline.scoring.second_price import MAX_BID, Candidates, Winners, sell
+from pipeline.training.versions import Loaded
+from pipeline.types.ads import AD_TEXT, BID, REQUEST_TEXT, USER_TEXT, amounts_of, ids_of
+from pipeline.types.events import Events
+
+# Values stay as they were spelled: decoded, a long number would be rounded, and become another feature.
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class Outcome(NamedTuple):
+    answer: dict[str, Any]
+    """For the caller of POST /v1/auction."""
+    event: bytes
+    """For the `requests` topic, on one line."""
+
+
+class Auctioneer:
+    def __init__(self, settings: Settings, new_id: Callable[[], str] = lambda: secrets.token_hex(16)) -> None:
+        self._split, self._slots, self._new_id = Split(settings), settings.slots, new_id
+        self._has_arms = bool(settings.arms)
+
+    def run(self, models: Mapping[str, Loaded], body: bytes, now_ms: int) -> Outcome:
+        members, body = self._completed(body, now_ms)
+        parsed, asked_model = read_request(body, now_ms)
+        (user_id,), (request_id,) = ids_of(parsed.events.heap, parsed.verdicts["place"], [USER_TEXT, REQUEST_TEXT])
+        terms = self._split.terms_of(user_id)
+        if not self._has_arms:
+            terms = terms._replace(arm=_arm_in(members), model=asked_model)
+        loaded = model_named(models, terms.model)
+
+        rows, heap = parsed.events
+        _check_candidates(parsed.events)
+        winners, pctrs = hold_auctions(loaded.learner, parsed.events, terms, self._slots)
+        (ad_ids,) = ids_of(heap, rows["place"][winners.candidates], [AD_TEXT])
+        results = [
+            {"position": self._slots[slot], "pctr": pctr, "price": price}
+            for slot, pctr, price in zip(winners.slots.tolist(), pctrs.tolist(), winners.prices.tolist(), strict=True)
+        ]
+        served_by = {"arm": terms.arm, "model": terms.model, "version": loaded.version}
+        answer = {
+            "request_id": request_id,
+            "timestamp": int(parsed.verdicts["time"][0]),
+            **served_by,
+            "winners": [{"ad_id": ad_id, **result} for ad_id, result in zip(ad_ids, results, strict=True)],
+        }
+        return Outcome(answer, _event(members, served_by, winners.candidates, results))
+
+    def _completed(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], bytes]:
+        """The request with an id and a time, as members and as text."""
+        try:
+            members: dict[str, Any] = _MEMBERS.decode(body.removeprefix(codecs.BOM_UTF8))
+        except UNREADABLE:
+            read_request(body, now_ms)  # which says why
+            raise BadRequest("not valid JSON.") from None
+        made_up: dict[str, Any] = {}
+        if members.get("request_id", NULL) == NULL:
+            made_up["request_id"] = self._new_id()
+        if members.get("timestamp", NULL) == NULL:
+            made_up["timestamp"] = now_ms
+        members |= made_up
+        return members, msgspec.json.encode(members) if made_up else body
+
+
+def hold_auctions(learner: Learner, requests: Events, terms: Terms, slots: Sequence[int]) -> tuple[Winners, Array]:
+    """The winners among the rows, and the prediction for each in the slot that it gets. It overwrites positions."""
+    rows, heap = requests
+    places = rows["place"]
+    _move(heap, places, slots[0])
+    pctrs = learner.predict(heap, places)
+    winners = sell(Candidates(rows["request"], rows["ad"], _bids(requests), pctrs), terms, len(slots))
+    places, pctrs, lower = places[winners.candidates], pctrs[winners.candidates], np.flatnonzero(winners.slots)
+    if len(lower):
+        _move(heap, places[lower], np.asarray(slots)[winners.slots[lower]])
+        pctrs[lower] = learner.predict(heap, places[lower])
+    return winners, pctrs
+
+
+def _move(heap: Array, places: Array, positions: Array | int) -> None:
+    heap[places] = heap[places] & 0xFFFFFFFF | (positions + 1) << 32
+
+
+def _bids(requests: Events) -> Array:
+    return amounts_of(requests.heap, requests.rows["place"], BID)
+
+
+def _check_candidates(request: Events) -> None:
+    bids, ads = _bids(request), request.rows["ad"].tolist()
+    if not (in_range := (bids >= 0) & (bids <= MAX_BID)).all():
+        index = int(in_range.argmin())
+        fault = "is missing" if np.isnan(bids[index]) else f"{bids[index]:g} is not from 0 to {MAX_BID:g}"
+        raise BadRequest(f"ads[{index}].bid {fault}. Give each candidate the most that it would pay for an engagement.")
+    if len(set(ads)) < len(ads):
+        firsts: dict[int, int] = {}
+        index = next(index for index, ad in enumerate(ads) if firsts.setdefault(ad, index) != index)
+        raise BadRequest(f"ads[{index}].ad_id repeats that of ads[{firsts[ads[index]]}]. Send each candidate once.")
+
+
+def _arm_in(members: Mapping[str, msgspec.Raw]) -> str | None:
+    arm = msgspec.json.decode(members.get("arm", NULL))
+    return None if arm is None else arm if isinstance(arm, str) else str(int(arm))
+
+
+def _event(members: dict[str, Any], served_by: dict[str, Any], winners: Array, results: list[dict[str, Any]]) -> bytes:
+    candidates = _ITEMS.decode(members["ads"])
+    ads = [_MEMBERS.decode(candidates[index]) | result for index, result in zip(winners.tolist(), results, strict=True)]
+    event = msgspec.json.format(msgspec.json.encode(members | served_by | {"ads": ads}), indent=-1)
+    if len(event) > MAX_EVENT_BYTES:
+        raise BadRequest(f"with its prices, the request's event would be longer than {MAX_EVENT_BYTES:,} bytes.")
+    return event

@@ -1,0 +1,77 @@
+"""Checks the events that a caller hands over, before they are written: what ingest would reject never gets there."""
+
+import codecs
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.ingest.parse import parse
+from pipeline.ingest.projection import UNREADABLE
+from pipeline.ingest.rejections import explain
+from pipeline.ingest.validation import VALID
+from pipeline.native.kernels import Array
+from pipeline.scoring.scores import BadRequest
+from pipeline.types.raw_records import Texts
+
+MAX_CALLBACKS = 1000
+"""In one HTTP call."""
+
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+
+
+class TooMany(BadRequest):
+    pass
+
+
+class Checked(NamedTuple):
+    lines: list[bytes]
+    users: Array
+    """A hash of each line's user."""
+
+
+class _Timed(msgspec.Struct):
+    timestamp: Any = None
+
+
+_read_time = msgspec.json.Decoder(_Timed).decode
+_read_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
+    """One object, or a list of them."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if not body.lstrip().startswith(b"["):
+        return check_events([body], stream, now_ms, listed=False)
+    try:
+        items = _read_list(body)
+    except UNREADABLE as error:
+        raise BadRequest(f"the list is not valid JSON: {error}.") from None
+    if len(items) > MAX_CALLBACKS:
+        raise TooMany(f"the list has more than {MAX_CALLBACKS:,} items. Send them in several calls.")
+    return check_events([bytes(item) for item in items], stream, now_ms, listed=True)
+
+
+def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bool) -> Checked:
+    """All or nothing. Each stays as it was spelled, so that ids stay exact, and one with no timestamp is given now."""
+    lines = [_stamped(text.removeprefix(codecs.BOM_UTF8), now_ms) for text in texts]
+    users = np.empty(len(lines), np.int64)
+    for parsed in parse(Texts.of(lines), stream, now_ms):
+        verdicts = parsed.verdicts
+        for index in np.flatnonzero(verdicts["fault"] != VALID)[:1].tolist():
+            reason = explain(verdicts[index], lines[parsed.first + index]).text
+            raise BadRequest(f"item {parsed.first + index}: {reason}" if listed else reason)
+        users[parsed.first : parsed.first + len(verdicts)] = verdicts["user"]
+    return Checked([line.translate(_ON_ONE_LINE) for line in lines], users)
+
+
+def _stamped(text: bytes, now_ms: int) -> bytes:
+    # What is wrong with any other text is for the parser to say.
+    with suppress(*UNREADABLE):
+        if _read_time(text).timestamp is None:
+            members = text.strip()[1:-1].strip()
+            # Last, since of two members with one name the last counts, and there may be a null one.
+            return b'{%b%b"timestamp":%d}' % (members, b"," if members else b"", now_ms)
+    return text

@@ -1,0 +1,134 @@
+"""Score: a version and requests in, predictions out."""
+
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.config.settings import DEFAULT_MODEL
+from pipeline.errors import PctrError
+from pipeline.ingest.parse import Parsed, Requests, parse
+from pipeline.ingest.rejections import explain
+from pipeline.ingest.step import Selection
+from pipeline.ingest.validation import VALID
+from pipeline.join.by_user import partition_of
+from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
+from pipeline.native.kernels import Array
+from pipeline.times import FOREVER
+from pipeline.training.versions import Loaded
+from pipeline.types.ads import AD_TEXT, REQUEST_TEXT, USER_TEXT, ids_of
+from pipeline.types.events import REQUESTS
+from pipeline.types.instances import START
+from pipeline.types.raw_records import Texts
+from pipeline.wording import printable
+
+_MOST_ARMS = 1000
+"""That one batch tells the monitor of."""
+_encode = msgspec.json.Encoder().encode
+
+
+class BadRequest(PctrError):
+    pass
+
+
+class UnknownModel(PctrError):
+    pass
+
+
+def read_request(body: bytes, now_ms: int = FOREVER - 1) -> tuple[Parsed, str]:
+    """A request to score, and the name of the model that it asks for."""
+    (parsed,) = parse(Texts.of([body]), REQUESTS, now_ms, to_score=True)
+    verdict = parsed.verdicts[0]
+    if verdict["fault"] != VALID:
+        raise BadRequest(explain(verdict, body).text)
+    return parsed, parsed.label(verdict) or DEFAULT_MODEL
+
+
+def model_named(models: Mapping[str, Loaded], name: str) -> Loaded:
+    if name not in models:
+        raise UnknownModel(f'there is no model "{printable(name[:60])}". This scorer has: {", ".join(models)}.')
+    return models[name]
+
+
+def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
+    """The answer to POST /v1/score."""
+    parsed, name = read_request(body)
+    loaded, (rows, heap) = model_named(models, name), parsed.events
+    (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
+    predictions = loaded.learner.predict(heap, rows["place"]).tolist()
+    ads = [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]
+    return {"model": name, "version": loaded.version, "ads": ads}
+
+
+class _Ad(msgspec.Struct, gc=False):
+    ad_id: str
+    pctr: float
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    request_id: str
+    user_id: str
+    model: str
+    version: int
+    ads: list[_Ad]
+
+
+class Scored(NamedTuple):
+    keys: list[bytes]
+    records: list[bytes]
+    """For the `predictions` topic: one for each valid request and model. Ingest reports the other requests."""
+    facts: dict[int, Facts]
+    """For the monitor, by the partition of their users."""
+
+
+def score_stream(
+    models: Mapping[str, Loaded], texts: Texts, written_ms: Array, selection: Selection, user_partitions: int
+) -> Iterator[Scored]:
+    for parsed in parse(texts, REQUESTS, written_ms):
+        wanted = selection.holds(parsed.verdicts)
+        if not wanted.any():
+            continue
+        (rows, heap), requests = parsed.events_of(wanted), parsed.requests_table(wanted)
+        predictions = [loaded.learner.predict(heap, rows["place"]) for loaded in models.values()]
+
+        ends = np.cumsum(requests.ads)
+        user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], [USER_TEXT, REQUEST_TEXT])
+        (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
+        shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist()))
+        records: list[bytes] = []
+        for (name, loaded), pctr in zip(models.items(), predictions, strict=True):
+            ads = map(list(map(_Ad, ad_ids, pctr.tolist())).__getitem__, shares)
+            records += map(_encode, map(_Prediction, request_ids, user_ids, repeat(name), repeat(loaded.version), ads))
+        keys = list(map(str.encode, user_ids)) * len(models)
+        yield Scored(keys, records, _facts(models, requests, rows, predictions, user_partitions))
+
+
+def _facts(
+    models: Mapping[str, Loaded], requests: Requests, ads: Array, predictions: list[Array], partitions: int
+) -> dict[int, Facts]:
+    """A row for each ad, and then one for each request with none."""
+    empty, count = np.flatnonzero(requests.ads == 0), len(ads)
+    facts = Facts.blank(count + len(empty), list(models), [NO_ARM])
+    rows = facts.rows
+    rows["request"] = np.append(ads["request"], requests.request[empty])
+    rows["request_time"] = np.append(ads["time"], requests.time[empty])
+    rows["key"] = keys_of(np.append(ads["ad"], requests.request[empty]), rows["request_time"])
+    rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
+    # The furthest of them speaks for all, so that the models are judged on the same ads.
+    manifests = [loaded.manifest for loaded in models.values() if loaded.manifest]
+    marks = (manifest.through for manifest in manifests)
+    rows["learn_ms"], rows["turn"], _ = max(marks, key=lambda mark: mark.order, default=START)
+    # What a model learned before it was imported has no place in this pipeline's learning order.
+    for learned in filter(None, (manifest.sieve.learned for manifest in manifests)):
+        rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = (
+            FOREVER
+        )
+    facts.pctr[:count] = np.column_stack(predictions)
+
+    arms, codes = np.unique(requests.arm[empty], return_inverse=True)
+    facts.arms.extend([*(requests.arms[arm] for arm in arms[:_MOST_ARMS].tolist()), OTHER_ARMS])
+    rows["arm"][count:] = 1 + np.minimum(codes, _MOST_ARMS)
+    homes = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
+    return {home: facts.take(np.flatnonzero(homes == home)) for home in np.unique(homes).tolist()}

@@ -1,0 +1,1 @@
+"""The HTTP API, and the models that it keeps in memory."""

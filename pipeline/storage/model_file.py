@@ -1,0 +1,37 @@
+"""One whole version in a file: its manifest, weights, accumulators and word vectors, under a CRC and its checksum."""
+
+import struct
+from pathlib import Path
+
+from pipeline.errors import FormatError
+from pipeline.storage.atomic_file import replacing
+from pipeline.training.versions import Loaded, Version
+
+_TAG, _FORMAT = b"PCTRMODL", 1
+_HEAD = struct.Struct("<8sQ")
+
+
+def write_model(file: Path, loaded: Loaded) -> None:
+    with replacing(file) as out:
+        out.writelines(model_parts(loaded))
+
+
+def model_parts(loaded: Loaded) -> list[bytes | memoryview]:
+    return [_HEAD.pack(_TAG, _FORMAT), *loaded.whole().parts()]
+
+
+def read_model(file: Path) -> Loaded:
+    with file.open("rb") as source:
+        head = source.read(_HEAD.size)
+        if len(head) < _HEAD.size or not head.startswith(_TAG):
+            raise FormatError(
+                f"{file} is not a model file. Make one with `pctr model export` or `pctr replay --save-model`."
+            )
+        if (found := _HEAD.unpack(head)[1]) != _FORMAT:
+            raise FormatError(
+                f"{file} is in format {found}, and this release reads format {_FORMAT}. Use the release that wrote it."
+            )
+        try:
+            return Loaded.of(Version.unpack(source.read()))
+        except FormatError as error:
+            raise FormatError(f"{file} is damaged or cut short, so copy or save it again. {error}") from None

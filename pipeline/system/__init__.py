@@ -1,0 +1,1 @@
+"""Child processes, background threads, logging and the memory allocator."""

@@ -1,0 +1,187 @@
+"""One model's way through the instances: on from its last version, or afresh from an import or a rewind."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.config.settings import Settings
+from pipeline.config.targets import DEFAULT_TARGET
+from pipeline.errors import PctrError
+from pipeline.formats.container import take_rows
+from pipeline.native.kernels import Array
+from pipeline.times import format_instant
+from pipeline.training.instance_filter import Learned, Sieve, Stretch, within_time
+from pipeline.training.merge import Merge, at_or_before
+from pipeline.training.trainer import Trainer
+from pipeline.training.versions import Address, Bookmark, Loaded, Manifest, Version
+from pipeline.types.counts import INSTANCE_KINDS
+from pipeline.types.instances import START, Mark, count_kinds
+
+
+class Restart(msgspec.Struct, frozen=True, kw_only=True):
+    """How to go on from a version that is not the last."""
+
+    kind: Literal["import", "rewind"]
+    sieve: Sieve
+    bookmark: Bookmark
+    through: Mark | None
+    """None for a version from elsewhere. Its marks mean nothing here, so only the sieve says what it has learned."""
+
+    @classmethod
+    def rewind(cls, manifest: Manifest, stretches: Sequence[Stretch]) -> "Restart":
+        assert manifest.bookmark
+        for stretch in stretches:
+            if stretch[0] <= manifest.learned_ms and not manifest.sieve.skips(stretch):
+                raise PctrError(
+                    f"Version {manifest.version} has learned up to {format_instant(manifest.learned_ms)}, and the "
+                    f"stretch to skip starts at {format_instant(stretch[0])}. Choose an earlier version: "
+                    f"`pctr model list --before {stretch[0]}` shows them."
+                )
+        sieve = manifest.sieve.skipping(stretches)
+        return cls(kind="rewind", sieve=sieve, bookmark=manifest.bookmark, through=manifest.through)
+
+
+def require_fit(settings: Settings, name: str, manifest: Manifest) -> None:
+    wanted = settings.models[name].bits, settings.method_of(name)
+    for setting, now, then in zip(("bits", "method"), wanted, manifest.kind, strict=True):
+        if now != then:
+            raise PctrError(
+                f"That model has {setting} {then}, and models.{name}.{setting} is {now}. "
+                "Set it to match, for the trainer too, or choose another --model."
+            )
+
+
+def sieve_elsewhere(loaded: Loaded, learned_ms: int | None = None) -> Sieve:
+    """For going on from a version over instances that another join has made."""
+    manifest = loaded.manifest
+    assert manifest
+    if learned_ms is not None:
+        return replace(manifest.sieve, learned=Learned(within_time(learned_ms), within_time(learned_ms)))
+    learned, first_ms = manifest.sieve.learned, within_time(int(loaded.model.totals["first_ms"][0]))
+    first_ms = learned.first_ms if learned and learned.first_ms else first_ms
+    if not learned or learned.time_ms < manifest.learned_ms:
+        learned = Learned(manifest.learned_ms, manifest.learned_ms)
+    return replace(manifest.sieve, learned=replace(learned, first_ms=first_ms))
+
+
+class Saved(msgspec.Struct, kw_only=True):
+    manifest: Manifest | None = None
+    done: Mark = START
+    """What the model that a restart would load has learned."""
+    passed: int = 0
+    """How many instances of the default target lie before `done`, learned or not."""
+    furthest: Mark = START
+    furthest_passed: int = 0
+    """The same two, for the furthest that any version has got."""
+    retraining: str | None = None
+    """While a rewind is short of `furthest`, why its versions are held."""
+    fit: Address | None = None
+    """Meanwhile, the newest of them that the gates passed. It is served if they hold the one that catches up."""
+
+
+class Course:
+    """It keeps `saved` at the point that a restart is to go on from."""
+
+    def __init__(self, settings: Settings, name: str, saved: Saved, start: Loaded, partitions: int) -> None:
+        self.saved, self._trainer = saved, Trainer(settings, name, start)
+        self.merge = Merge(partitions, saved.done)
+        self._sieve = saved.manifest.sieve if saved.manifest else Sieve()
+        self._passed, self._furthest, self._furthest_passed = saved.passed, saved.furthest, saved.furthest_passed
+        self._origin: tuple[str, int] | None = None
+
+    @classmethod
+    def restarted(
+        cls, settings: Settings, name: str, saved: Saved, start: Loaded, restart: Restart, *, goes_back: bool
+    ) -> "Course":
+        """Publish before learning. `goes_back` is whether any instance that was read will be read again."""
+        source, newest, is_rewind = start.version, saved.manifest, restart.kind == "rewind"
+        if start.manifest:
+            standing = start.manifest.standing if is_rewind else {}
+            start.manifest = replace(start.manifest, version=newest.version if newest else 0, standing=standing)
+        elif newest:
+            start.manifest = replace(newest, counts=dict.fromkeys(INSTANCE_KINDS, 0), standing={})
+        partitions = len(restart.bookmark.offsets)
+        course = cls(settings, name, saved, start, partitions)
+        course._sieve = restart.sieve
+        course._origin = (f"rewind to version {source}", source) if is_rewind else ("import", 0)
+        if restart.through is not None:
+            course.merge, course._passed = Merge(partitions, restart.through), restart.bookmark.passed
+            if restart.through.order > course._furthest.order:
+                course._furthest, course._furthest_passed = restart.through, course._passed
+        elif goes_back:
+            course.merge = Merge(partitions, START)
+        saved.retraining = f"It is being retrained from version {source}." if is_rewind else None
+        saved.fit = None
+        return course
+
+    @property
+    def is_restarting(self) -> bool:
+        return self._origin is not None
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the next version would differ from the last."""
+        return self._trainer.has_learned or self.is_restarting or bool(self.saved.retraining and self._has_caught_up)
+
+    @property
+    def snapshot_is_due(self) -> bool:
+        return self._trainer.snapshot_is_due
+
+    def learn(self) -> bool:
+        """All that the merge lets through. Tells whether the model may have changed."""
+        was_behind, has_learned = not self._has_caught_up, False
+        for instances in self.merge.take():
+            self._count(instances.rows, was_behind=was_behind)
+            if len((sifted := self._sieve.sift(instances)).rows):
+                self._trainer.step(sifted)
+                has_learned = True
+        return has_learned
+
+    def publish(self, snapshot_offset: int | None, topic_id: str, offsets: Sequence[int], now_ms: int) -> Version:
+        """`offsets` are where to read `instances` from, to get all that is not done."""
+        saved, version = self.saved, self._trainer.publish(snapshot_offset, self.merge.done)
+        last_good = saved.manifest.servable if saved.manifest else None
+        if self._has_caught_up:
+            last_good, saved.retraining, saved.fit = saved.fit or last_good, None, None
+        elif saved.retraining and not version.manifest.held:
+            saved.fit = version.manifest.address
+        origin, parent = self._origin or (None, version.manifest.parent)
+        held = saved.retraining or version.manifest.held
+        saved.manifest = replace(
+            version.manifest,
+            parent=parent,
+            held=held,
+            last_good=last_good if held else None,
+            published_ms=now_ms,
+            origin=origin,
+            sieve=self._sieve,
+            bookmark=Bookmark(topic_id, tuple(offsets), self._passed),
+        )
+        self._origin = None
+        self.save()
+        return version._replace(manifest=saved.manifest)
+
+    def save(self) -> None:
+        """Only while the model is as it was last published."""
+        saved = self.saved
+        saved.done, saved.passed = self.merge.done, self._passed
+        saved.furthest, saved.furthest_passed = self._furthest, self._furthest_passed
+
+    @property
+    def _has_caught_up(self) -> bool:
+        return self.merge.done.order >= self._furthest.order
+
+    def _count(self, rows: Array, *, was_behind: bool) -> None:
+        if not self._has_caught_up:
+            self._passed = min(self._passed + _instances_in(rows), self._furthest_passed)
+            return
+        if self.merge.done.epoch == self._furthest.epoch and was_behind:
+            rows = take_rows(rows, ~at_or_before(rows, self._furthest))
+        self._furthest_passed += _instances_in(rows)
+        self._furthest, self._passed = self.merge.done, self._furthest_passed
+
+
+def _instances_in(rows: Array) -> int:
+    return sum(count_kinds(rows, DEFAULT_TARGET).values())

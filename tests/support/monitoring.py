@@ -1,0 +1,106 @@
+"""The score and monitor roles beside the driver's topology, with lists and dicts for their topics."""
+
+import msgspec
+import numpy as np
+import orjson
+
+from pipeline.ingest.step import Selection
+from pipeline.model.learner import Recipe
+from pipeline.monitor.facts import Facts
+from pipeline.monitor.overview import Overview
+from pipeline.monitor.step import Monitor, Saved
+from pipeline.scoring.scores import score_stream
+from pipeline.times import FOREVER
+from pipeline.training.versions import Loaded
+from pipeline.types.events import REQUESTS
+from pipeline.types.instances import InstanceBatch
+from pipeline.types.raw_records import Texts
+from tests.support.driver import Topology
+
+
+def opinionated(settings, name, seed):
+    """With random weights, so that every feature moves a prediction."""
+    loaded = Loaded(Recipe.of(settings, name))
+    loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0.05, 0.3, len(loaded.model.cells))
+    return loaded
+
+
+class Task:
+    """One partition of the monitor. A restart keeps only what it has committed."""
+
+    def __init__(self, settings, instances, scores):
+        self.settings, self._topics = settings, {"instances": instances, "scores": scores}
+        self._checkpoint = msgspec.json.encode(Saved()), dict.fromkeys(self._topics, 0)
+        self.changelog, self.quality = [], []
+        self.restart()
+
+    def restart(self):
+        self.monitor = Monitor(self.settings, msgspec.json.decode(self._checkpoint[0], type=Saved))
+        self._read = dict(self._checkpoint[1])
+        for window, sums in zip(self.changelog, self.quality, strict=True):
+            self.monitor.restore_window(window)
+            self.monitor.restore_sums(sums)
+
+    def read(self, topic, count=None):
+        for packed in self._topics[topic][self._read[topic] :][:count]:
+            if topic == "scores":
+                self.monitor.hear_scores(Facts.unpack(packed))
+            else:
+                self.monitor.hear_instances(InstanceBatch.unpack(packed))
+            self._read[topic] += 1
+
+    def commit(self):
+        window, sums = self.monitor.step()
+        self.changelog.append(window)
+        self.quality.append(sums)
+        self._checkpoint = msgspec.json.encode(self.monitor.saved), dict(self._read)
+
+    def finish(self):
+        self.read("scores")
+        self.read("instances")
+        self.commit()
+
+
+def compacted(transactions):
+    records = {key: value for changes in transactions for key, value in changes.items()}
+    return {key: value for key, value in records.items() if value}
+
+
+class Monitored(Topology):
+    def __init__(self, settings, user_partitions=2):
+        super().__init__(settings, user_partitions=user_partitions)
+        self.models = {name: opinionated(settings, name, seed) for seed, name in enumerate(settings.models)}
+        self.scores, self.predictions = [[] for _ in self.partitions], []
+        self.start_monitor()
+
+    def start_monitor(self):
+        self.tasks = [Task(self.settings, *topics) for topics in zip(self.instance_topic, self.scores, strict=True)]
+
+    def publish(self):
+        """The scorer's default model takes the place in the learning order that the trainer has reached."""
+        self.models["default"].manifest = msgspec.structs.replace(
+            self.training.finish(), through=self.training.merge.done
+        )
+
+    def score(self, log):
+        requests = [orjson.dumps(event) for stream, event in log if stream == REQUESTS]
+        written_ms = np.full(len(requests), FOREVER)
+        for scored in score_stream(self.models, Texts.of(requests), written_ms, Selection(), len(self.partitions)):
+            self.predictions += map(orjson.loads, scored.records)
+            for partition, facts in scored.facts.items():
+                self.scores[partition].append(facts.pack())
+
+    def serve(self, log):
+        """The scorer is first, as it is live."""
+        self.score(log)
+        self.settle(log)
+        return self
+
+    def figures(self, span=None):
+        overview = Overview()
+        for partition, task in enumerate(self.tasks):
+            task.finish()
+            for changes in task.quality:
+                for key, value in changes.items():
+                    overview.hear(partition, key, value)
+        return overview.figures(span)

@@ -1,0 +1,143 @@
+"""The status of a made-up pipeline, and the dashboard's routes over it, with no broker."""
+
+import asyncio
+import copy
+import math
+import socket
+import threading
+from collections import Counter
+from contextlib import AsyncExitStack, contextmanager
+
+from pipeline.config.settings import ROLES, Settings
+from pipeline.errors import KafkaTrouble
+from pipeline.ops.full_status import recent_figures
+from pipeline.ops.routes import SPANS, routes_of
+from pipeline.ops.status_cache import Watcher
+from pipeline.serving.connections import accepting
+from pipeline.serving.middleware import guarded
+from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
+from pipeline.types.counts import summarise
+
+UNREACHABLE = "Cannot connect to Kafka at 127.0.0.1:9092: it is unreachable."
+
+
+def quality(shown, clicks, calibration=1.0, nrig=0.06):
+    figures = {"nrig": nrig, "rig": nrig, "auc": 0.6 + nrig, "log_loss": 0.13, "calibration": calibration}
+    figures = figures if clicks else dict.fromkeys(figures)
+    return figures | {"shown": shown, "clicks": clicks, "predicted": calibration * clicks}
+
+
+def traffic(requests, clicks):
+    ratios = {"ctr": clicks / requests, "rpmq": 500 * clicks / requests} if requests else {"ctr": None, "rpmq": None}
+    sums = {"requests": requests, "ads": 2 * requests, "impressions": requests, "clicks": clicks, "revenue": clicks / 2}
+    return sums | ratios | {"ads_per_request": 2.0 if requests else None, "served": quality(requests, clicks)}
+
+
+def history(arms=("control", "trial"), buckets=120, calibration=1.0):
+    def figures(size, wave=0.0):
+        size *= bool(buckets)
+        return {
+            "total": traffic(1000 * size * len(arms), 30 * size * len(arms)) | {"left_out": 0, "unscored": 0},
+            "models": {"default": quality(1000 * size, 30 * size, calibration, 0.06 + wave / 100)} if size else {},
+            "arms": {
+                arm: traffic(1000 * size, (30 + 3 * n + round(3 * wave)) * size) for n, arm in enumerate(arms) if size
+            },
+        }
+
+    end_ms = now_ms() // MINUTE_MS * MINUTE_MS
+    series = [{"time_ms": end_ms - n * MINUTE_MS, **figures(1, math.sin(n / 9))} for n in range(buckets, 0, -1)]
+    frame = {"span": "2h", "spans": SPANS, "bucket_ms": MINUTE_MS, "clock_ms": end_ms if buckets else None}
+    return frame | figures(buckets) | {"series": series}
+
+
+class Pipeline:
+    """A healthy one, for a test to spoil. It stands in for Kafka and for the scorer."""
+
+    def __init__(self, *, is_empty=False):
+        now = now_ms()
+        counts = Counter({"requests.read": 90_000, "requests.used": 89_990, "requests.rejected": 10})
+        counts.update({"impressions.read": 120_000, "impressions.used": 117_000, "impressions.duplicate": 2000})
+        counts.update({"engagements.read": 5000, "engagements.used": 3600, "engagements.ignored": 1400})
+        counts.update({"ignored_kinds.dismiss": 1400, "instances.negative": 117_000, "instances.positive": 3600})
+        summary = summarise(Counter() if is_empty else counts, live=True)
+        manifest = {"model": "default", "version": 412, "event_time": now, "published_ms": now, "checksum": "0" * 16}
+        manifest |= {
+            "held": None,
+            "last_good": None,
+            "standing": {},
+            "counts": summary["instances"],
+            "metrics": quality(1000, 30),
+        }
+        clock = {"release_ms": now - SECOND_MS, "expiry_ms": now - 9 * HOUR_MS, "last_event_ms": now}
+        version, published_ms = (0, None) if is_empty else (412, now)
+        self.status = {
+            "read_ms": now,
+            "lag": dict.fromkeys(ROLES, 0),
+            "processes": {role: {"wait_ms": 0, "committed_ms": now, "is_gone": False} for role in ROLES},
+            "behind": {},
+            "clock": dict.fromkeys(clock) if is_empty else clock,
+            **summary,
+            "rejected_reasons": {} if is_empty else {"requests": {"missing:user_id": 7, "not_json": 3}},
+            "predictions": 0 if is_empty else 89_990,
+            "lost": {},
+            "resets": {},
+            "recent": {"events": copy.deepcopy(summary["events"]), "rejected_reasons": {}, "lost": 0, "resets": 0},
+            "models": {} if is_empty else {"default": manifest},
+            "retraining": [],
+            "pins": {},
+        }
+        self.served = {"version": version, "newest": version, "pinned": None, "held": None, "answered_ms": None}
+        self.served |= {"published_ms": published_ms, "newest_published_ms": published_ms}
+        self.figures = history(buckets=0 if is_empty else 120)
+        self.is_down, self.answers = False, threading.Event()
+        self.answers.set()
+        self.readings, self.closings, self.spans = 0, 0, []
+
+    def now(self):
+        self.readings += 1
+        self.answers.wait(60)
+        if self.is_down:
+            raise KafkaTrouble(UNREACHABLE)
+        return copy.deepcopy(self.status) | {"monitor": recent_figures(self.figures, self.status["models"])}
+
+    def history(self, span):
+        self.spans.append(span)
+        return self.figures | {"span": span or "2h"}
+
+    def close(self):
+        self.closings += 1
+
+    def watcher(self):
+        return Watcher(lambda: self, lambda: {"default": self.served})
+
+    def seen(self):
+        """As /v1/status would give it."""
+
+        async def look():
+            watcher = self.watcher()
+            while (status := await watcher.look())["health"]["verdict"] == "unknown":
+                await asyncio.sleep(0.01)
+            return status
+
+        return asyncio.run(look())
+
+
+@contextmanager
+def watched(pipeline, settings=None):
+    """Gives the address of its dashboard."""
+    settings, loop, stack = settings or Settings(), asyncio.new_event_loop(), AsyncExitStack()
+    app = guarded(settings.http, routes_of(settings, pipeline.watcher()))
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            asyncio.run_coroutine_threadsafe(stack.enter_async_context(accepting(app, listener, 0.1)), loop).result()
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            finally:
+                pipeline.answers.set()
+                asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

@@ -1,1 +1,0 @@
-"""The mutators and targets behind tools/fuzz.py."""
