@@ -11,10 +11,10 @@ import numpy as np
 
 from pipeline.config.settings import METHOD_NAMES, Model, Settings
 from pipeline.formats.container import take_rows
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.times import HOUR_MS, SECOND_MS
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, Instances
 from tools.quality.comparison import replayed
 from tools.quality.worlds import WORLDS, timeline
@@ -39,7 +39,7 @@ def instances_of(log):
 
 def train(instances, method="default", *, gated=True):
     settings = Settings(models={method: Model(bits=_BITS, gates=gated)})
-    start = Loaded(Recipe.of(settings, method))
+    start = LoadedModel(ModelSpec.of(settings, method))
     trainer, (rows, heap) = Trainer(settings, method, start), instances
     shown = rows["place"][rows["kind"] == NEGATIVE].astype(np.int64)
     sample, held, served, progress = shown[:: max(1, len(shown) // _SAMPLE)], [], [], []

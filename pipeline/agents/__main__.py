@@ -12,13 +12,13 @@ import uvloop
 
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.errors import MissingTopic
-from pipeline.runtime.worker_options import HOPELESS, HTTP, WITHOUT_KAFKA, Orders
+from pipeline.runtime.worker_options import EXIT_FATAL, EXIT_WITHOUT_KAFKA, HTTP, WorkerOptions
 from pipeline.system import logs
 
 log = logging.getLogger("pipeline")
 
 
-def _work_of(name: str, orders: Orders) -> Callable[[], Awaitable[None]]:
+def _work_of(name: str, orders: WorkerOptions) -> Callable[[], Awaitable[None]]:
     """Each process imports only what it runs."""
     if name == HTTP:
         from pipeline.agents.http import HttpProcess
@@ -31,7 +31,7 @@ def _work_of(name: str, orders: Orders) -> Callable[[], Awaitable[None]]:
     return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)).run
 
 
-async def _run(name: str, orders: Orders) -> NoReturn:
+async def _run(name: str, orders: WorkerOptions) -> NoReturn:
     status = 0
     try:
         work = _work_of(name, orders)
@@ -43,7 +43,7 @@ async def _run(name: str, orders: Orders) -> NoReturn:
     except PctrError as error:
         log.error("%s", error)
         can_wait = isinstance(error, KafkaTrouble) or (isinstance(error, MissingTopic) and not orders.ends)
-        status = WITHOUT_KAFKA if can_wait else HOPELESS
+        status = EXIT_WITHOUT_KAFKA if can_wait else EXIT_FATAL
     except OSError as error:
         log.error("%s", error)
         status = 1
@@ -57,7 +57,7 @@ async def _run(name: str, orders: Orders) -> NoReturn:
 
 def main() -> None:
     name = sys.argv[1]
-    orders = Orders.decode(sys.stdin.buffer.read())
+    orders = WorkerOptions.decode(sys.stdin.buffer.read())
     logs.configure(orders.settings, name)
     uvloop.run(_run(name, orders))
 

@@ -19,7 +19,7 @@ from pipeline.runtime.worker_options import process_names
 log = logging.getLogger(__name__)
 
 
-class CatchingUp:
+class CatchUp:
     def __init__(self, settings: Settings, roles: list[str]) -> None:
         self._roles = process_names(settings, roles)
         self._names, self._cluster = TopicNames.of(settings), Cluster(settings)

@@ -14,9 +14,9 @@ from confluent_kafka import KafkaException
 
 from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble
-from pipeline.join.behind import Behind
-from pipeline.join.by_user import Delivery
-from pipeline.join.progress import QUIET_MS, SOURCE, Source
+from pipeline.join.behind import LagDetector
+from pipeline.join.by_user import EventBatch
+from pipeline.join.progress import QUIET_MS, SOURCE, ProgressTracker
 from pipeline.kafka.checkpoints import Checkpoints
 from pipeline.kafka.clients import Cluster, producer
 from pipeline.kafka.topics import TopicNames
@@ -35,11 +35,11 @@ _LINGER_S = 3.0
 _FLUSH_S = 5.0
 
 
-class Report(NamedTuple):
+class CommittedProgress(NamedTuple):
     """Where one stream of a partition had got to at a commit."""
 
     feed: Feed
-    source: Source
+    source: ProgressTracker
     caught_up_ms: int
     """When the partition was last known to hold nothing more, if the task knew."""
 
@@ -49,18 +49,18 @@ class Report(NamedTuple):
         return self.source.offset - self.feed.base >= self.feed.limit
 
 
-class Bulletins:
+class Heartbeats:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._names = settings, TopicNames.of(settings)
-        self._sources: dict[tuple[int, int], Report] = {}
+        self._sources: dict[tuple[int, int], CommittedProgress] = {}
         self._input_partitions, self._user_partitions = np.zeros(0, np.int64), 0
         self._active_at = time.monotonic()
-        self.behind = Behind(settings.join)
-        self._others: list[Source] = []
+        self.behind = LagDetector(settings.join)
+        self._others: list[ProgressTracker] = []
         """As the checkpoints have them, while other workers own some partitions."""
         self._judged: object = None
 
-    def report(self, reports: list[Report], input_partitions: Array, user_partitions: int) -> None:
+    def report(self, reports: list[CommittedProgress], input_partitions: Array, user_partitions: int) -> None:
         """A task calls this, from its own thread, with what it has just committed."""
         self._input_partitions, self._user_partitions = input_partitions, user_partitions
         self._sources.update({(each.source.stream, each.source.partition): each for each in reports})
@@ -101,12 +101,12 @@ class Bulletins:
         if time.monotonic() - self._active_at > _LINGER_S + self._settings.join.max_disorder / SECOND_MS:
             return
         for start in range(0, len(rows), _ROWS_PER_RECORD):
-            bulletin = Delivery(self._input_partitions, rows[start : start + _ROWS_PER_RECORD], Events.of([])).pack()
+            bulletin = EventBatch(self._input_partitions, rows[start : start + _ROWS_PER_RECORD], Events.of([])).pack()
             for partition in range(self._user_partitions):
                 with suppress(KafkaException):
                     self._producer.produce(self._names.by_user, bulletin, partition=partition)
 
-    def _judge(self, reports: list[Report], caught_up_ms: list[int], now: int) -> bool:
+    def _judge(self, reports: list[CommittedProgress], caught_up_ms: list[int], now: int) -> bool:
         """False until every partition is known, as after a restart. None may be called quiet before that."""
         # Of another worker's partition, all that is known is when it last had something.
         known = {(source.stream, source.partition): (source, now) for source in self._others}
@@ -140,12 +140,12 @@ class Bulletins:
                     self._active_at, seen = time.monotonic(), ends
 
 
-def _sources_in(checkpoints: Checkpoints) -> list[Source]:
+def _sources_in(checkpoints: Checkpoints) -> list[ProgressTracker]:
     tasks = checkpoints.refresh(past_open_transactions=False).of("ingest").values()
     return [source for checkpoint in tasks for source in state_of(checkpoint, IngestState).sources]
 
 
-def _caught_up_ms(report: Report, now: int) -> int:
+def _caught_up_ms(report: CommittedProgress, now: int) -> int:
     feed, source, known_ms = report
     if report.is_final:
         return now + QUIET_MS

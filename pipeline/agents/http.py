@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from pipeline.ops import routes
-from pipeline.runtime.worker_options import HTTP, Orders
+from pipeline.runtime.worker_options import HTTP, WorkerOptions
 from pipeline.serving.connections import accepting
 from pipeline.serving.middleware import Handler, answer, guarded
 
@@ -21,17 +21,19 @@ _SWITCH_S = 0.0002
 
 
 class HttpProcess:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: WorkerOptions) -> None:
         self._orders, settings = orders, orders.settings
         serving, self._held = None, ExitStack()
         self.routes = [web.get("/healthz", _status("alive"))]
         if "score" in orders.roles:
-            from pipeline.serving.event_writer import EventLog
-            from pipeline.serving.models import Serving
+            from pipeline.serving.event_writer import EventWriter
+            from pipeline.serving.models import ModelFollower
             from pipeline.serving.routes import Calls
 
-            serving = self._held.enter_context(closing(Serving(settings, Path(settings.state_dir) / HTTP / "models")))
-            self.routes += Calls(settings, serving, self._held.enter_context(closing(EventLog(settings)))).routes()
+            serving = self._held.enter_context(
+                closing(ModelFollower(settings, Path(settings.state_dir) / HTTP / "models"))
+            )
+            self.routes += Calls(settings, serving, self._held.enter_context(closing(EventWriter(settings)))).routes()
         else:
             self.routes.append(web.get("/readyz", _status("ready")))
         self.routes += routes.routes(settings, serving)

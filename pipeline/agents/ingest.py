@@ -11,19 +11,19 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from pipeline.agents.heartbeats import Bulletins, Report
+from pipeline.agents.heartbeats import CommittedProgress, Heartbeats
 from pipeline.config.targets import all_kinds
 from pipeline.ingest.dead_letter import DeadLetter
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.rejections import Reason
 from pipeline.ingest.step import Ingest, Selection
-from pipeline.join.by_user import Delivery, by_user
-from pipeline.join.progress import SOURCE, Source
+from pipeline.join.by_user import EventBatch, by_user
+from pipeline.join.progress import SOURCE, ProgressTracker
 from pipeline.kafka.transactions import Outgoing, framed
 from pipeline.runtime.feeds import Feed, Fetched
 from pipeline.runtime.role import Assignment, Commit, Role, Task
 from pipeline.runtime.role_states import IngestState, require_same_partitions
-from pipeline.runtime.worker_options import Orders
+from pipeline.runtime.worker_options import WorkerOptions
 from pipeline.times import FOREVER, HOUR_MS, NEVER
 from pipeline.types.events import Events
 
@@ -36,10 +36,10 @@ _MOST_LEAD_MS = HOUR_MS
 class IngestRole(Role):
     compresses, watches_for_quiet = False, True
 
-    def __init__(self, name: str, orders: Orders) -> None:
+    def __init__(self, name: str, orders: WorkerOptions) -> None:
         super().__init__(name, orders)
-        self.bulletins = Bulletins(self.settings)
-        self.translator = Translator(self.settings)
+        self.bulletins = Heartbeats(self.settings)
+        self.translator = Mapper(self.settings)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -67,10 +67,12 @@ class _IngestTask(Task):
         require_same_partitions(role.names.by_user, self._user_partitions, state.user_partitions)
 
         self._since_ms, saved = state.since_ms, {source.stream: source for source in state.sources}
-        self._sources: dict[Feed, dict[int, Source]] = {}
+        self._sources: dict[Feed, dict[int, ProgressTracker]] = {}
         for (topic, partition), feed in assignment.feeds.items():
             streams = role.translator.sharing[role.names.inputs.index(topic)]
-            self._sources[feed] = {stream: saved.get(stream, Source(stream, partition, 0)) for stream in streams}
+            self._sources[feed] = {
+                stream: saved.get(stream, ProgressTracker(stream, partition, 0)) for stream in streams
+            }
             self._move(feed, feed.position)
         self._ingest = Ingest(
             all_kinds(role.settings),
@@ -136,13 +138,15 @@ class _IngestTask(Task):
             # One stream of a shared topic may be quiet while the others keep the partition from ever being so.
             offset, caught_up_ms = ends[feed] if len(sources) > 1 else (0, NEVER)
             reports += [
-                Report(feed, copy.copy(source), caught_up_ms if feed.base + offset <= source.offset else NEVER)
+                CommittedProgress(
+                    feed, copy.copy(source), caught_up_ms if feed.base + offset <= source.offset else NEVER
+                )
                 for source in sources.values()
             ]
         row_of = self._bulletins.behind.row_of
         rows = np.array([row_of(source, caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
-            delivery = Delivery(self._input_partitions, rows, Events.of(shares))
+            delivery = EventBatch(self._input_partitions, rows, Events.of(shares))
             records += framed(self._names.by_user, partition, None, delivery.pack())
         return Commit(
             records,

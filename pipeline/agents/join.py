@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from pipeline.errors import PctrError
-from pipeline.join.by_user import Delivery
+from pipeline.join.by_user import EventBatch
 from pipeline.join.state_table import StaleTable
 from pipeline.join.step import Join
 from pipeline.kafka.transactions import Outgoing, framed
@@ -62,7 +62,7 @@ class _JoinTask(Task):
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
         messages = [message for batch in fetched for _, message in self._messages.add(batch)]
         join, joiner = self._join, self._join.joiner
-        batches = join.step(map(Delivery.unpack, messages))
+        batches = join.step(map(EventBatch.unpack, messages))
         # Input waits in Kafka, not in the table, while the join works through what it holds.
         self._feed.held = self._join.has_work
         is_stalled = bool(join.waiting_ms) and join.is_idle

@@ -10,10 +10,10 @@ from pipeline.join.state_table import Changes
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.transactions import Outgoing
 from pipeline.monitor.facts import Facts
-from pipeline.monitor.step import Monitor, Saved
+from pipeline.monitor.step import Monitor, MonitorProgress
 from pipeline.runtime.feeds import Fetched
 from pipeline.runtime.role import Assignment, Commit, Messages, Role, Task
-from pipeline.runtime.worker_options import Orders
+from pipeline.runtime.worker_options import WorkerOptions
 from pipeline.times import HOUR_MS
 from pipeline.types.instances import InstanceBatch
 
@@ -26,13 +26,13 @@ _LOOK_AGAIN_S = 0.2
 
 
 class MonitorState(msgspec.Struct):
-    saved: Saved
+    saved: MonitorProgress
     waits_for_join: bool = False
     """It will read no more scores until the join's clock moves."""
 
 
 class MonitorRole(Role):
-    def __init__(self, name: str, orders: Orders) -> None:
+    def __init__(self, name: str, orders: WorkerOptions) -> None:
         super().__init__(name, orders)
         self.is_patient = not orders.ends
 
@@ -50,7 +50,7 @@ class MonitorRole(Role):
 
     def open(self, assignment: Assignment) -> Task:
         state = assignment.saved(MonitorState)
-        monitor = Monitor(self.settings, state.saved if state else Saved())
+        monitor = Monitor(self.settings, state.saved if state else MonitorProgress())
         if monitor.saved.next_block:
             for changes in self._written(assignment, self.names.monitor_changelog):
                 monitor.restore_window(changes)

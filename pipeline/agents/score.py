@@ -6,24 +6,24 @@ from itertools import chain, repeat
 
 from pipeline.errors import KafkaTrouble
 from pipeline.formats.framing import PIECE_BYTES
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.step import Selection
 from pipeline.kafka.transactions import ANY_PARTITION, Outgoing, framed
 from pipeline.runtime.feeds import Fetched
 from pipeline.runtime.role import Assignment, Commit, Role, Task
 from pipeline.runtime.role_states import ScoreState
-from pipeline.runtime.worker_options import Orders
-from pipeline.scoring.scores import Scored, score_stream
-from pipeline.serving.models import Serving
+from pipeline.runtime.worker_options import WorkerOptions
+from pipeline.scoring.scores import ScoredBatch, score_stream
+from pipeline.serving.models import ModelFollower
 from pipeline.types.events import REQUESTS
 
 _READY_POLL_S = 0.05
 
 
 class ScoreRole(Role):
-    def __init__(self, name: str, orders: Orders) -> None:
+    def __init__(self, name: str, orders: WorkerOptions) -> None:
         super().__init__(name, orders)
-        self.serving = Serving(self.settings)
+        self.serving = ModelFollower(self.settings)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -48,7 +48,7 @@ class _ScoreTask(Task):
         self._state = assignment.saved(ScoreState) or ScoreState(role.orders.since_ms)
         self._read = {place: feed.position for place, feed in assignment.feeds.items()}
         self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
-        self._translator = Translator(role.settings)
+        self._translator = Mapper(role.settings)
         self._has_committed = False
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
@@ -68,7 +68,7 @@ class _ScoreTask(Task):
         self._has_committed = True
         return Commit(records, self._read, self._state, self._counts)
 
-    def _outgoing(self, scored: Scored) -> list[Outgoing]:
+    def _outgoing(self, scored: ScoredBatch) -> list[Outgoing]:
         topic, (keys, values, facts) = self._names.predictions, scored
         if max(map(len, values)) <= PIECE_BYTES:
             records = list(map(Outgoing, repeat(topic), repeat(ANY_PARTITION), keys, values))

@@ -13,15 +13,15 @@ from pipeline.kafka.model_versions import WeightsReader, newest_manifests, piece
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.releases import IDLE_FETCH_MS, Command, Releases, deletion_of, sweep_draft
 from pipeline.kafka.transactions import Outgoing
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.runtime.feeds import Fetched
 from pipeline.runtime.role import Assignment, Commit, Messages, Role, Task
 from pipeline.runtime.role_states import TrainState, require_same_partitions
-from pipeline.runtime.worker_options import Orders
+from pipeline.runtime.worker_options import WorkerOptions
 from pipeline.storage.word_vectors import ready_to_learn
 from pipeline.times import now_ms
-from pipeline.training.run import Course, require_fit
-from pipeline.training.versions import Loaded
+from pipeline.training.run import TrainingRun, require_fit
+from pipeline.training.versions import LoadedModel
 from pipeline.types.instances import InstanceBatch
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _LISTEN_EVERY_S = 1.0
 class TrainRole(Role):
     compresses = False
 
-    def __init__(self, name: str, orders: Orders) -> None:
+    def __init__(self, name: str, orders: WorkerOptions) -> None:
         super().__init__(name, orders)
         self.settings = ready_to_learn(self.settings, [self.model])
 
@@ -83,13 +83,13 @@ class TrainRole(Role):
                     log.error("%s", state.refusal)
             if not course:
                 start = weights.load(state.manifest.address) if state.manifest else self._prior()
-                course = Course(self.settings, self.model, state, start, partitions)
+                course = TrainingRun(self.settings, self.model, state, start, partitions)
         return _TrainTask(self, assignment, state, course, releases, spent)
 
-    def _prior(self) -> Loaded:
-        return Loaded(Recipe.for_prior(self.settings, self.model))
+    def _prior(self) -> LoadedModel:
+        return LoadedModel(ModelSpec.for_prior(self.settings, self.model))
 
-    def _obey(self, command: Command, state: TrainState, weights: WeightsReader, assignment: Assignment) -> Course:
+    def _obey(self, command: Command, state: TrainState, weights: WeightsReader, assignment: Assignment) -> TrainingRun:
         restart, topic, cluster = command.restart, self.names.instances, assignment.cluster
         if restart.bookmark.topic_id != cluster.topic_id(topic):
             raise PctrError(f"{topic} has been made again since.")
@@ -104,7 +104,7 @@ class TrainRole(Role):
         elif any(offsets[place] < first for place, first in firsts.items()):
             raise PctrError(f"Retention has since deleted instances that it needs from {topic}.")
         goes_back = any(offsets[place] < feed.position for place, feed in feeds.items())
-        course = Course.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
+        course = TrainingRun.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
         for place, feed in feeds.items():
             feed.position = offsets[place]
         return course
@@ -116,7 +116,7 @@ class _TrainTask(Task):
         role: TrainRole,
         assignment: Assignment,
         state: TrainState,
-        course: Course,
+        course: TrainingRun,
         releases: Releases,
         spent: list[Outgoing],
     ) -> None:

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import IO, Self
 
 from pipeline.errors import PctrError
-from pipeline.runtime.worker_options import HOPELESS, HTTP, WITHOUT_KAFKA, Orders, process_names
+from pipeline.runtime.worker_options import EXIT_FATAL, EXIT_WITHOUT_KAFKA, HTTP, WorkerOptions, process_names
 from pipeline.serving.listening import listen, url_of
 from pipeline.system.processes import spawn, stop
 
@@ -36,7 +36,7 @@ class _Child:
 
 
 class Worker:
-    def __init__(self, roles: list[str], orders: Orders, logs: IO[bytes] | None = None) -> None:
+    def __init__(self, roles: list[str], orders: WorkerOptions, logs: IO[bytes] | None = None) -> None:
         self.holds_roles = False
         """While it is set, only HTTP is started."""
         self._orders, self._logs = replace(orders, roles=tuple(roles)), logs
@@ -73,9 +73,9 @@ class Worker:
         now = time.monotonic()
         for role, child in self._children.items():
             status = child.process.poll() if child.process else None
-            if status == WITHOUT_KAFKA:
+            if status == EXIT_WITHOUT_KAFKA:
                 child.process, child.starts_at = None, now + _KAFKA_BACKOFF_S
-            elif status == HOPELESS:
+            elif status == EXIT_FATAL:
                 self._put_off(role, child, "cannot go on, for the reason that it has logged", is_hopeless=True)
             elif status is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -13,20 +13,20 @@ from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.event_sources import PastEvents
-from pipeline.evaluation.model_selection import line_up
+from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
 from pipeline.evaluation.tuning import search
 from pipeline.ingest.moments import parse_time
 from pipeline.ingest.rejections import Reason
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import Quality
 from pipeline.storage.atomic_file import replacing
 from pipeline.storage.model_file import model_parts
 from pipeline.storage.word_vectors import ready_to_learn
 from pipeline.times import FOREVER, NEVER, Duration
-from pipeline.training.instance_filter import Stretch
+from pipeline.training.instance_filter import TimeRange
 from pipeline.types.counts import summarise
 
 Time = datetime | date | str | int
@@ -87,7 +87,7 @@ def replay(
     except (TypeError, ValueError) as error:
         raise PctrError(f"since and until take times, skip a list of pairs, and warmup a duration: {error}.") from None
     choice = methods if methods is None or isinstance(methods, str) else ",".join(methods)
-    settings, names = line_up(ready_to_learn(settings or load_settings()), choice)
+    settings, names = select_models(ready_to_learn(settings or load_settings()), choice)
     tune = methods is not None if tune is None else tune
     to_tune = [name for name in names if tune and search.open_settings(settings, name)]
     rejections: list[str] = []
@@ -101,7 +101,7 @@ def replay(
         model_out = stack.enter_context(replacing(Path(save_model))) if save_model else None
         run = stack.enter_context(closing(Replay(settings, Selection(since_ms, until_ms, sample_users), skipped)))
         PastEvents(None if folder is None else Path(folder), settings).feed(run, note)
-        only = None if to_tune or model_out else [Recipe.of(settings, name) for name in names]
+        only = None if to_tune or model_out else [ModelSpec.of(settings, name) for name in names]
         history = run.history(warmup_ms, only=only)
         settings, tuned, _ = search.tune(history, settings, to_tune)
         models = {row.name: row.summary() for row in compare(history, settings, names, tuned).rows}
@@ -115,7 +115,7 @@ def _ms(time: Time) -> int:
     return parse_time(str(time))
 
 
-def _stretch(start: Time, end: Time) -> Stretch:
+def _stretch(start: Time, end: Time) -> TimeRange:
     start_ms, end_ms = _ms(start), _ms(end)
     if start_ms >= end_ms:
         raise ValueError(f"{start} is not before {end}")

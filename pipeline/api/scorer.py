@@ -15,9 +15,9 @@ from pipeline.errors import PctrError
 from pipeline.kafka.clients import Cluster
 from pipeline.kafka.topics import TopicNames
 from pipeline.scoring.scores import score_one
-from pipeline.serving.models import Serving
+from pipeline.serving.models import ModelFollower
 from pipeline.storage.model_file import read_model
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 
 
 class ScoredAd(msgspec.Struct, frozen=True):
@@ -37,7 +37,7 @@ class Scorer:
 
     def __init__(
         self,
-        models: Callable[[], AbstractContextManager[Mapping[str, Loaded]]],
+        models: Callable[[], AbstractContextManager[Mapping[str, LoadedModel]]],
         close: Callable[[], None] = lambda: None,
         default_name: str = DEFAULT_MODEL,
     ) -> None:
@@ -55,13 +55,13 @@ class Scorer:
         if not (kept and any(kept.glob("*"))):
             # There is nothing to fall back on, so a mistyped address or prefix is said at once.
             Cluster(settings).partition_counts([TopicNames.of(settings).models])
-        serving = Serving(settings, kept)
+        serving = ModelFollower(settings, kept)
         if not serving.ready.wait(timeout_s):
             serving.close()
             raise PctrError(f"No version was loaded within {timeout_s:g} s. The log of `pipeline` says why.")
         lifetime = Lifetime("Scorer")
 
-        def current() -> AbstractContextManager[Mapping[str, Loaded]]:
+        def current() -> AbstractContextManager[Mapping[str, LoadedModel]]:
             lifetime.require_alive()
             return serving.current()
 

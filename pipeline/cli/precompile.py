@@ -12,30 +12,30 @@ from pipeline.config.targets import all_kinds
 from pipeline.evaluation.ab.logged import Audit
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Ingest, Selection
-from pipeline.join.by_user import Delivery, by_user
+from pipeline.join.by_user import EventBatch, by_user
 from pipeline.join.progress import SOURCE
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.monitor.facts import Facts
-from pipeline.monitor.step import Monitor, Saved
+from pipeline.monitor.step import Monitor, MonitorProgress
 from pipeline.runtime import record_batches
 from pipeline.scoring.scores import score_stream
 from pipeline.times import FOREVER
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import START, InstanceBatch
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _SETTINGS = Settings(models={name: Model(bits=10) for name in METHOD_NAMES})
 
 
-def rehearse() -> None:
+def precompile() -> None:
     record_batches.precompile()
     _ingest()
     with closing(Replay(_SETTINGS, Selection())) as replay:
         history = _filled(replay).history(0)
-        models = {name: Loaded(Recipe.of(_SETTINGS, name)) for name in _SETTINGS.models}
-        monitor = Monitor(_SETTINGS, Saved())
+        models = {name: LoadedModel(ModelSpec.of(_SETTINGS, name)) for name in _SETTINGS.models}
+        monitor = Monitor(_SETTINGS, MonitorProgress())
         for name, loaded in models.items():
             history.predict(loaded.learner.recipe)
             trainer = Trainer(_SETTINGS, name, loaded.copy())
@@ -49,13 +49,13 @@ def rehearse() -> None:
         monitor.step()
     with closing(Audit(_SETTINGS, Selection())) as audit:
         _filled(audit)
-        audit.accounts(Recipe.of(_SETTINGS, DEFAULT_MODEL))
+        audit.accounts(ModelSpec.of(_SETTINGS, DEFAULT_MODEL))
 
 
 def _ingest() -> None:
     for events, *_ in Ingest(all_kinds(_SETTINGS), Selection(), Counter()).step(_events(REQUESTS), REQUESTS, FOREVER):
         for _partition, share in by_user(events, 1):
-            Delivery.unpack(Delivery(np.ones(3, np.int64), np.empty(0, SOURCE), share).pack())
+            EventBatch.unpack(EventBatch(np.ones(3, np.int64), np.empty(0, SOURCE), share).pack())
 
 
 def _filled(replay: Replay) -> Replay:
@@ -64,7 +64,7 @@ def _filled(replay: Replay) -> Replay:
     return replay
 
 
-def _events(stream: int) -> Texts:
+def _events(stream: int) -> RawRecords:
     """Two requests of one user's. All four ads are shown, and one of each two is clicked."""
 
     def events() -> Iterator[dict[str, object]]:
@@ -75,4 +75,4 @@ def _events(stream: int) -> Texts:
             else:
                 yield from (ids | {"ad_id": ad} for ad in range(3 - stream))
 
-    return Texts.of([orjson.dumps(event) for event in events()])
+    return RawRecords.of([orjson.dumps(event) for event in events()])

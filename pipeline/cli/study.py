@@ -10,8 +10,8 @@ from typing import IO, Any, NamedTuple
 import click
 import msgspec
 
-from pipeline.cli.options.history import Source, read_history, tune_models
-from pipeline.cli.options.report import Wishes
+from pipeline.cli.options.history import HistoryOptions, read_history, tune_models
+from pipeline.cli.options.report import ReportOptions
 from pipeline.cli.options.variations import parse_variation
 from pipeline.cli.output.progress import progress
 from pipeline.cli.output.studies import describe_ablation, describe_sweep
@@ -19,7 +19,7 @@ from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.comparison import Comparison, compare
 from pipeline.evaluation.history import History
-from pipeline.evaluation.model_selection import line_up
+from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.verdict import FEWEST_CLICKS, subject_of
 from pipeline.evaluation.studies.ablations import (
@@ -33,7 +33,7 @@ from pipeline.evaluation.studies.ablations import (
 from pipeline.evaluation.studies.sweeps import Sweep, Variation, sweep, usual_variations
 from pipeline.features.field_names import full_name
 from pipeline.storage.atomic_file import replacing
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 MOST_ADS_UNASKED = 200_000
 """Up to this many shown ads, the usual sweeps and ablations cost seconds rather than minutes."""
@@ -55,8 +55,8 @@ class Study:
 
     def __init__(
         self,
-        wishes: Wishes,
-        source: Source,
+        wishes: ReportOptions,
+        source: HistoryOptions,
         settings: Settings,
         models: Sequence[str],
         tune: bool,
@@ -72,7 +72,7 @@ class Study:
         self._fields = list(dict.fromkeys(map(full_name, wishes.ablate_fields)))
         self._names = Names(["advertiser_id", *wishes.slices] if out else [])
 
-    def see_requests(self, requests: Texts) -> None:
+    def see_requests(self, requests: RawRecords) -> None:
         if self._out or self._fields:
             self._names.see(requests)
 
@@ -129,7 +129,9 @@ class Study:
 
 
 @contextmanager
-def studying(wishes: Wishes, source: Source, settings: Settings, models: Sequence[str], tune: bool) -> Iterator[Study]:
+def studying(
+    wishes: ReportOptions, source: HistoryOptions, settings: Settings, models: Sequence[str], tune: bool
+) -> Iterator[Study]:
     """`settings` are those from before tuning. A bad option, or a report that cannot be written, fails at once."""
     source.require_apart(wishes.report)
     with replacing(wishes.report) if wishes.report else nullcontext() as out:
@@ -137,10 +139,10 @@ def studying(wishes: Wishes, source: Source, settings: Settings, models: Sequenc
 
 
 def run_and_print(
-    wishes: Wishes, source: Source, settings: Settings, method: str | None, *, tune: bool, as_json: bool
+    wishes: ReportOptions, source: HistoryOptions, settings: Settings, method: str | None, *, tune: bool, as_json: bool
 ) -> None:
     """All that `pctr sweep` and `pctr ablate` do."""
-    settings, models = line_up(settings, method)
+    settings, models = select_models(settings, method)
     with (
         studying(wishes, source, settings, models, tune) as study,
         read_history(source, settings, study.see_requests) as history,
@@ -160,7 +162,7 @@ def _require_present(field: str, present: Sequence[str]) -> None:
         raise PctrError(f"No request has the field {field!r}. Did you mean {nearest!r}?")
 
 
-def _title(source: Source) -> str:
+def _title(source: HistoryOptions) -> str:
     """Without the folder's path, which is of no use to whoever is sent the report."""
     title = click.format_filename(source.folder.resolve().name) if source.folder else "Kafka topics"
     return title if source.share_of_users == 1 else f"{title}, {100 * source.share_of_users:g}% of users"

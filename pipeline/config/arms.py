@@ -12,7 +12,7 @@ BINS = 200
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", re.ASCII)
 
 
-class Terms(NamedTuple):
+class AuctionTerms(NamedTuple):
     """How one user's auctions are run."""
 
     arm: str | None
@@ -22,7 +22,7 @@ class Terms(NamedTuple):
     random_share: float
 
     @classmethod
-    def of(cls, settings: Settings, name: str | None) -> "Terms":
+    def of(cls, settings: Settings, name: str | None) -> "AuctionTerms":
         arm, usual = Arm() if name is None else settings.arms[name], settings.auction
         return cls(
             arm=name,
@@ -33,21 +33,21 @@ class Terms(NamedTuple):
         )
 
 
-class Split:
+class ArmSplit:
     """The arm of each bin. Making one checks the settings of the experiment."""
 
     def __init__(self, settings: Settings) -> None:
         _check_names(settings)
         self._experiment = settings.experiment.name
-        self._terms = [Terms.of(settings, None)] * BINS
+        self._terms = [AuctionTerms.of(settings, None)] * BINS
         for name, arm in settings.arms.items():
-            terms = Terms.of(settings, name)
+            terms = AuctionTerms.of(settings, name)
             for number in _bins_of(name, arm.bins):
                 if (other := self._terms[number].arm) not in (None, name):
                     raise PctrError(f"arms.{name}.bins: bin {number} is also in arms.{other}. Give each bin one arm.")
                 self._terms[number] = terms
 
-    def terms_of(self, user_id: str) -> Terms:
+    def terms_of(self, user_id: str) -> AuctionTerms:
         return self._terms[bin_of(self._experiment, user_id)]
 
     def share_of(self, arm: str | None) -> float:

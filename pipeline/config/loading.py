@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from pipeline.config.arms import Split
+from pipeline.config.arms import ArmSplit
 from pipeline.config.settings import DEFAULT_MODEL, MODEL_NAME_PATTERN, Arm, Model, Secret, Section, Settings
 from pipeline.errors import PctrError
 from pipeline.times import Duration
@@ -79,7 +79,7 @@ def load_settings(
             branch = branch.setdefault(section, {})
         branch[leaf] = checked
     settings = msgspec.convert(tree, Settings, dec_hook=_decode)
-    Split(settings)
+    ArmSplit(settings)
     return settings
 
 

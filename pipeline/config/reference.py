@@ -33,18 +33,18 @@ class Setting(NamedTuple):
     is_secret: bool
 
 
-class Table(NamedTuple):
+class SettingsTable(NamedTuple):
     path: str
     """Empty at the top level, and otherwise ends with a dot."""
     meaning: str
     settings: list[Setting]
 
 
-def tables(section: type[Section] = Settings, path: str = "", remark: str = "") -> Iterator[Table]:
+def tables(section: type[Section] = Settings, path: str = "", remark: str = "") -> Iterator[SettingsTable]:
     """The top level first, as TOML needs."""
     info, meanings, defaults = types.type_info(section), _docstrings(section), section()
     assert isinstance(info, types.StructType)
-    settings, below = [], list[Table]()
+    settings, below = [], list[SettingsTable]()
     for field in info.fields:
         meaning = meanings.get(field.name, "")
         match field.type:
@@ -55,7 +55,7 @@ def tables(section: type[Section] = Settings, path: str = "", remark: str = "") 
             case wanted:
                 takes, default = _in_words(wanted), _as_toml(getattr(defaults, field.name))
                 settings.append(Setting(field.name, takes, default, meaning, takes == "a secret"))
-    yield Table(path, " ".join(f"{section.__doc__ or ''} {remark}".split()), settings)
+    yield SettingsTable(path, " ".join(f"{section.__doc__ or ''} {remark}".split()), settings)
     yield from below
 
 

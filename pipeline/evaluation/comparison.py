@@ -12,7 +12,7 @@ from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History, PerAd
 from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
 from pipeline.evaluation.tuning.search import parameters_of
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import METRIC_TITLES, Quality, measure_parts, request_aucs
 from pipeline.model.outage import Unlearned
 from pipeline.native.kernels import Array
@@ -83,7 +83,7 @@ def compare(
     advance: Callable[[float], None] = lambda _: None,
 ) -> Comparison:
     """Runs those models as `settings` have them. `advance` is told of 1 for each."""
-    recipes = [Recipe.of(settings, name) for name in names]
+    recipes = [ModelSpec.of(settings, name) for name in names]
     predicted = history.predict_all(recipes, advance)
     rows = [
         _row(history, name, answers, recipe.learning.target)._replace(

@@ -10,15 +10,15 @@ from pipeline.config.settings import Settings
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
-from pipeline.ingest.mapping import Share, Translator
+from pipeline.ingest.mapping import MappedRecords, Mapper
 from pipeline.ingest.rejections import Reason
-from pipeline.ingest.step import Ingested
-from pipeline.kafka.input_topics import InputTopics, Records
+from pipeline.ingest.step import IngestedEvents
+from pipeline.kafka.input_topics import InputTopics, TopicRecords
 from pipeline.storage.event_folder import EventFolder, Lines
 from pipeline.times import now_ms
 from pipeline.types.counts import count_by_name, under
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from pipeline.wording import printable
 
 _READ = [f"{stream}.read" for stream in STREAMS]
@@ -32,15 +32,15 @@ class PastEvents:
     def __init__(self, folder: Path | None, settings: Settings) -> None:
         """With no folder, the input topics as they stand."""
         self._folder, self._events = folder, EventFolder(folder) if folder else InputTopics(settings)
-        self.size, self.translator = self._events.size, Translator(settings)
+        self.size, self.translator = self._events.size, Mapper(settings)
 
     def feed(
         self,
         replay: Replay,
         on_rejection: Callable[[str, Reason], None],
-        on_requests: Callable[[Texts], None] = lambda _: None,
+        on_requests: Callable[[RawRecords], None] = lambda _: None,
         advance: Callable[[float], None] = lambda _: None,
-        on_ingested: Callable[[Lines | Records, Share, Ingested], None] = lambda *_: None,
+        on_ingested: Callable[[Lines | TopicRecords, MappedRecords, IngestedEvents], None] = lambda *_: None,
     ) -> None:
         """`on_rejection` is told the place of each invalid event. It is an error if no event is valid."""
         rejected, are_lines = 0, bool(self._folder)

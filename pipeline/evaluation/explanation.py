@@ -20,11 +20,11 @@ from pipeline.features.families import (
 )
 from pipeline.features.field_names import POSITION_FIELD
 from pipeline.features.similarity import cosine_of, empty_sums
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.scores import BadRequest, read_request
 from pipeline.types.ads import AD_TEXT, NO_POSITION, WORD, base_features, ids_of, positions
 from pipeline.types.base_features import CATEGORY, REAL, VALUE_MASK, field_of, type_of
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _MOST_VALUES_SHOWN = 8
 
@@ -64,7 +64,7 @@ class Subject:
             raise PctrError(f"The request has no ad {ad_id!r}. It has {_listed(list(map(repr, self.ad_ids)))}.")
         self._place = int(rows["place"][self.ad_ids.index(self.ad_id)])
         self._names = Names(None)
-        self._names.see(Texts.of([body]))
+        self._names.see(RawRecords.of([body]))
         self._bags: dict[int, list[int]] = defaultdict(list)
         for feature in base_features(self._heap, np.array([self._place]))[0].tolist():
             self._bags[field_of(feature)].append(feature)
@@ -84,7 +84,7 @@ class Subject:
         contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
         return Explanation(self.ad_id, pctr, math.log(pctr) - math.log1p(-pctr), base, contributions)
 
-    def _value(self, kind: int, first: int, second: int, recipe: Recipe) -> str:
+    def _value(self, kind: int, first: int, second: int, recipe: ModelSpec) -> str:
         if kind in (PROFILE_VECTORS, POSTS_VECTORS):
             ours, theirs = (np.array(self._bags[field], WORD) for field in (first, second))
             return f"cosine {cosine_of(ours, theirs, recipe.vectors.hashes, recipe.vectors.rows, empty_sums()):.2f}"
@@ -95,7 +95,7 @@ class Subject:
         fields = [POSITION_FIELD] if kind == POSITION else filter(None, (first, second))
         return " × ".join(self._values_of(field, recipe) for field in fields)
 
-    def _values_of(self, field: int, recipe: Recipe) -> str:
+    def _values_of(self, field: int, recipe: ModelSpec) -> str:
         if field == POSITION_FIELD:
             (position,) = positions(self._heap, np.array([self._place]))
             return str(recipe.features.default_position if position == NO_POSITION else position)

@@ -14,10 +14,10 @@ from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.shards import Shards
 from pipeline.evaluation.shown_ads import SHOWN, shown_ads
 from pipeline.formats.container import take_rows
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
 from pipeline.training.scoreboard import find
@@ -58,7 +58,7 @@ class Predicted(NamedTuple):
         return self.answers.whole
 
 
-class Scored(NamedTuple):
+class ScoredShard(NamedTuple):
     """The ads of one shard that were requested after the warm-up."""
 
     pctrs: list[Array]
@@ -68,7 +68,7 @@ class Scored(NamedTuple):
 
 
 class _Pupil:
-    def __init__(self, recipe: Recipe, shards: int, prior: Model | None = None) -> None:
+    def __init__(self, recipe: ModelSpec, shards: int, prior: ModelState | None = None) -> None:
         self.learner, self.answers = Learner(recipe, prior), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
@@ -92,7 +92,7 @@ class History:
         scored_from_ms: int,
         counts: Counts,
         end_ms: int = FOREVER,
-        recipes: Sequence[Recipe] = (),
+        recipes: Sequence[ModelSpec] = (),
         shards: int = 1,
     ) -> None:
         """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by.
@@ -124,7 +124,7 @@ class History:
             self._shown_among_served.put(shard, find(served[shard], self._shown[shard]["key"]))
         self._predicted = {recipe: self._predicted_by(pupil) for recipe, pupil in pupils.items()}
         self._labels: dict[int, PerAd] = {}
-        self._spares: dict[int, list[Model]] = defaultdict(list)
+        self._spares: dict[int, list[ModelState]] = defaultdict(list)
 
     @property
     def size(self) -> int:
@@ -153,13 +153,15 @@ class History:
             values.put(shard, values_of(shard, self._shown[shard]))
         return PerAd(self._shown, values)
 
-    def scored_parts(self, target: int, *predictions: PerAd) -> Iterator[Scored]:
+    def scored_parts(self, target: int, *predictions: PerAd) -> Iterator[ScoredShard]:
         """Without the ads for which any of the predictions is NaN."""
         for shard in range(self._shown.count):
             shown, pctrs = self._shown[shard], [each.shards[shard] for each in predictions]
             kept = (shown["request_time"] >= self.scored_from_ms) & ~np.isnan(sum(pctrs))
             clicked = self._labels_for(target).shards[shard]
-            yield Scored([pctr[kept] for pctr in pctrs], clicked[kept], shown["request"][kept], shown["user"][kept])
+            yield ScoredShard(
+                [pctr[kept] for pctr in pctrs], clicked[kept], shown["request"][kept], shown["user"][kept]
+            )
 
     def _labels_for(self, target: int) -> PerAd:
         def labels(shard: int, shown: Array) -> Array:
@@ -171,7 +173,7 @@ class History:
             self._labels[target] = self.per_ad(labels, np.dtype(np.bool_))
         return self._labels[target]
 
-    def _spare_prior(self, bits: int) -> Model | None:
+    def _spare_prior(self, bits: int) -> ModelState | None:
         """Clearing a used model is several times quicker than having the system map and clear a new one."""
         try:
             return self._spares[bits].pop().cleared()
@@ -190,13 +192,13 @@ class History:
         """Of predictions for all the shown ads, on those after the warm-up."""
         return measure(pctr[self.scored], self.labels(target)[self.scored], self.shown["request"][self.scored])
 
-    def predict(self, recipe: Recipe) -> Predicted:
+    def predict(self, recipe: ModelSpec) -> Predicted:
         """Its target must be that of a model in the settings that the log was joined under."""
         return self.predict_all([recipe])[0]
 
     def predict_all(
         self,
-        recipes: Sequence[Recipe],
+        recipes: Sequence[ModelSpec],
         advance: Callable[[float], None] = lambda _: None,
         *,
         with_checksums: bool = True,
@@ -207,7 +209,7 @@ class History:
         """
         abandoned = Event()
 
-        def predict(recipe: Recipe) -> Predicted:
+        def predict(recipe: ModelSpec) -> Predicted:
             if recipe in self._predicted:
                 return self._predicted[recipe]
             pupil = _Pupil(recipe, self._shown.count, self._spare_prior(recipe.features.bits))

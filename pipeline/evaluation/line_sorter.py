@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.config.settings import Settings
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.formats.container import take_rows
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.parse import parse
 from pipeline.ingest.rejections import Reason, explain
 from pipeline.ingest.validation import EMPTY, TOO_LONG, VALID
@@ -27,7 +27,7 @@ class LineSorter:
     """Puts a folder's lines in order of time, in bounded memory. Invalid ones have no time, and come first."""
 
     def __init__(self, settings: Settings) -> None:
-        self._translator = Translator(settings)
+        self._translator = Mapper(settings)
         self._text = tempfile.TemporaryFile(prefix="pctr-")  # noqa: SIM115 (see `close`)
         self._sorter = TimeSorter()
 

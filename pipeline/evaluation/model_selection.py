@@ -6,17 +6,17 @@ from pipeline.config.settings import DEFAULT_MODEL, METHOD_NAMES, Settings
 from pipeline.errors import PctrError
 
 
-def line_up(settings: Settings, choice: str | None) -> tuple[Settings, list[str]]:
+def select_models(settings: Settings, choice: str | None) -> tuple[Settings, list[str]]:
     """The names in a choice such as "default,pseudo" or "all", and settings that have a model for each.
 
     A method that is not configured gets the default model's features and targets, so that only the method differs.
     """
-    from pipeline.features.settings import Features
+    from pipeline.features.settings import FeatureSettings
     from pipeline.model.methods import PARAMETERS
 
     # So that a mistake is reported before a long log is read.
     for name in settings.models:
-        Features.of(settings, name)
+        FeatureSettings.of(settings, name)
     if choice is None:
         return settings, list(settings.models)
     known, names = list(dict.fromkeys([*METHOD_NAMES, *settings.models])), []

@@ -27,7 +27,7 @@ from pipeline.types.base_features import (
     type_of,
 )
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _MOST_FIELDS = 20_000
 _MOST_VALUES = 100_000
@@ -49,7 +49,7 @@ class Names:
         """Texts by base feature."""
         self._met_fields = self._met_values = np.empty(0, np.int64)
 
-    def see(self, requests: Texts) -> None:
+    def see(self, requests: RawRecords) -> None:
         """Invalid records are passed over."""
         for parsed in parse(requests, REQUESTS, FOREVER - 1, to_score=True):
             features, records = features_by_record(parsed)

@@ -10,24 +10,24 @@ from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.warmup import Span, default_warmup_ms
-from pipeline.ingest.step import Ingest, Ingested, Rejection, Selection
-from pipeline.join.joiner import STEP_ROWS, Joiner, Limits, Saved
-from pipeline.join.state_table import MemoryStore, Table
-from pipeline.model.learner import Recipe
+from pipeline.ingest.step import Ingest, IngestedEvents, Rejection, Selection
+from pipeline.join.joiner import STEP_ROWS, JoinBounds, Joiner, JoinerState
+from pipeline.join.state_table import MemoryStore, StateTable
+from pipeline.model.learner import ModelSpec
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
-from pipeline.training.instance_filter import Sieve, Stretch
+from pipeline.training.instance_filter import InstanceFilter, TimeRange
 from pipeline.types.counts import Counts
 from pipeline.types.events import REQUESTS, Events
 from pipeline.types.instances import Instances
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 
 class Replay:
     """`read` all the events, in any order; then take the `history`, or just `run` the join."""
 
-    def __init__(self, settings: Settings, selection: Selection, skipped: Iterable[Stretch] = ()) -> None:
-        self._settings, self._sieve = settings, Sieve().skipping(skipped)
+    def __init__(self, settings: Settings, selection: Selection, skipped: Iterable[TimeRange] = ()) -> None:
+        self._settings, self._sieve = settings, InstanceFilter().skipping(skipped)
         self.counts: Counts = Counter()
         self._ingest = Ingest(all_kinds(settings), selection, self.counts)
         self._sorter, self._spool = TimeSorter(), Spool()
@@ -44,12 +44,12 @@ class Replay:
 
     def read(
         self,
-        texts: Texts,
+        texts: RawRecords,
         stream: int,
         written_ms: Array | int,
         *,
         are_lines: bool,
-        on_ingested: Callable[[Ingested], None] = lambda _: None,
+        on_ingested: Callable[[IngestedEvents], None] = lambda _: None,
     ) -> list[Rejection]:
         """The texts are in pctr's own shape."""
         rejections = []
@@ -70,7 +70,7 @@ class Replay:
         self,
         warmup_ms: int | None = None,
         advance: Callable[[float], None] = lambda _: None,
-        only: Sequence[Recipe] | None = None,
+        only: Sequence[ModelSpec] | None = None,
     ) -> History:
         """Runs the join. The history lasts until this is closed.
 
@@ -109,10 +109,10 @@ def joined(
 ) -> Iterator[Instances]:
     """Each batch has a time that no later batch goes back to. It is asked for only when those before are joined."""
     store = MemoryStore()
-    table = Table(store)
-    joiner = Joiner(settings, table, Saved(), settings.join.cache_mb << 20)
+    table = StateTable(store)
+    joiner = Joiner(settings, table, JoinerState(), settings.join.cache_mb << 20)
     for events, through_ms in batches:
-        limits = Limits(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
+        limits = JoinBounds(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
         advance(len(events.rows))
         while joiner.has_work(limits):
             instances = joiner.step(events, limits).instances

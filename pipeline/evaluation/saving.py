@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.times import now_ms
-from pipeline.training.instance_filter import Learned, Sieve, Stretch, within_time
+from pipeline.training.instance_filter import InstanceFilter, LearnedRange, TimeRange, within_time
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.instances import NEGATIVE
 
 
@@ -19,11 +19,11 @@ def trained_on(
     history: History,
     settings: Settings,
     name: str,
-    skipped: Iterable[Stretch],
+    skipped: Iterable[TimeRange],
     advance: Callable[[float], None] = lambda _: None,
-) -> Loaded:
+) -> LoadedModel:
     """`skipped` is what the history left out. `advance` is told of the shown ads learned."""
-    trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
+    trainer = Trainer(settings, name, LoadedModel(ModelSpec.of(settings, name)))
     first_ms, request_ms, time_ms = within_time(history.start_ms), within_time(history.end_ms), 0
     for instances in history.batches():
         if len(rows := instances.rows):
@@ -31,5 +31,5 @@ def trained_on(
             time_ms = int(rows["time"].max(initial=time_ms, where=rows["request_time"] <= request_ms))
             advance(int(((rows["kind"] == NEGATIVE) & (rows["target"] == DEFAULT_TARGET)).sum()))
     version = trainer.publish(0)
-    sieve = Sieve(learned=Learned(time_ms, request_ms, first_ms)).skipping(skipped)
-    return Loaded.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))
+    sieve = InstanceFilter(learned=LearnedRange(time_ms, request_ms, first_ms)).skipping(skipped)
+    return LoadedModel.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))

@@ -41,7 +41,7 @@ class Part(Struct, frozen=True):
     """It gathers what has no row of its own, so its label is ours and not a value from the log."""
 
 
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
     """Shown ads, a row each."""
 
     clicked: Array
@@ -73,7 +73,7 @@ class Bin(Struct, frozen=True):
     clicks: int
 
 
-def by_value(scored: Scored, rows: Array, values: Array, name: Callable[[int], str]) -> list[Part]:
+def by_value(scored: ScoredRows, rows: Array, values: Array, name: Callable[[int], str]) -> list[Part]:
     """The commonest values, then the ads with any other, then those with none.
 
     Ad `rows[i]` has `values[i]`. An ad with a bag of values is in the part of each.
@@ -86,7 +86,7 @@ def by_value(scored: Scored, rows: Array, values: Array, name: Callable[[int], s
     return parts + _absent(scored, rows)
 
 
-def by_number(scored: Scored, rows: Array, numbers: Array) -> list[Part]:
+def by_number(scored: ScoredRows, rows: Array, numbers: Array) -> list[Part]:
     """In rising order: each number if there are few, or else ranges that hold about as many ads each."""
     lowest = np.unique(numbers)
     if len(lowest) > MOST_PARTS:
@@ -99,7 +99,7 @@ def by_number(scored: Scored, rows: Array, numbers: Array) -> list[Part]:
     return parts + _absent(scored, rows)
 
 
-def _absent(scored: Scored, rows: Array) -> list[Part]:
+def _absent(scored: ScoredRows, rows: Array) -> list[Part]:
     absent = np.ones(len(scored.clicked), np.bool_)
     absent[rows] = False
     return [scored.part("not given", absent, is_rest=True)] if absent.any() else []
@@ -116,7 +116,7 @@ def count_earlier(keys: Array, times_ms: Array) -> Array:
     return earlier
 
 
-def by_time(scored: Scored, times_ms: Array) -> Curve:
+def by_time(scored: ScoredRows, times_ms: Array) -> Curve:
     """By day for a week's log, and by hour for a day's if it has the clicks. Periods count from the first ad.
 
     One with a small share of the usual ads, such as the last few minutes, is left out: its noise would set the scale.

@@ -12,9 +12,9 @@ from pipeline.features.families import BIAS, POSITION, family_of
 from pipeline.features.fields import Fields, find_fields, put_fields
 from pipeline.features.named_crosses import MAX_NAMED_COORDINATES, put_named_crosses
 from pipeline.features.overlaps import put_overlaps
-from pipeline.features.plan import Plan
-from pipeline.features.similarity import empty_sums, put_likeness
-from pipeline.features.transforms import treat
+from pipeline.features.plan import FeaturePlan
+from pipeline.features.similarity import empty_sums, put_similarity
+from pipeline.features.transforms import transform
 from pipeline.native.kernels import Array, inner, kernel, view
 from pipeline.types.ads import NO_AD, NO_POSITION, WORD, features_of, position_of
 
@@ -55,7 +55,7 @@ def side_of(examples: Examples, row: int, side: int) -> Array:
 
 
 @kernel
-def expand(heap: Array, places: Array, plan: Plan, fields: Fields, out: Examples) -> tuple[int, int]:
+def expand(heap: Array, places: Array, plan: FeaturePlan, fields: Fields, out: Examples) -> tuple[int, int]:
     """Expands as many rows of two places as fit. Gives their number, and that of their coordinates."""
     sink = Sink(out.coordinates, out.origins, plan.bits, plan.kinds)
     for slot in range(_RECENT_SLOTS):
@@ -76,11 +76,13 @@ def expand(heap: Array, places: Array, plan: Plan, fields: Fields, out: Examples
 
 
 @inner
-def _expand_ad(heap: Array, place: int, plan: Plan, fields: Fields, out: Examples, sink: Sink, count: int) -> int:
+def _expand_ad(
+    heap: Array, place: int, plan: FeaturePlan, fields: Fields, out: Examples, sink: Sink, count: int
+) -> int:
     features, position = features_of(heap, place), position_of(heap, place)
     position = plan.default_position if position == NO_POSITION or not plan.reads_position else position
     if len(plan.treatments.rules):
-        features = out.treated[: treat(features, plan.treatments, out.treated)]
+        features = out.treated[: transform(features, plan.treatments, out.treated)]
     find_fields(features, fields)
     count = put(sink, count, family_of(BIAS, 0, 0), 0, 1.0, LASTING)
     count = put(sink, count, family_of(POSITION, 0, 0), position, 1.0, LASTING)
@@ -88,7 +90,7 @@ def _expand_ad(heap: Array, place: int, plan: Plan, fields: Fields, out: Example
     count = put_history(features, fields, sink, count)
     count = put_overlaps(features, fields, sink, count)
     if len(plan.word_hashes):
-        count = put_likeness(features, fields, plan.word_hashes, plan.word_vectors, out.sums, sink, count)
+        count = put_similarity(features, fields, plan.word_hashes, plan.word_vectors, out.sums, sink, count)
     if len(plan.crosses):
         count = put_named_crosses(features, fields, position, plan.crosses, sink, count)
     return put_crosses(fields, sink, count)

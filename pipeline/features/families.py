@@ -13,7 +13,7 @@ from pipeline.native.hashing import hash_name, spread
 from pipeline.native.kernels import inline
 
 
-class Kind(NamedTuple):
+class FamilyKind(NamedTuple):
     group: str | None
     title: str
     """Names a family, given its fields. Its hash keys the weights, so changing it forgets them."""
@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 _FAINT, _WEAK, _USUAL, _LIKELY, _STRONG = 0.001, 0.005, 0.02, 0.06, 0.15
 
-KINDS: list[Kind] = []
+KINDS: list[FamilyKind] = []
 """A new one goes last: a version uses as many as there were when it was trained, so its scores never change."""
 _MOST_KINDS = 63
 """Kernels are told of each by a bit."""
@@ -31,7 +31,7 @@ _MOST_KINDS = 63
 
 def _kind(group: str | None, title: str, variance: float = _USUAL) -> int:
     assert len(KINDS) < _MOST_KINDS
-    KINDS.append(Kind(group, title, variance))
+    KINDS.append(FamilyKind(group, title, variance))
     return len(KINDS) - 1
 
 

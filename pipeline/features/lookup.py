@@ -13,7 +13,7 @@ from pipeline.times import FOREVER
 from pipeline.types.ads import WORD, base_features
 from pipeline.types.base_features import AD, AD_FEATURES, CONTEXT, USER, USER_ID
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 
 def features_by_record(parsed: Parsed) -> tuple[Array, Array]:
@@ -24,7 +24,7 @@ def features_by_record(parsed: Parsed) -> tuple[Array, Array]:
 
 def features_of_values(field: Field, values: Sequence[Any]) -> tuple[Array, Array]:
     """The base features that the values give in this field, and for each feature the index of its value."""
-    texts = Texts.of([json.dumps(_request_with(field, value)).encode() for value in values])
+    texts = RawRecords.of([json.dumps(_request_with(field, value)).encode() for value in values])
     features, indices = [np.empty(0, WORD)], [np.empty(0, np.int64)]
     for parsed in parse(texts, REQUESTS, FOREVER - 1, to_score=True):
         found, records = features_by_record(parsed)

@@ -30,7 +30,7 @@ class BadSetting(PctrError, ValueError):
     """As a ValueError, it also makes msgspec refuse a manifest."""
 
 
-class Features(msgspec.Struct, frozen=True, omit_defaults=True):
+class FeatureSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     """Every version carries these, so a score depends on no config."""
 
     bits: Annotated[int, msgspec.Meta(ge=10, le=28)]
@@ -46,7 +46,7 @@ class Features(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many of the kinds of family it knows. The default is what the first release had."""
 
     @classmethod
-    def of(cls, settings: Settings, name: str, vectors: str = "") -> "Features":
+    def of(cls, settings: Settings, name: str, vectors: str = "") -> "FeatureSettings":
         model = settings.models[name]
         with _about(f"models.{name}."):
             with _about("drop: "):

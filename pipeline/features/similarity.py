@@ -25,7 +25,7 @@ def empty_sums() -> Array:
 
 
 @inner
-def put_likeness(
+def put_similarity(
     features: Array, fields: Fields, hashes: Array, rows: Array, sums: Array, sink: Sink, count: int
 ) -> int:
     _add_up(values_of(features, fields, TEXT), hashes, rows, sums[0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.features.field_names import key_of
 from pipeline.features.fields import is_number, number_of
-from pipeline.features.settings import Features
+from pipeline.features.settings import FeatureSettings
 from pipeline.formats.container import record_type
 from pipeline.native.hashing import combine
 from pipeline.native.kernels import Array, Record, inline, inner
@@ -18,14 +18,14 @@ _LONG = 1e9
 """From this size on, the parser gives an integer twice: exactly as a category, and roughly as a real."""
 
 
-class Treatments(NamedTuple):
+class Transforms(NamedTuple):
     rules: Array
     """In order of field, as an ad's features are."""
     edges: Array
     """For each field that is cut, where its intervals start."""
 
     @classmethod
-    def of(cls, features: Features) -> "Treatments":
+    def of(cls, features: FeatureSettings) -> "Transforms":
         rules = {key_of(name): (_CODE, 0, 0) for name in features.ids}
         rules |= {key_of(name): (_AMOUNT, 0, 0) for name in features.numbers}
         edges: list[float] = []
@@ -37,7 +37,7 @@ class Treatments(NamedTuple):
 
 
 @inner
-def treat(features: Array, treatments: Treatments, out: Array) -> int:
+def transform(features: Array, treatments: Transforms, out: Array) -> int:
     """Gives the number of features in `out`, which is never more than there were."""
     rules, count, rule, start = treatments.rules, 0, 0, 0
     while start < len(features):

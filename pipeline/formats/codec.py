@@ -17,20 +17,20 @@ _NEW = 1 << 15
 _MOST_BITS = 15
 
 
-def squeeze(array: Array) -> Array:
+def compress(array: Array) -> Array:
     """The size of its rows must be a multiple of 8."""
     words = np.ascontiguousarray(array).view(np.int64)
     out, ends = _squeezed(words, np.array([0, len(words)]))
     return out[: ends[1]].view(np.uint8)
 
 
-def squeeze_each(words: Array, cuts: Array) -> list[bytes]:
-    """The words from each cut to the next, as `squeeze` would give them."""
+def compress_each(words: Array, cuts: Array) -> list[bytes]:
+    """The words from each cut to the next, as `compress` would give them."""
     out, ends = _squeezed(words, cuts)
     return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]
 
 
-def unsqueeze(squeezed: bytes | memoryview) -> Array | None:
+def decompress(squeezed: bytes | memoryview) -> Array | None:
     """The words, or None if that is not what it holds."""
     count = int.from_bytes(squeezed[:8], "little")
     if len(squeezed) % 8 or len(squeezed) < 8 + 8 * _code_words(count):

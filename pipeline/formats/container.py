@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from pipeline.errors import FormatError
-from pipeline.formats.codec import squeeze, unsqueeze
+from pipeline.formats.codec import compress, decompress
 from pipeline.formats.migrations import MIGRATIONS, Types
 from pipeline.native.kernels import Array
 
@@ -49,7 +49,7 @@ class Format:
 
     def parts(self, *arrays: Array) -> list[bytes | memoryview]:
         assert tuple(array.dtype for array in arrays) == self.types
-        stored = [squeeze(array) if self.squeezed else np.ascontiguousarray(array).view(np.uint8) for array in arrays]
+        stored = [compress(array) if self.squeezed else np.ascontiguousarray(array).view(np.uint8) for array in arrays]
         parts: list[bytes | memoryview] = [
             _HEAD.pack(self.tag, self.version, len(arrays)),
             struct.pack(f"<{len(arrays)}Q", *map(len, stored)),
@@ -75,7 +75,7 @@ class Format:
             self.require(at + size <= len(packed))
             stored = memoryview(packed)[at : at + size]
             # Kernels are compiled for writable arrays; a read-only one would compile each of them again.
-            array = unsqueeze(stored) if self.squeezed else np.frombuffer(stored, np.uint8).copy()
+            array = decompress(stored) if self.squeezed else np.frombuffer(stored, np.uint8).copy()
             self.require(array is not None and array.nbytes % wanted.itemsize == 0)
             arrays.append(cast(Array, array).view(np.uint8).view(wanted))
             at += size + -size % 8

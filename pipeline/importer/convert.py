@@ -8,7 +8,7 @@ import duckdb
 
 from pipeline.errors import PctrError
 from pipeline.importer.folder import draft_of
-from pipeline.importer.join_counts import take_census
+from pipeline.importer.join_counts import count_joins
 from pipeline.importer.lines import write_events
 from pipeline.importer.options import Options
 from pipeline.importer.plan import Choices, make_plan
@@ -33,7 +33,7 @@ def convert(
                 table = stage(files, database, advance)
             with progress("Checking columns", len(table.cells)) as advance:
                 plan = make_plan(table, choices, options, advance)
-                census = take_census(table, choices, plan, label_window)
+                census = count_joins(table, choices, plan, label_window)
             with progress("Writing events", 1) as advance:
                 write_events(table, plan, draft, advance)
     except duckdb.IOException as error:

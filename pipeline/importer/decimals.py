@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pipeline.importer import numbers
 from pipeline.importer.profile import Profile
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 
 
-def decimal_mark(table: Table, name: str, numeric: Mapping[str, Profile], stated: str | None) -> str:
+def decimal_mark(table: StagedTable, name: str, numeric: Mapping[str, Profile], stated: str | None) -> str:
     """The column's own values decide; failing them, the user; failing that, the other columns if they agree."""
     cell, profile = table.cells[name], numeric[name]
     if not profile.marked:

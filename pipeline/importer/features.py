@@ -7,7 +7,7 @@ from pipeline.errors import PctrError
 from pipeline.importer import numbers
 from pipeline.importer.options import Options
 from pipeline.importer.profile import BOOLEANS, Profile
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 from pipeline.importer.wording import quoted
 
 IGNORED = "ignore"
@@ -47,7 +47,7 @@ def number_in(cell: str, profile: Profile, mark: str) -> str:
     return numbers.value(cell, mark, plain=mark == "." and profile.plain == profile.distinct)
 
 
-def number_feature(table: Table, name: str, owner: str, profile: Profile, mark: str) -> Feature:
+def number_feature(table: StagedTable, name: str, owner: str, profile: Profile, mark: str) -> Feature:
     if profile.tidy_integers == profile.distinct:
         return Feature(name, owner, "number", table.cells[name])
     number = number_in(table.cells[name], profile, mark)
@@ -56,7 +56,7 @@ def number_feature(table: Table, name: str, owner: str, profile: Profile, mark: 
     return Feature(name, owner, "number, decimal comma" if mark == "," else "number", numbers.as_json(number))
 
 
-def other_feature(table: Table, name: str, owner: str, profile: Profile) -> Feature:
+def other_feature(table: StagedTable, name: str, owner: str, profile: Profile) -> Feature:
     cell = table.cells[name]
     if 0 < profile.booleans == profile.present:
         cases = " ".join(f"WHEN '{word}' THEN '{str(truth).lower()}'" for word, truth in BOOLEANS.items())
@@ -70,11 +70,11 @@ def other_feature(table: Table, name: str, owner: str, profile: Profile) -> Feat
     return category(table, name, owner)
 
 
-def category(table: Table, name: str, owner: str, kind: str = "category") -> Feature:
+def category(table: StagedTable, name: str, owner: str, kind: str = "category") -> Feature:
     return Feature(name, owner, kind, f"to_json({table.cells[name]})::VARCHAR")
 
 
-def _nested_feature(table: Table, name: str, owner: str) -> Feature:
+def _nested_feature(table: StagedTable, name: str, owner: str) -> Feature:
     cell = table.cells[name]
     json = f"CASE WHEN NOT {numbers.missing(cell)} THEN json({cell})::VARCHAR END"
     # DuckDB lets NaN and Infinity into JSON, though no other reader does.

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from pipeline.config.limits import MAX_ADS
 from pipeline.importer import numbers
-from pipeline.importer.plan import Choices, Plan
-from pipeline.importer.table import Table
+from pipeline.importer.plan import Choices, ImportPlan
+from pipeline.importer.table import StagedTable
 
 
 @dataclass(frozen=True)
-class Census:
+class JoinCounts:
     impressions: int
     requests: int
     clicks: int
@@ -25,7 +25,7 @@ class Census:
     """Its request and its ad."""
 
 
-def take_census(table: Table, choices: Choices, plan: Plan, label_window_ms: int) -> Census:
+def count_joins(table: StagedTable, choices: Choices, plan: ImportPlan, label_window_ms: int) -> JoinCounts:
     """Also refuses a request with too many ads."""
     fields = plan.fields
     time_column = choices.roles.get("click-time")
@@ -40,10 +40,10 @@ def take_census(table: Table, choices: Choices, plan: Plan, label_window_ms: int
             FROM cells)""")
     name = choices.roles.get("request")
     requests, repeats, example = _count_requests(table, name, fields) if name else (table.rows, 0, None)
-    return Census(table.rows, requests, clicks, first_ms, last_ms, distant, untimed, unclicked, repeats, example)
+    return JoinCounts(table.rows, requests, clicks, first_ms, last_ms, distant, untimed, unclicked, repeats, example)
 
 
-def _count_requests(table: Table, name: str, fields: dict[str, str]) -> tuple[int, int, tuple[str, str] | None]:
+def _count_requests(table: StagedTable, name: str, fields: dict[str, str]) -> tuple[int, int, tuple[str, str] | None]:
     requests, repeats, example, crowded = table.database.row(f"""
         WITH ads AS (
             SELECT {fields["user"]} AS viewer, {fields["request"]} AS request, {fields["ad"]} AS ad,

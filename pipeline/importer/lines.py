@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pipeline.config.limits import MAX_EVENT_BYTES, MAX_VALUES_PER_AD
 from pipeline.importer import numbers
-from pipeline.importer.plan import Plan
-from pipeline.importer.reorder import Lines
+from pipeline.importer.plan import ImportPlan
+from pipeline.importer.reorder import LineFile
 from pipeline.importer.roles import NUMBER_ROLES
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 from pipeline.importer.texts import BESIDE_FEATURES
 from pipeline.storage.duck import Advance, literal
 
@@ -22,7 +22,7 @@ _MOST_FEATURE_VALUES = MAX_VALUES_PER_AD // 4
 _VERBATIM = "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''"
 
 
-def write_events(table: Table, plan: Plan, folder: Path, advance: Advance) -> None:
+def write_events(table: StagedTable, plan: ImportPlan, folder: Path, advance: Advance) -> None:
     """Advances by 1 in all."""
     fields = plan.fields
     ids = {"request_id": _text(fields["request"]), "user_id": _text(fields["user"])}
@@ -40,12 +40,12 @@ def write_events(table: Table, plan: Plan, folder: Path, advance: Advance) -> No
     write("engagements", _object(callback | {"kind": _text("'click'")}), fields["click-time"], fields["click"])
 
 
-def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance: Advance) -> None:
+def _write_requests(table: StagedTable, line: str, time_ms: str, target: Path, advance: Advance) -> None:
     database = table.database
     unsorted, order = database.scratch / "requests.jsonl", database.scratch / "order.txt"
     timed = f"(SELECT *, {time_ms} AS time_ms FROM cells)"
     database.copy(f"SELECT {line} FROM {timed}", unsorted, _VERBATIM, _share(advance, 0.7))
-    lines = Lines(unsorted, table.rows)
+    lines = LineFile(unsorted, table.rows)
     if number := lines.first_longer_than(MAX_EVENT_BYTES):
         problem = f"makes an event of more than {MAX_EVENT_BYTES >> 20} MB. Leave its longest column out with --ignore."
         table.refuse(f"number = {number}", None, problem)
@@ -53,7 +53,7 @@ def _write_requests(table: Table, line: str, time_ms: str, target: Path, advance
     lines.write(order, target, _share(advance, 0.2))
 
 
-def _request(plan: Plan, ids: Mapping[str, str]) -> str:
+def _request(plan: ImportPlan, ids: Mapping[str, str]) -> str:
     def members_of(owner: str) -> dict[str, str]:
         return dict(sorted((each.name, each.json) for each in (*plan.features, *plan.texts) if each.owner == owner))
 
@@ -68,7 +68,7 @@ def _request(plan: Plan, ids: Mapping[str, str]) -> str:
     return _object(envelope | {"user": owned_by("user"), "context": owned_by("context"), "ads": ads})
 
 
-def _refuse_too_many_values(table: Table, plan: Plan) -> None:
+def _refuse_too_many_values(table: StagedTable, plan: ImportPlan) -> None:
     features = *plan.features, *plan.texts
     if len(features) > _MOST_FEATURE_VALUES or any(feature.values != "1" for feature in features):
         counts = ", ".join(f"CASE WHEN {each.json} IS NOT NULL THEN {each.values} END" for each in features)

@@ -9,7 +9,7 @@ from pipeline.importer.features import Feature
 from pipeline.importer.leaks import find_leak
 from pipeline.importer.options import Options
 from pipeline.importer.profile import Profile, profile, tally
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 from pipeline.importer.texts import TEXT_ROLES, read_texts
 from pipeline.importer.times import read_times
 from pipeline.importer.wording import quoted
@@ -36,7 +36,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ImportPlan:
     fields: dict[str, str]
     """SQL over `cells` for each role. Request, user and click-time are there even if no column holds them."""
     features: list[Feature]
@@ -47,7 +47,7 @@ class Plan:
     """Both give the reason for each column."""
 
 
-def make_plan(table: Table, choices: Choices, options: Options, advance: Advance) -> Plan:
+def make_plan(table: StagedTable, choices: Choices, options: Options, advance: Advance) -> ImportPlan:
     """Advances by 1 for each column."""
     fields = _read_required(table, choices.roles, options)
     number_roles = {role: name for role, name in choices.roles.items() if role in roles.NUMBER_ROLES}
@@ -97,10 +97,10 @@ def make_plan(table: Table, choices: Choices, options: Options, advance: Advance
         text.name for text in texts if any((text.name, text.owner) == (each.name, each.owner) for each in made)
     ):
         raise PctrError(f"--{role} and the column {quoted(role)} would both be one field. Use only one of them.")
-    return Plan(fields, made, texts, left_out, leaks)
+    return ImportPlan(fields, made, texts, left_out, leaks)
 
 
-def _read_required(table: Table, columns: dict[str, str], options: Options) -> dict[str, str]:
+def _read_required(table: StagedTable, columns: dict[str, str], options: Options) -> dict[str, str]:
     fields = {"time": read_times(table, columns["time"], options.time_format, "true")}
     fields["click"] = roles.read_clicks(table, columns["click"])
     for role in ("ad", "request", "user", "advertiser", "arm"):

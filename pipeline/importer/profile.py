@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pipeline.importer import numbers
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 
@@ -34,7 +34,7 @@ class Profile(NamedTuple):
     """A value that is no number."""
 
 
-def tally(table: Table, name: str, clicked: str) -> None:
+def tally(table: StagedTable, name: str, clicked: str) -> None:
     """Makes the table `tally`, with each `value` of the column, its `shown` rows and their `clicks`."""
     table.database.rows(f"""
         CREATE OR REPLACE TABLE tally AS
@@ -42,7 +42,7 @@ def tally(table: Table, name: str, clicked: str) -> None:
         FROM cells GROUP BY ALL""")
 
 
-def profile(table: Table) -> Profile:
+def profile(table: StagedTable) -> Profile:
     """Of the column that was tallied last."""
     query = f"""
         SELECT count(*), count(*) FILTER (present), count(*) FILTER (point), count(*) FILTER (comma),

@@ -16,7 +16,7 @@ from pipeline.storage.duck import Advance
 _BATCH = 65_536
 
 
-class Lines:
+class LineFile:
     """A file's lines, numbered from 1."""
 
     def __init__(self, path: Path, count: int) -> None:

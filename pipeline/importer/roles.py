@@ -2,7 +2,7 @@
 
 from pipeline.config.limits import MAX_ID_BYTES, MAX_POSITION
 from pipeline.importer import numbers
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 
 _CLICKED = ("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y")
 _UNCLICKED = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n")
@@ -18,14 +18,14 @@ NUMBER_ROLES = {
 """What each must satisfy, in SQL and in words."""
 
 
-def read_clicks(table: Table, name: str) -> str:
+def read_clicks(table: StagedTable, name: str) -> str:
     word = f"lower({table.cells[name]})"
     problem = "does not say whether the ad was clicked. Use 0 or 1, true or false, or yes or no."
     table.refuse(f"coalesce({word}, '') NOT IN {_CLICKED + _UNCLICKED}", name, problem)
     return f"({word} IN {_CLICKED})"
 
 
-def read_ids(table: Table, name: str, *, required: bool) -> str:
+def read_ids(table: StagedTable, name: str, *, required: bool) -> str:
     cell = table.cells[name]
     if required:
         table.refuse(f"{cell} IS NULL", name, "is empty, so it is no id. Fill it in, or remove the row.")
@@ -36,7 +36,7 @@ def read_ids(table: Table, name: str, *, required: bool) -> str:
     return cell
 
 
-def read_numbers(table: Table, name: str, role: str, number: str) -> str:
+def read_numbers(table: StagedTable, name: str, role: str, number: str) -> str:
     """`number` is SQL for the column's value."""
     cell = table.cells[name]
     rule, words = NUMBER_ROLES[role]

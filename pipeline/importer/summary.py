@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from pipeline.importer.join_counts import Census
-from pipeline.importer.plan import Choices, Plan
-from pipeline.importer.table import Table
+from pipeline.importer.join_counts import JoinCounts
+from pipeline.importer.plan import Choices, ImportPlan
+from pipeline.importer.table import StagedTable
 from pipeline.importer.wording import quoted
 from pipeline.times import Duration, format_instant
 from pipeline.wording import counted
@@ -19,7 +19,7 @@ _SHORTEST_RUN = 4
 _ROLE_WORDS = {"ad": "ad id", "user": "user id", "request": "request id", "advertiser": "advertiser id"}
 
 
-def describe_columns(table: Table, choices: Choices, plan: Plan) -> Iterator[str]:
+def describe_columns(table: StagedTable, choices: Choices, plan: ImportPlan) -> Iterator[str]:
     groups: dict[str, list[str]] = defaultdict(list)
     for role, name in choices.roles.items():
         groups[_ROLE_WORDS.get(role, role.replace("-", " "))].append(name)
@@ -37,7 +37,7 @@ def describe_columns(table: Table, choices: Choices, plan: Plan) -> Iterator[str
         yield f"Left out {quoted(name)}, which gives the label away: {reason}. --keep makes it a feature anyway."
 
 
-def describe_events(census: Census, output: Path, label_window: Duration) -> Iterator[str]:
+def describe_events(census: JoinCounts, output: Path, label_window: Duration) -> Iterator[str]:
     if census.first_repeat:
         request, ad = map(quoted, census.first_repeat)
         yield (

@@ -25,7 +25,7 @@ _ROWS_PER_ROW_GROUP = 8192
 
 
 @dataclass(frozen=True)
-class Table:
+class StagedTable:
     """The view `cells`: `number` counts data rows from 1, and each named column is trimmed text, or null if empty."""
 
     database: Database
@@ -81,7 +81,7 @@ def column_names(file: File) -> list[str]:
     return [name for name in file.names if name]
 
 
-def stage(files: Sequence[File], database: Database, advance: Advance) -> Table:
+def stage(files: Sequence[File], database: Database, advance: Advance) -> StagedTable:
     """Advances by 1 for each file."""
     cells = {name: f"cell{index}" for index, name in enumerate(column_names(files[0]))}
     how = f"FORMAT parquet, ROW_GROUP_SIZE {min(_CELLS_PER_ROW_GROUP // len(cells), _ROWS_PER_ROW_GROUP)}"
@@ -110,12 +110,12 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Table:
     if not rows:
         raise PctrError(f"{files[0].path}: there are no rows below the header. Export the table again.")
     database.rows(f"CREATE VIEW cells AS FROM read_parquet([{', '.join(parts)}], hive_partitioning = false)")
-    table = Table(database, files, cells, rows)
+    table = StagedTable(database, files, cells, rows)
     _refuse_swallowed_rows(table)
     return table
 
 
-def _refuse_swallowed_rows(table: Table) -> None:
+def _refuse_swallowed_rows(table: StagedTable) -> None:
     """TSV is often written with no quoting. Two stray quotes then make one cell of all the rows between them."""
     if tabbed := [str(index) for index, file in enumerate(table.files) if file.delimiter == "\t"]:
         tests = (f"contains({cell}, chr(10)) AND contains({cell}, chr(9))" for cell in table.cells.values())

@@ -8,7 +8,7 @@ from itertools import product
 import duckdb
 
 from pipeline.errors import PctrError
-from pipeline.importer.table import Table
+from pipeline.importer.table import StagedTable
 from pipeline.importer.wording import quoted
 from pipeline.storage.duck import literal
 from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
@@ -32,7 +32,7 @@ _DATES = (
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
-def read_times(table: Table, name: str, time_format: str | None, needed: str) -> str:
+def read_times(table: StagedTable, name: str, time_format: str | None, needed: str) -> str:
     """SQL for the column's times, checked in the rows that meet the condition `needed`."""
     cell = table.cells[name]
     if time_format is None:
@@ -91,7 +91,7 @@ def _rounded(timestamp: str) -> str:
     return f"(epoch_us({timestamp}) + 500) // 1000"
 
 
-def _refuse_dates_that_look_like_epochs(table: Table, name: str, needed: str) -> None:
+def _refuse_dates_that_look_like_epochs(table: StagedTable, name: str, needed: str) -> None:
     """As seconds, 14102100 is in June 1970. When a whole column also reads as dates, only the user knows."""
     cell = table.cells[name]
     readings = {

@@ -1,6 +1,6 @@
 """The step before parsing: finds which streams each record belongs to, and rewrites it with pctr's field names.
 
-Everything that reads the input topics or an event folder goes through a `Translator`.
+Everything that reads the input topics or an event folder goes through a `Mapper`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,13 +16,13 @@ from pipeline.config.json_paths import Path, alternatives, gathered, list_levels
 from pipeline.config.limits import MAX_ADS, MAX_EVENT_BYTES
 from pipeline.config.settings import Mappings, Settings
 from pipeline.config.streams import STREAMS
-from pipeline.ingest.projection import Column, Picker, Writer, decoded, first_of, unquoting
+from pipeline.ingest.projection import Column, Projector, RecordWriter, decoded, first_of, unquoting
 from pipeline.ingest.rejections import Reason
 from pipeline.ingest.schema_registry import unframed
 from pipeline.ingest.validation import MEMBERS, MISSING, NOT_JSON, WHOLE
 from pipeline.native.kernels import Array
 from pipeline.types.events import ENGAGEMENTS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _NUMBER = unquoting(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 # Fewer digits are more likely a date, such as 20260921.
@@ -31,14 +31,14 @@ _UNTYPED = b"{}"
 """What the parser is given for a record that has no type, so that it is rejected."""
 
 
-class Share(NamedTuple):
+class MappedRecords(NamedTuple):
     """The records of a batch that belong to one stream, in pctr's shape. There is at least one."""
 
     stream: int
-    texts: Texts
+    texts: RawRecords
     numbers: Array
     """Which record of the batch each is."""
-    batch: Texts
+    batch: RawRecords
     mappings: Mappings | None
     """None if the records were not rewritten."""
 
@@ -46,7 +46,7 @@ class Share(NamedTuple):
         """Given those of the batch."""
         return written_ms if isinstance(written_ms, int) else written_ms[self.numbers]
 
-    def between(self, start: int, end: int) -> "Share | None":
+    def between(self, start: int, end: int) -> "MappedRecords | None":
         """Those among these records of the batch."""
         first, last = np.searchsorted(self.numbers, [start, end]).tolist()
         if first == last:
@@ -66,15 +66,15 @@ class Share(NamedTuple):
         return number, _in_their_words(reason, self.mappings, STREAMS[self.stream])
 
 
-class Translation(NamedTuple):
-    shares: list[Share]
+class MappingResult(NamedTuple):
+    shares: list[MappedRecords]
     """In the order of the streams. A record may be in several. One that cannot be read is in just one."""
     unclaimed: Array
     """The numbers of the records whose type no stream lists."""
     unclaimed_types: list[str]
 
 
-class Translator:
+class Mapper:
     def __init__(self, settings: Settings) -> None:
         self._mappings = mappings = settings.mapping
         self.sharing = [tuple(map(STREAMS.index, settings.sharing_with(name))) for name in STREAMS]
@@ -87,13 +87,15 @@ class Translator:
         }
         self._types = [{str(each).lower() for each in getattr(mappings, name).types} for name in STREAMS]
         self._type_paths = alternatives(mappings.type_field)
-        self._picker = Picker(self._type_paths)
+        self._picker = Projector(self._type_paths)
 
-    def translate(self, batch: Texts, stream: int, *, alone: bool = False) -> Translation:
+    def translate(self, batch: RawRecords, stream: int, *, alone: bool = False) -> MappingResult:
         """`batch` is from the topic or the file of `stream`. With `alone`, the others there are not rewritten."""
         texts, numbers = unframed(batch), np.arange(len(batch.starts))
         if stream not in self._writers or not len(numbers):
-            return Translation([Share(stream, texts, numbers, batch, None)] if len(numbers) else [], numbers[:0], [])
+            return MappingResult(
+                [MappedRecords(stream, texts, numbers, batch, None)] if len(numbers) else [], numbers[:0], []
+            )
 
         data, sharing = bytes(texts.data), self.sharing[stream]
         records = list(map(data.__getitem__, map(slice, texts.starts.tolist(), texts.ends.tolist())))
@@ -120,9 +122,9 @@ class Translator:
                 claimed = np.flatnonzero(claims[each] | is_faulty)
                 written = [by_number.get(number, records[number]) for number in claimed.tolist()]
             if written:
-                shares.append(Share(each, Texts.of(written), claimed, batch, self._mappings))
+                shares.append(MappedRecords(each, RawRecords.of(written), claimed, batch, self._mappings))
         unclaimed = np.flatnonzero(is_left & ~is_untyped)
-        return Translation(shares, unclaimed, list(map(names.__getitem__, codes[unclaimed].tolist())))
+        return MappingResult(shares, unclaimed, list(map(names.__getitem__, codes[unclaimed].tolist())))
 
     def never_found(self) -> Iterator[tuple[str, str]]:
         """Each optional setting, with a path of it, that has led to no value so far. It may be misspelled."""
@@ -146,11 +148,11 @@ def _named(types: Column) -> tuple[list[str], Array]:
     return [(other if text is None else text).lower() for text, other in zip(texts, others, strict=True)], codes
 
 
-def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Writer:
+def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> RecordWriter:
     def paths(member: str) -> tuple[Path, ...]:
         return alternatives(mappings.path(STREAMS[stream], member))
 
-    event = Writer(found)
+    event = RecordWriter(found)
     event.add("user_id", paths("user_id"))
     event.add("request_id", paths("request_id"))
     event.add("timestamp", paths("timestamp"), _EPOCH)
@@ -160,7 +162,7 @@ def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Wr
         event.add("ad_id", paths("ad_id"))
         return event
 
-    ad, requests = Writer(found), mappings.requests
+    ad, requests = RecordWriter(found), mappings.requests
     for member in "ad_id", "advertiser_id", "text", "topics", "keywords":
         ad.add(member, paths(member))
     for member in "position", "bid", "price", "pctr":
@@ -171,7 +173,7 @@ def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Wr
     event.gather("context", gathered(requests.context))
     outer, *inner = list_levels(requests.ads)
     if outer or inner:
-        event.add("ads", (outer,), partial(_lists_of_ads, ad, [(path, Picker([path])) for path in inner]))
+        event.add("ads", (outer,), partial(_lists_of_ads, ad, [(path, Projector([path])) for path in inner]))
     else:
         event.add("ads", (outer,), lambda records: list(map(b"[%b]".__mod__, ad.write(records))))
     return event
@@ -184,13 +186,13 @@ class _Object(msgspec.Struct, gc=False):
 _read_ads = msgspec.json.Decoder(list[msgspec.Raw] | _Object | None).decode
 
 
-def _lists_of_ads(ad: Writer, levels: Sequence[tuple[Path, Picker]], column: Column) -> Column:
+def _lists_of_ads(ad: RecordWriter, levels: Sequence[tuple[Path, Projector]], column: Column) -> Column:
     """What is neither a list nor an object is left as it is, for the parser to reject."""
     written = zip(column, _ads(ad, levels, column), strict=True)
     return [text if ads is None else b"[%b]" % ads for text, ads in written]
 
 
-def _ads(ad: Writer, levels: Sequence[tuple[Path, Picker]], column: Column) -> list[bytes | None]:
+def _ads(ad: RecordWriter, levels: Sequence[tuple[Path, Projector]], column: Column) -> list[bytes | None]:
     """The ads under each text, with commas between. One past the limit is enough to have the request rejected."""
     lists = [
         [text] if isinstance(found, _Object) else found and found[: MAX_ADS + 1]

@@ -28,7 +28,7 @@ from pipeline.native.kernels import Array, Record
 from pipeline.times import FOREVER, parse_instant
 from pipeline.types.ads import WORD, arms_of
 from pipeline.types.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _TIMESTAMP = MEMBERS.index("timestamp")
 _PADDING = b"\n" * (1 + SPARE_BYTES)
@@ -77,7 +77,7 @@ class Parsed(NamedTuple):
         return self.text[verdict["label_start"] : verdict["label_end"]].decode() if verdict["label_end"] else None
 
 
-def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
+def parse(texts: RawRecords, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
     """`written_ms` is each record's Kafka time, or now. Mostly gives one part; more when ads share many features."""
     count, text = len(texts.starts), bytearray().join([texts.data, _PADDING])
     np.frombuffer(text, np.uint8)[texts.ends] = ord("\n")
@@ -107,7 +107,7 @@ def parse(texts: Texts, stream: int, written_ms: Array | int, *, to_score: bool 
 def kind_digests(kinds: Iterable[str]) -> Array:
     """What an engagement of each kind has as its `digest`."""
     examples = [{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": 0, "kind": kind} for kind in kinds]
-    (parsed,) = parse(Texts.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
+    (parsed,) = parse(RawRecords.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
     digests: Array = parsed.events.rows["digest"].copy()
     return digests
 
@@ -115,7 +115,7 @@ def kind_digests(kinds: Iterable[str]) -> Array:
 def parse_timestamp(number: str) -> int:
     """An epoch time in any unit, read as an event's is."""
     event = b'{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": %b}' % number.encode()
-    (parsed,) = parse(Texts.of([event]), IMPRESSIONS, FOREVER)
+    (parsed,) = parse(RawRecords.of([event]), IMPRESSIONS, FOREVER)
     if parsed.verdicts["fault"][0] != VALID:
         raise ValueError(number)
     return int(parsed.verdicts["time"][0])

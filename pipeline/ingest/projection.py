@@ -34,14 +34,14 @@ def decoded(decode: Callable[[Any], Any], column: Column, blank: Any) -> list[An
     return found
 
 
-class Picker:
+class Projector:
     """Where a path leads nowhere, its value is null."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         rests: dict[str | int, list[Path]] = defaultdict(list)
         for path in filter(None, paths):
             rests[path[0]].append(path[1:])
-        self._inner = {step: Picker(paths) for step, paths in rests.items()}
+        self._inner = {step: Projector(paths) for step, paths in rests.items()}
         self._indices = [step for step in rests if isinstance(step, int)]
         self._keys = {f"field{number}": step for number, step in enumerate(rests) if isinstance(step, str)}
         fields = [(name, msgspec.Raw, NULL) for name in self._keys]
@@ -73,7 +73,7 @@ def first_of(picked: Picked, paths: Sequence[Path]) -> Column:
     return column
 
 
-class Writer:
+class RecordWriter:
     """Makes a JSON object of each record. Add its members, and then `write`."""
 
     def __init__(self, found: set[tuple[Path, ...]]) -> None:
@@ -81,7 +81,7 @@ class Writer:
         self._found = found
         self._members: list[bytes] = []
         self._holes: list[tuple[tuple[Path, ...], Callable[[Column], Column]]] = []
-        self._picker = Picker(())
+        self._picker = Projector(())
 
     def add(self, name: str, paths: tuple[Path, ...], change: Callable[[Column], Column] = lambda same: same) -> None:
         if paths:
@@ -110,7 +110,7 @@ class Writer:
 
     def _hole(self, paths: tuple[Path, ...], change: Callable[[Column], Column]) -> bytes:
         self._holes.append((paths, change))
-        self._picker = Picker(path for paths, _ in self._holes for path in paths)
+        self._picker = Projector(path for paths, _ in self._holes for path in paths)
         return b"%b"
 
 

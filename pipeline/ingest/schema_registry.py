@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _HEADER_BYTES = {0: 5, 1: 17}
 _AVRO_FILE, _AVRO_OBJECT = b"Obj\x01", b"\xc3\x01"
@@ -20,7 +20,7 @@ _MOST_NESTING = 3
 _HIGHEST_LIKELY_FIELD = 20_000
 
 
-def unframed(texts: Texts) -> Texts:
+def unframed(texts: RawRecords) -> RawRecords:
     """Each record from its JSON on: past a header, or a byte-order mark."""
     data, starts = np.frombuffer(texts.data, np.uint8), texts.starts
     if not len(data) or ((firsts := data.take(starts, mode="clip")) == _OPEN_OBJECT).all():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.config.streams import STREAMS
-from pipeline.ingest.mapping import Share, Translation
+from pipeline.ingest.mapping import MappedRecords, MappingResult
 from pipeline.ingest.parse import Parsed, kind_digests, parse
 from pipeline.ingest.rejections import Reason, explain
 from pipeline.ingest.validation import EMPTY, VALID
@@ -15,7 +15,7 @@ from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.counts import Counts, count_by_name
 from pipeline.types.events import ENGAGEMENTS, REQUESTS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 
 class Selection(NamedTuple):
@@ -39,23 +39,23 @@ class Rejection(NamedTuple):
     reason: Reason
 
 
-class Ingested(NamedTuple):
+class IngestedEvents(NamedTuple):
     events: Events
     times: Array
     """Of each valid event, also those that give no rows."""
     rejections: list[Rejection]
     end: int
     """How many of the texts have been dealt with."""
-    texts: Texts
+    texts: RawRecords
     parsed: Parsed
     kept: Array
     """For each of `parsed.verdicts`, whether its rows are in `events`."""
 
 
-class Stretch(NamedTuple):
+class IngestedRange(NamedTuple):
     """All that came of the next records of a batch, in every stream, so that a commit may end after it."""
 
-    parts: list[tuple[int, Ingested]]
+    parts: list[tuple[int, IngestedEvents]]
     """Each with its stream."""
     rejections: dict[int, Reason]
     """By the record's number in the batch. One that two streams reject is here once."""
@@ -67,7 +67,7 @@ class Ingest:
         self._selection, self.counts = selection, counts
         self._targets = kind_digests(targets)
 
-    def read(self, translation: Translation, written_ms: Array) -> Iterator[Stretch]:
+    def read(self, translation: MappingResult, written_ms: Array) -> Iterator[IngestedRange]:
         """A batch of one topic. Only requests can come in several parts, so the other streams keep pace with them."""
         start, (shares, unclaimed, types) = 0, translation
         for leading, end in self._leading_parts(shares[:1], written_ms):
@@ -80,12 +80,12 @@ class Ingest:
             traced = [share.traced(*rejection) for share, part in parts for rejection in part.rejections]
             first, last = np.searchsorted(unclaimed, [start, end]).tolist()
             count_by_name(self.counts, "unclaimed_types", Counter(types[first:last]))
-            yield Stretch([(share.stream, part) for share, part in parts], dict(reversed(traced)), end)
+            yield IngestedRange([(share.stream, part) for share, part in parts], dict(reversed(traced)), end)
             start = end
 
     def _leading_parts(
-        self, shares: list[Share], written_ms: Array
-    ) -> Iterator[tuple[list[tuple[Share, Ingested]], int]]:
+        self, shares: list[MappedRecords], written_ms: Array
+    ) -> Iterator[tuple[list[tuple[MappedRecords, IngestedEvents]], int]]:
         """Each part of the share, if there is one, and how many records of the batch come before the next."""
         for share in shares:
             for part in self.step(share.texts, share.stream, share.times(written_ms)):
@@ -95,8 +95,8 @@ class Ingest:
             yield [], len(written_ms)
 
     def step(
-        self, texts: Texts, stream: int, written_ms: Array | int, *, are_lines: bool = False
-    ) -> Iterator[Ingested]:
+        self, texts: RawRecords, stream: int, written_ms: Array | int, *, are_lines: bool = False
+    ) -> Iterator[IngestedEvents]:
         """A blank line is not an event, but an empty Kafka record is a rejected one."""
         name = STREAMS[stream]
         for parsed in parse(texts, stream, written_ms):
@@ -116,7 +116,7 @@ class Ingest:
             elif stream == ENGAGEMENTS:
                 wanted &= ~self._count_ignored(parsed, wanted)
             end = parsed.first + len(verdicts)
-            yield Ingested(parsed.events_of(wanted), times, rejections, end, texts, parsed, wanted)
+            yield IngestedEvents(parsed.events_of(wanted), times, rejections, end, texts, parsed, wanted)
 
     def _count_ignored(self, parsed: Parsed, wanted: Array) -> Array:
         kinds = np.zeros(len(wanted), np.int32)

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from pipeline.config.settings import Join
 from pipeline.config.streams import STREAMS
 from pipeline.join.histogram import Buckets
-from pipeline.join.progress import MOST_STRAYS, Source, is_current
+from pipeline.join.progress import MOST_STRAYS, ProgressTracker, is_current
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 
@@ -44,7 +44,7 @@ _MEASURED_BY = {REQUESTS: IMPRESSIONS, IMPRESSIONS: REQUESTS, ENGAGEMENTS: IMPRE
 
 
 class _Stream(NamedTuple):
-    sources: list[Source]
+    sources: list[ProgressTracker]
     times: Buckets
     reach_ms: int
 
@@ -58,7 +58,7 @@ class _Silence(NamedTuple):
     """How many events that would have come to since."""
 
 
-class Behind:
+class LagDetector:
     def __init__(self, settings: Join) -> None:
         self._window_ms = settings.label_window
         self._longest_lag_ms = settings.label_window + settings.allowed_lateness
@@ -67,18 +67,20 @@ class Behind:
         self._watermark_ms, self._epoch = NEVER, 0
         self._astray: set[int] = set()
 
-    def row_of(self, source: Source, caught_up_ms: int, *, is_final: bool = False) -> tuple[int, ...]:
+    def row_of(self, source: ProgressTracker, caught_up_ms: int, *, is_final: bool = False) -> tuple[int, ...]:
         """What to tell the join of an input."""
         if source.partition in self._astray:
             source = replace(source, progress_ms=FOREVER)
         hold_ms = self.holds_ms.get((source.stream, source.partition), FOREVER)
         return source.as_row(caught_up_ms, hold_ms, is_final=is_final)
 
-    def watermark_for(self, source: Source) -> int:
+    def watermark_for(self, source: ProgressTracker) -> int:
         """About where the join had got to at the last `judge`, unless this input has gone back or is astray."""
         return self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._astray else NEVER
 
-    def judge(self, sources: Sequence[Source], quiet: Collection[Place], backlogged: Collection[Place]) -> None:
+    def judge(
+        self, sources: Sequence[ProgressTracker], quiet: Collection[Place], backlogged: Collection[Place]
+    ) -> None:
         """Takes every input partition; those that have had nothing lately; and those with more in Kafka."""
         self._astray = self._find_astray([source for source in sources if source.stream == REQUESTS], backlogged)
         sources = [source for source in sources if source.partition not in self._astray]
@@ -108,7 +110,7 @@ class Behind:
         self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
         self._epoch = epoch
 
-    def _find_astray(self, requests: list[Source], backlogged: Collection[Place]) -> set[int]:
+    def _find_astray(self, requests: list[ProgressTracker], backlogged: Collection[Place]) -> set[int]:
         """The numbers of the partitions that are more than a window older than most, while those go on."""
         now_ms = max((source.read_ms for source in requests), default=NEVER)
         going_ms = sorted(source.progress_ms for source in requests if source.read_ms > now_ms - _LATELY_MS)

@@ -7,9 +7,9 @@ An ad's *place* is its block's number and its offset in the block.
 import numpy as np
 
 from pipeline.errors import FormatError
-from pipeline.formats.codec import squeeze_each, unsqueeze
-from pipeline.join.ring_cache import Ring
-from pipeline.join.state_table import BLOCK, BLOCK_RANGE, Table, make_key, make_keys, numbers_in
+from pipeline.formats.codec import compress_each, decompress
+from pipeline.join.ring_cache import RingCache
+from pipeline.join.state_table import BLOCK, BLOCK_RANGE, StateTable, make_key, make_keys, numbers_in
 from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
 from pipeline.types.events import Events
@@ -28,12 +28,12 @@ def first_place_in(block: int) -> int:
 
 
 class Blocks:
-    def __init__(self, table: Table, next_number: int, cache_bytes: int) -> None:
+    def __init__(self, table: StateTable, next_number: int, cache_bytes: int) -> None:
         self._table, self.next_number = table, next_number
         words = cache_bytes // WORD.itemsize
-        self._newest = Ring(words - words // 4, words // _WORDS_PER_BLOCK)
+        self._newest = RingCache(words - words // 4, words // _WORDS_PER_BLOCK)
         # Mostly clicked ads, which pair with each later impression of their user.
-        self._reread = Ring(words // 4, words // _WORDS_PER_BLOCK)
+        self._reread = RingCache(words // 4, words // _WORDS_PER_BLOCK)
 
     def store(self, events: Events, watermark_ms: int) -> None:
         """Stores the heap, in which the rows' ads must lie in order, and points the rows to their new places."""
@@ -45,7 +45,7 @@ class Blocks:
         edges, block = starts[opens_block], np.cumsum(opens_block) - 1
         events.rows["place"][rows] = (self.next_number + block) << _OFFSET_BITS | starts - edges[block]
 
-        first, blocks = self.next_number, squeeze_each(events.heap, np.append(edges, len(events.heap)))
+        first, blocks = self.next_number, compress_each(events.heap, np.append(edges, len(events.heap)))
         self._table.changes.update(zip(make_keys(BLOCK, first, first + len(edges)), blocks, strict=True))
         self._newest.add(events.heap, np.arange(first, first + len(edges)), edges)
         self.next_number += len(edges)
@@ -90,6 +90,6 @@ class Blocks:
         return moved, heap
 
     def _block(self, number: int) -> Array:
-        if (words := unsqueeze(self._table[make_key(BLOCK, number)])) is None:
+        if (words := decompress(self._table[make_key(BLOCK, number)])) is None:
             raise FormatError(_DAMAGED)
         return words

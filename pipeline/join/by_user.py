@@ -18,7 +18,7 @@ _MOST_OFFSET = 2**48
 """The join adds up the offsets of all sources, in 64 bits."""
 
 
-class Delivery(NamedTuple):
+class EventBatch(NamedTuple):
     """With no events it is a *bulletin*, which ingest sends to every partition."""
 
     partition_counts: Array
@@ -30,7 +30,7 @@ class Delivery(NamedTuple):
         return _FORMAT.pack(self.partition_counts, self.sources, *self.events)
 
     @classmethod
-    def unpack(cls, packed: bytes | memoryview) -> "Delivery":
+    def unpack(cls, packed: bytes | memoryview) -> "EventBatch":
         partition_counts, sources, rows, heap = _FORMAT.unpack(packed)
         _FORMAT.require(
             len(partition_counts) == len(STREAMS)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.formats.container import Format, join_rows
 from pipeline.join.runs import runs_of
-from pipeline.join.state_table import HELD, Table, make_key, numbers_in
+from pipeline.join.state_table import HELD, StateTable, make_key, numbers_in
 from pipeline.native.kernels import Array
 from pipeline.types.events import EVENT, in_time_order
 
@@ -22,14 +22,14 @@ class _Run(NamedTuple):
     length: int
 
 
-class Held:
+class EventBuffer:
     """Of a stored run's rows, those at or before the clock have been released.
 
     Once only a remnant is left, it moves to a new run. Otherwise each event from a client whose clock is an hour fast
     would keep its whole batch for that hour.
     """
 
-    def __init__(self, table: Table, next_serial: int) -> None:
+    def __init__(self, table: StateTable, next_serial: int) -> None:
         self._table = table
         self.next_serial = next_serial
         runs = (_Run(*numbers_in(key)) for key in table.committed_keys(HELD))

@@ -10,17 +10,17 @@ from pipeline.config.settings import Join, Settings
 from pipeline.config.streams import STREAMS
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.join.blocks import Blocks
-from pipeline.join.event_buffer import Held
-from pipeline.join.retention import Trust
+from pipeline.join.event_buffer import EventBuffer
+from pipeline.join.retention import RetentionLimit
 from pipeline.join.rules import ON_TIME
-from pipeline.join.state_table import StaleTable, Table
-from pipeline.join.target_windows import Windows
+from pipeline.join.state_table import StaleTable, StateTable
+from pipeline.join.target_windows import TargetWindows
 from pipeline.join.window import Cutoff, Expiry, Formed
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.counts import Counts
 from pipeline.types.events import REQUESTS, Events, in_time_order
-from pipeline.types.instances import START, InstanceBatch, Instances, Mark, count_kinds, move_places
+from pipeline.types.instances import START, InstanceBatch, Instances, Watermark, count_kinds, move_places
 
 STEP_ROWS = 32_768
 """About the most events that one step releases, which bounds its memory and its transaction."""
@@ -31,7 +31,7 @@ _STEP_BYTES = 64 << 20
 _SWEEPS_PER_WINDOW = 16
 
 
-class Limits(NamedTuple):
+class JoinBounds(NamedTuple):
     """What the input allows."""
 
     release_ms: int
@@ -46,10 +46,10 @@ class Limits(NamedTuple):
     """When it rises, the clock starts again, from wherever `release_ms` is."""
 
 
-class Saved(msgspec.Struct):
+class JoinerState(msgspec.Struct):
     """All that the table does not hold."""
 
-    mark: Mark = START
+    mark: Watermark = START
     horizon_ms: int = NEVER
     next_block: int = 0
     next_run: int = 0
@@ -59,7 +59,7 @@ class Saved(msgspec.Struct):
     counts: dict[str, int] = {}
     cutoffs: list[Cutoff] = []
     expired: list[tuple[int, int]] = []
-    trust: Trust = msgspec.field(default_factory=Trust)
+    trust: RetentionLimit = msgspec.field(default_factory=RetentionLimit)
 
 
 def retention_ms(settings: Join) -> int:
@@ -67,20 +67,20 @@ def retention_ms(settings: Join) -> int:
 
 
 class Joiner:
-    def __init__(self, settings: Settings, table: Table, saved: Saved, cache_bytes: int) -> None:
+    def __init__(self, settings: Settings, table: StateTable, saved: JoinerState, cache_bytes: int) -> None:
         self.mark, self._ad_bytes, self._trust = saved.mark, saved.ad_bytes, saved.trust
         self.counts: Counts = Counter(saved.counts)
         self._retention_ms = retention_ms(settings.join)
-        self._held = Held(table, saved.next_run)
+        self._held = EventBuffer(table, saved.next_run)
         # Any other key whose deletion was missed is of something that has expired, and goes at the next sweep.
         if self._held.tally != saved.held_tally:
             raise StaleTable
         expiry = Expiry(saved.horizon_ms, saved.cutoffs, saved.expired)
-        self._window = Windows(settings, table, self.counts, expiry, saved.serial)
+        self._window = TargetWindows(settings, table, self.counts, expiry, saved.serial)
         self._blocks = Blocks(table, saved.next_block, cache_bytes)
 
-    def saved(self) -> Saved:
-        return Saved(
+    def saved(self) -> JoinerState:
+        return JoinerState(
             mark=self.mark,
             horizon_ms=self.horizon_ms,
             next_block=self._blocks.next_number,
@@ -98,21 +98,21 @@ class Joiner:
     def horizon_ms(self) -> int:
         return self._window.expiry.horizon_ms
 
-    def has_work(self, limits: Limits) -> bool:
+    def has_work(self, limits: JoinBounds) -> bool:
         time_ms, turn, epoch = self.mark
         return limits.release_ms > time_ms or limits.turn + limits.quiet > turn or limits.epoch > epoch
 
-    def would_join_ahead(self, arrived: list[Events], limits: Limits) -> bool:
+    def would_join_ahead(self, arrived: list[Events], limits: JoinBounds) -> bool:
         """Whether a step in a lull would join events that the clock does not reach."""
         clock_ms = max(self.mark.time_ms if limits.epoch == self.mark.epoch else NEVER, limits.release_ms)
         return self._held.has_any_after(clock_ms) or any((part.rows["time"] > clock_ms).any() for part in arrived)
 
-    def step(self, arrived: Events, limits: Limits) -> InstanceBatch:
+    def step(self, arrived: Events, limits: JoinBounds) -> InstanceBatch:
         """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
         if limits.epoch > self.mark.epoch:
             self._count(arrived.rows[arrived.rows["time"] <= self.mark.time_ms], "late")
             self._held.rewind(self.mark.time_ms)
-            self.mark = Mark(NEVER, self.mark.turn, limits.epoch)
+            self.mark = Watermark(NEVER, self.mark.turn, limits.epoch)
         clock_ms, passed = self.mark.time_ms, np.empty(0, np.int64)
         if clock_ms < self.horizon_ms and (arrived.rows["time"] < self.horizon_ms).any():
             self._window.reopen(self._blocks.next_number)
@@ -123,18 +123,20 @@ class Joiner:
         rows = in_time_order(arrived.rows)
         late = int(np.searchsorted(rows["time"], clock_ms, side="right"))
         self._held.add(rows[late:])
-        parts = self._join_out_of_turn(rows[:late], Mark(clock_ms, limits.turn), "late")
+        parts = self._join_out_of_turn(rows[:late], Watermark(clock_ms, limits.turn), "late")
 
         through_ms = max(clock_ms, self._held.reach_within(STEP_ROWS, limits.release_ms))
         if through_ms > clock_ms:
             due, enough = self._held.due(clock_ms, through_ms), int(_STEP_BYTES / (self._ad_bytes + 1))
-            formed, taken = self._window.apply(due, Mark(ON_TIME, limits.turn), clock_ms, min(enough, _STEP_INSTANCES))
+            formed, taken = self._window.apply(
+                due, Watermark(ON_TIME, limits.turn), clock_ms, min(enough, _STEP_INSTANCES)
+            )
             through_ms = through_ms if taken == len(due) else int(due["time"][taken]) - 1
             self._held.release(through_ms)
             parts, passed = parts + formed, due["time"][:taken]
 
         flush = limits.quiet and through_ms >= limits.release_ms
-        self.mark = Mark(through_ms, max(self.mark.turn, limits.turn + flush), self.mark.epoch)
+        self.mark = Watermark(through_ms, max(self.mark.turn, limits.turn + flush), self.mark.epoch)
         if flush and self._held:
             # The clock does not follow these few, since they may be strays.
             parts += self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead")
@@ -159,7 +161,7 @@ class Joiner:
             return False
         return horizon_ms > self.horizon_ms + step_ms
 
-    def _join_out_of_turn(self, events: Array, learn_at: Mark, timing: str) -> list[Formed]:
+    def _join_out_of_turn(self, events: Array, learn_at: Watermark, timing: str) -> list[Formed]:
         if not len(events):
             return []
         self._count(events, timing)

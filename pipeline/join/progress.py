@@ -43,7 +43,7 @@ BELIEVABLE_LEAD_MS, _BELIEVABLE_GAPS = 10 * SECOND_MS, 16
 _FAR_BEHIND_MS = MINUTE_MS
 
 
-class Source(msgspec.Struct):
+class ProgressTracker(msgspec.Struct):
     stream: int
     partition: int
     offset: int

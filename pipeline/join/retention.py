@@ -10,7 +10,7 @@ _JUMP_MS = HOUR_MS
 _MOST_STRETCHES = 64
 
 
-class Trust(msgspec.Struct):
+class RetentionLimit(msgspec.Struct):
     """How far expiry may follow the watermark.
 
     Many events from a fast clock can take the watermark months ahead for a while. So after a jump, expiry stays where

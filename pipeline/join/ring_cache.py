@@ -6,7 +6,7 @@ from pipeline.native.kernels import Array
 from pipeline.types.ads import WORD
 
 
-class Ring:
+class RingCache:
     def __init__(self, size: int, keys: int) -> None:
         self.words = np.empty(max(size, 1), WORD)
         self._written = 0

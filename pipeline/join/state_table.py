@@ -58,7 +58,7 @@ class MemoryStore:
                 self.values[key] = value
 
 
-class Table:
+class StateTable:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.changes: Changes = {}

@@ -8,8 +8,8 @@ import msgspec
 from pipeline.config.settings import Settings
 from pipeline.formats.container import decode_json
 from pipeline.join import joiner, watermarks
-from pipeline.join.by_user import Delivery
-from pipeline.join.state_table import META, Changes, Store, Table
+from pipeline.join.by_user import EventBatch
+from pipeline.join.state_table import META, Changes, StateTable, Store
 from pipeline.types.events import Events
 from pipeline.types.instances import InstanceBatch, Instances
 
@@ -18,20 +18,20 @@ _FORMAT = 1
 
 class _Meta(msgspec.Struct):
     format: int
-    joiner: joiner.Saved
-    clocks: watermarks.Saved
+    joiner: joiner.JoinerState
+    clocks: watermarks.WatermarkState
 
 
 class Join:
     """One partition. Write each step's changes to the store before the next."""
 
     def __init__(self, settings: Settings, store: Store, partitions: int) -> None:
-        self._table = Table(store)
+        self._table = StateTable(store)
         record = store.get(META)
         meta = decode_json(record, _Meta, "a window table", _FORMAT) if record else None
         cache_bytes = (settings.join.cache_mb << 20) // partitions
-        self.joiner = joiner.Joiner(settings, self._table, meta.joiner if meta else joiner.Saved(), cache_bytes)
-        self._clocks = watermarks.Clocks(settings.join, meta.clocks if meta else watermarks.Saved())
+        self.joiner = joiner.Joiner(settings, self._table, meta.joiner if meta else joiner.JoinerState(), cache_bytes)
+        self._clocks = watermarks.Watermarks(settings.join, meta.clocks if meta else watermarks.WatermarkState())
         self._limits = self._clocks.limits()
 
     @property
@@ -49,7 +49,7 @@ class Join:
         """Whether all input has stopped, and it has joined what it may."""
         return self._clocks.is_quiet and not self.has_work
 
-    def step(self, deliveries: Iterable[Delivery]) -> list[InstanceBatch]:
+    def step(self, deliveries: Iterable[EventBatch]) -> list[InstanceBatch]:
         """A batch for each epoch that it worked in."""
         arrived: list[Events] = []
         batches: list[InstanceBatch] = []
@@ -70,7 +70,7 @@ class Join:
         self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
         return self._table.take_changes()
 
-    def _lull_to_keep(self, arrived: list[Events]) -> joiner.Limits | None:
+    def _lull_to_keep(self, arrived: list[Events]) -> joiner.JoinBounds | None:
         """Events that a lull joins ahead of the clock are learned at the lull, before any that are left for later.
 
         So a partition that has such events must not read past a lull, where the others may have stopped.

@@ -6,17 +6,17 @@ from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET, targets_of
 from pipeline.formats.container import take_rows
 from pipeline.join.retention import covering
-from pipeline.join.state_table import ENTRIES, Table
+from pipeline.join.state_table import ENTRIES, StateTable
 from pipeline.join.window import Cutoff, Expiry, Formed, Window
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.counts import Counts
 from pipeline.types.events import ENGAGEMENTS
-from pipeline.types.instances import Mark
+from pipeline.types.instances import Watermark
 
 
-class Windows:
-    def __init__(self, settings: Settings, table: Table, counts: Counts, expiry: Expiry, serial: int) -> None:
+class TargetWindows:
+    def __init__(self, settings: Settings, table: StateTable, counts: Counts, expiry: Expiry, serial: int) -> None:
         self._table, self._counts, self._targets, self.expiry = table, counts, targets_of(settings), expiry
         self._expired = np.array(expiry.stretches, np.int64).reshape(-1, 2)
         self._windows = [Window(settings.join, table, target.tag, expiry, serial) for target in self._targets]
@@ -32,7 +32,7 @@ class Windows:
         return max(window.serial for window in self._windows)
 
     def apply(
-        self, events: Array, learn_at: Mark, watermark_ms: int, enough: int = FOREVER
+        self, events: Array, learn_at: Watermark, watermark_ms: int, enough: int = FOREVER
     ) -> tuple[list[Formed], int]:
         """Takes events up to the instant by which they give the default model `enough` instances. Says how many."""
         parts, taken = [], len(events)

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Join
 from pipeline.config.streams import STREAMS
-from pipeline.join.joiner import Limits, retention_ms
+from pipeline.join.joiner import JoinBounds, retention_ms
 from pipeline.join.progress import QUIET_MS, SOURCE, is_current
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
@@ -32,7 +32,7 @@ _JUDGING_MS = 8000
 _AGEING_STEPS = 8
 
 
-class Report(msgspec.Struct, array_like=True):
+class InputProgress(msgspec.Struct, array_like=True):
     """A row of SOURCE, and what the join has credited it with."""
 
     stream: int
@@ -71,15 +71,15 @@ class _Moment(NamedTuple):
     """For each topic."""
 
 
-class Saved(msgspec.Struct):
+class WatermarkState(msgspec.Struct):
     partition_counts: list[int] = []
-    reports: list[Report] = []
+    reports: list[InputProgress] = []
     ageing: list[tuple[int, int]] = []
     """Wall times, each with where requests and impressions had got to by then."""
 
 
-class Clocks:
-    def __init__(self, settings: Join, saved: Saved) -> None:
+class Watermarks:
+    def __init__(self, settings: Join, saved: WatermarkState) -> None:
         self._disorder_ms, self._retention_ms = settings.max_disorder, retention_ms(settings)
         self._partition_counts = saved.partition_counts or [1] * len(STREAMS)
         self._reports = {(report.stream, report.partition): report for report in saved.reports}
@@ -90,13 +90,13 @@ class Clocks:
         self.waiting_ms: dict[str, int] = {}
         """As of the last `limits`: each stream that is waited for, and the time that it has got to."""
 
-    def saved(self) -> Saved:
-        return Saved(self._partition_counts, list(self._reports.values()), self._ageing)
+    def saved(self) -> WatermarkState:
+        return WatermarkState(self._partition_counts, list(self._reports.values()), self._ageing)
 
     def hear(self, partition_counts: Array, sources: Array) -> None:
         self._partition_counts = list(map(max, self._partition_counts, partition_counts.tolist()))
         for row in sources.tolist():
-            report = Report(**dict(zip(_FIELDS, row, strict=True)))
+            report = InputProgress(**dict(zip(_FIELDS, row, strict=True)))
             known = self._reports.get((report.stream, report.partition))
             if known:
                 # A worker that has lost the partition may still report on it.
@@ -118,11 +118,11 @@ class Clocks:
         since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._lull_ms) for report in reports)
         return since_ms >= max(report.read_ms for report in reports)
 
-    def limits(self) -> Limits:
-        reports: Collection[Report] = self._reports.values()
+    def limits(self) -> JoinBounds:
+        reports: Collection[InputProgress] = self._reports.values()
         turn = 2 * sum(report.offset for report in reports)
         if len(reports) < sum(self._partition_counts):
-            return Limits(NEVER, NEVER, turn, quiet=False, epoch=self._epoch)
+            return JoinBounds(NEVER, NEVER, turn, quiet=False, epoch=self._epoch)
         self._credit_quiet_partitions()
         reports = list(map(self._in_epoch, reports))
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
@@ -134,16 +134,16 @@ class Clocks:
         release_ms = min(reach_ms if quiet else self._flowing_ms(reports, aged_ms), max(min(holds_ms), aged_ms))
         # Nothing expires by a time that is still to come.
         expiry_ms = min(max(min(lows_ms), aged_ms), now_ms)
-        return Limits(max(release_ms, NEVER), expiry_ms, turn, quiet and not self.waiting_ms, self._epoch)
+        return JoinBounds(max(release_ms, NEVER), expiry_ms, turn, quiet and not self.waiting_ms, self._epoch)
 
-    def _flowing_ms(self, reports: Collection[Report], aged_ms: int) -> int:
+    def _flowing_ms(self, reports: Collection[InputProgress], aged_ms: int) -> int:
         # An event at the very limit of the allowed disorder may still come.
         passed_ms = min(report.passed_ms(aged_ms) for report in reports) - self._disorder_ms - 1
         clicks = [report for report in reports if report.stream == ENGAGEMENTS]
         judged = self._moment_by(min(report.quiet_ms for report in clicks) - _JUDGING_MS)
         return min(passed_ms, max(*(report.latest_ms for report in clicks), judged.reach_ms if judged else NEVER))
 
-    def _in_epoch(self, report: Report) -> Report:
+    def _in_epoch(self, report: InputProgress) -> InputProgress:
         if is_current(report.epoch, report.read_ms, self._epoch, self._label_window_ms):
             return report
         return replace(report, progress_ms=NEVER, reach_ms=NEVER, low_ms=NEVER, latest_ms=NEVER)
@@ -178,6 +178,6 @@ class Clocks:
         return min(time_ms for _, time_ms in self._ageing[aged - 1 :])
 
 
-def _by_topic(choose: Callable[..., int], reports: Collection[Report], field: str) -> list[int]:
+def _by_topic(choose: Callable[..., int], reports: Collection[InputProgress], field: str) -> list[int]:
     values = ([getattr(report, field) for report in reports if report.stream == each] for each in range(len(STREAMS)))
     return [choose(each, default=NEVER) for each in values]

@@ -12,12 +12,12 @@ from pipeline.formats.container import Format, join_rows, take_rows
 from pipeline.join.blocks import first_place_in
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
 from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
-from pipeline.join.state_table import ENTRIES, Table, make_key, numbers_in
+from pipeline.join.state_table import ENTRIES, StateTable, make_key, numbers_in
 from pipeline.native.kernels import Array
 from pipeline.native.sorting import sort_order
 from pipeline.times import NEVER
 from pipeline.types.counts import Counts
-from pipeline.types.instances import INSTANCE, Mark
+from pipeline.types.instances import INSTANCE, Watermark
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
@@ -57,7 +57,7 @@ class Expiry(msgspec.Struct):
 class Window:
     """Each step appends the entries that it changed, whole, as a segment. On a restart an entry's last copy counts."""
 
-    def __init__(self, settings: Join, table: Table, target: int, expiry: Expiry, serial: int) -> None:
+    def __init__(self, settings: Join, table: StateTable, target: int, expiry: Expiry, serial: int) -> None:
         self._table, self._target = table, target
         self.counts: Counts = Counter()
         """What has become of events since these were last cleared."""
@@ -89,7 +89,7 @@ class Window:
     def serial(self) -> int:
         return int(self._rules["serial"][0])
 
-    def apply(self, events: Array, learn_at: Mark, enough: int, watermark_ms: int, expired: Array) -> Formed:
+    def apply(self, events: Array, learn_at: Watermark, enough: int, watermark_ms: int, expired: Array) -> Formed:
         """Takes events up to the instant by which they have given `enough` instances."""
         if len(self._entries) + len(events) > len(self._index.entries):
             self._rebuild(self._entries, len(events))

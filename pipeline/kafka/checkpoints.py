@@ -62,7 +62,7 @@ class _Written(NamedTuple):
     record: bytes
 
 
-class Trail:
+class CheckpointHistory:
     """Enough of one task's checkpoints to tell what it has done lately: the first, then the last of each step."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Checkpoints:
         self._cluster, self._topic = cluster, TopicNames.of(settings).checkpoints
         self.topic_id, starts = cluster.topic_id(self._topic), cluster.start_offsets([self._topic])
         self._reader = Reader(settings, _BATCH_RECORDS).seek(starts)
-        self._trails: dict[bytes, Trail] = {}
+        self._trails: dict[bytes, CheckpointHistory] = {}
         self._offsets: dict[bytes, int] = {}
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ class Checkpoints:
                     self._trails.pop(key, None)
                     continue
                 if key not in self._trails:
-                    self._trails[key] = Trail()
+                    self._trails[key] = CheckpointHistory()
                 self._trails[key].add(record.timestamp()[1], value)
                 self._offsets[key] = offset_of(record)
         return self
@@ -140,6 +140,6 @@ class Checkpoints:
         """When any of its tasks last committed."""
         return max((trail.at(FOREVER).time_ms for trail in self._trails_of(role)), default=None)
 
-    def _trails_of(self, role: str) -> Iterator[Trail]:
+    def _trails_of(self, role: str) -> Iterator[CheckpointHistory]:
         start = f"{role}/".encode()
         return (trail for key, trail in self._trails.items() if key.startswith(start))

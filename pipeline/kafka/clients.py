@@ -62,7 +62,7 @@ _PASSING_ERRORS = {
 }
 
 
-class Identity(NamedTuple):
+class TopicIdentity(NamedTuple):
     id: str
     """Changes when a topic is deleted and made again under the same name."""
     partitions: int
@@ -192,11 +192,11 @@ class Cluster:
             )
         return {topic: len(metadata.partitions) for topic, metadata in found.items()}
 
-    def identities(self, topics: Iterable[str]) -> dict[str, Identity]:
+    def identities(self, topics: Iterable[str]) -> dict[str, TopicIdentity]:
         """In one request."""
         wanted = list(dict.fromkeys(topics))
 
-        def describe() -> dict[str, Identity]:
+        def describe() -> dict[str, TopicIdentity]:
             answers = self._admin.describe_topics(TopicCollection(wanted), request_timeout=_REQUEST_TIMEOUT_S)
             try:
                 found = {topic: answers[topic].result() for topic in wanted}
@@ -204,7 +204,7 @@ class Cluster:
                 if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     self.partition_counts(wanted)
                 raise
-            return {topic: Identity(str(each.topic_id), len(each.partitions)) for topic, each in found.items()}
+            return {topic: TopicIdentity(str(each.topic_id), len(each.partitions)) for topic, each in found.items()}
 
         return self._ask(f"describe {', '.join(wanted)}", describe)
 

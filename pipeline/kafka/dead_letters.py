@@ -11,7 +11,7 @@ import msgspec
 
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.parse import parse
 from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import VALID
@@ -19,14 +19,14 @@ from pipeline.kafka.clients import Cluster
 from pipeline.kafka.topics import TopicNames, require_writable_inputs
 from pipeline.kafka.transactions import ANY_PARTITION, Outgoing, Transactor
 from pipeline.times import now_ms
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _MOST_RESENT_BYTES = 256 << 20
 _LARGEST_RESENT_BYTES = 990_000
 
 
 @dataclass
-class Group:
+class DeadLetterGroup:
     """The dead letters of one topic that were rejected for one kind of reason."""
 
     topic: str
@@ -37,11 +37,11 @@ class Group:
     example: str
 
 
-def summarise(letters: Iterable[dict[str, Any]]) -> list[Group]:
-    groups: dict[tuple[str, str], Group] = {}
+def summarise(letters: Iterable[dict[str, Any]]) -> list[DeadLetterGroup]:
+    groups: dict[tuple[str, str], DeadLetterGroup] = {}
     for letter in letters:
         key, time_ms = (letter["topic"], letter["code"]), letter["timestamp"]
-        group = groups.setdefault(key, Group(*key, 0, time_ms, time_ms, letter["reason"]))
+        group = groups.setdefault(key, DeadLetterGroup(*key, 0, time_ms, time_ms, letter["reason"]))
         group.count += 1
         group.first_ms, group.last_ms = min(group.first_ms, time_ms), max(group.last_ms, time_ms)
     return sorted(groups.values(), key=lambda group: -group.count)
@@ -59,14 +59,14 @@ def resend(settings: Settings, file: Path) -> int:
     require_writable_inputs(settings)
     inputs = TopicNames.of(settings).inputs
     Cluster(settings).partition_counts(inputs)
-    records = list(_corrected_records(file, inputs, Translator(settings)))
+    records = list(_corrected_records(file, inputs, Mapper(settings)))
     if records:
         with closing(Transactor(settings, f"{settings.prefix}resend", inputs)) as transactor:
             transactor.commit(records)
     return len(records)
 
 
-def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Translator) -> Iterator[Outgoing]:
+def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Mapper) -> Iterator[Outgoing]:
     with file.open("rb") as lines:
         content = lines.read(_MOST_RESENT_BYTES + 1)
     if len(content) > _MOST_RESENT_BYTES:
@@ -79,13 +79,13 @@ def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Translat
             raise PctrError(f"{file}:{number}: {str(error).rstrip('.')}. Nothing was sent.") from None
 
 
-def _checked(corrected: _Corrected, inputs: tuple[str, ...], translator: Translator) -> Outgoing:
+def _checked(corrected: _Corrected, inputs: tuple[str, ...], translator: Mapper) -> Outgoing:
     if corrected.topic not in inputs:
         raise ValueError(f"its topic is not one of {', '.join(inputs)}")
     value = bytes(corrected.value)
     if value.startswith(b'"'):
         value = msgspec.json.decode(value, type=str).encode()
-    shares, _, unclaimed_types = translator.translate(Texts.of([value]), inputs.index(corrected.topic))
+    shares, _, unclaimed_types = translator.translate(RawRecords.of([value]), inputs.index(corrected.topic))
     if unclaimed_types:
         raise ValueError(f"no stream's mapping lists its type, {unclaimed_types[0][:60]!r}")
     for share in shares:

@@ -11,12 +11,12 @@ from pipeline.kafka.clients import Cluster
 from pipeline.kafka.reader import Reader, offset_of, place_of, written_times
 from pipeline.kafka.topics import TopicNames
 from pipeline.native.kernels import Array
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 
-class Records(NamedTuple):
+class TopicRecords(NamedTuple):
     stream: int
-    texts: Texts
+    texts: RawRecords
     written_ms: Array
     records: list[Message]
 
@@ -32,7 +32,7 @@ class InputTopics:
         self._starts, self._ends = cluster.start_offsets(self._topics), cluster.end_offsets(self._topics)
         self.size = sum(self._ends.values()) - sum(self._starts.values())
 
-    def read(self, advance: Callable[[float], None]) -> Iterator[Records]:
+    def read(self, advance: Callable[[float], None]) -> Iterator[TopicRecords]:
         with Reader(self._settings) as reader:
             for records in reader.seek(self._starts).until(self._ends):
                 by_topic = defaultdict(list)
@@ -41,7 +41,7 @@ class InputTopics:
                     if offset_of(record) < self._ends[place]:
                         by_topic[place[0]].append(record)
                 for topic, some in by_topic.items():
-                    texts = Texts.of([record.value() or b"" for record in some])
+                    texts = RawRecords.of([record.value() or b"" for record in some])
                     times = written_times([record.timestamp()[1] for record in some])
-                    yield Records(self._topics.index(topic), texts, times, some)
+                    yield TopicRecords(self._topics.index(topic), texts, times, some)
                 advance(len(records))

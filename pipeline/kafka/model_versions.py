@@ -15,7 +15,7 @@ from pipeline.kafka.clients import Cluster
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.topics import TopicNames
 from pipeline.kafka.transactions import Outgoing
-from pipeline.training.versions import Address, Loaded, Version
+from pipeline.training.versions import Address, LoadedModel, Version
 
 _FIRST_LOOK_BACK = 256
 
@@ -78,20 +78,20 @@ class WeightsReader:
     def close(self) -> None:
         self._reader.close()
 
-    def load(self, address: Address) -> Loaded:
+    def load(self, address: Address) -> LoadedModel:
         """That version, from its snapshot and the deltas since."""
         self._seek(self._model, address.weights.offset)
         versions = self.versions(address.weights.snapshot, address)
-        loaded = Loaded.of(next(versions))
+        loaded = LoadedModel.of(next(versions))
         for version in versions:
             loaded.advance(version)
         return loaded
 
-    def load_copy(self, copy: Copy) -> Loaded:
+    def load_copy(self, copy: Copy) -> LoadedModel:
         self._seek(copy.owner, copy.offset)
         if (message := next(self._read_on(), None)) is None:
             raise FormatError(f"{self._place[0]} does not hold the copy of {self._model} that `pctr model` made.")
-        return Loaded.of(Version.unpack(message))
+        return LoadedModel.of(Version.unpack(message))
 
     def versions(self, first: int, last: Address) -> Iterator[Version]:
         """Reads on from where the last call stopped."""

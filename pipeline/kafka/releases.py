@@ -19,7 +19,7 @@ from pipeline.kafka.topics import TopicNames
 from pipeline.kafka.transactions import Outgoing, Transactor
 from pipeline.times import HOUR_MS, now_ms
 from pipeline.training.run import Restart
-from pipeline.training.versions import Loaded, Manifest
+from pipeline.training.versions import LoadedModel, Manifest
 
 IDLE_FETCH_MS = 500
 """For those who follow the topic. A broker answers as soon as it has a record, so this only saves CPU."""
@@ -122,7 +122,7 @@ class ReleaseWriter:
     def close(self) -> None:
         self._transactor.close()
 
-    def put(self, wish: _W, loaded: Loaded | None) -> None:
+    def put(self, wish: _W, loaded: LoadedModel | None) -> None:
         """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
         topic = self._names.weights
         records: list[Outgoing] = self._deletion(type(wish))

@@ -27,7 +27,7 @@ from pipeline.features.families import AD_HISTORY, AD_RECENT
 from pipeline.model import bursts, pending_clicks
 from pipeline.model.columns import BIAS_FADING, Columns, gather, scatter
 from pipeline.model.priors import TUNE_EVERY, tune_priors
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.model.updates import COUNT, LATE_CLICK
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
@@ -49,23 +49,23 @@ _FIXED_POINT, _LARGEST_TERM = 2.0**26, 31.0
 F4 = np.float32
 
 
-def predict(model: Model, examples: Examples, out: Array) -> None:
+def predict(model: ModelState, examples: Examples, out: Array) -> None:
     _predict(model, examples.coordinates, examples.spans, Columns.empty(), out)
 
 
-def learn(model: Model, examples: Examples, updates: Array, predictions: Array) -> None:
+def learn(model: ModelState, examples: Examples, updates: Array, predictions: Array) -> None:
     """Makes the updates in order. For each SERVED row it writes what the model would answer at that point."""
     _learn(model, examples.coordinates, examples.spans, Columns.empty(), updates, predictions)
 
 
 @kernel
-def _predict(model: Model, coordinates: Array, spans: Array, columns: Columns, out: Array) -> None:
+def _predict(model: ModelState, coordinates: Array, spans: Array, columns: Columns, out: Array) -> None:
     for row in range(len(out)):
         out[row] = _served(model, coordinates, spans[row, 0], columns)
 
 
 @kernel
-def _learn(model: Model, coordinates: Array, spans: Array, columns: Columns, updates: Array, out: Array) -> None:
+def _learn(model: ModelState, coordinates: Array, spans: Array, columns: Columns, updates: Array, out: Array) -> None:
     totals = model.totals[0]
     for row in range(len(updates)):
         update = updates[row]
@@ -88,7 +88,7 @@ def _sigmoid(log_odds: float) -> float:
 
 
 @inline
-def _served(model: Model, coordinates: Array, span: Array, columns: Columns) -> float:
+def _served(model: ModelState, coordinates: Array, span: Array, columns: Columns) -> float:
     ad, count = columns.numbers[0], gather(model, coordinates, span, False, columns)
     log_odds = _log_odds(model.totals[0], ad, count)
     for index in range(count):
@@ -180,7 +180,7 @@ def _step(ad: Record, count: int, residual: F4, damping: F4, curvature: F4, cent
 
 
 @inline
-def _learn_single(model: Model, coordinates: Array, columns: Columns, update: Record) -> None:
+def _learn_single(model: ModelState, coordinates: Array, columns: Columns, update: Record) -> None:
     totals, ad, count = model.totals[0], columns.numbers[0], len(coordinates)
     for index in range(count if update.is_coarse else 0):
         ad.x[index] *= ad.fading[index] <= LASTING
@@ -205,7 +205,7 @@ def _learn_single(model: Model, coordinates: Array, columns: Columns, update: Re
 
 
 @inline
-def _learn_pair(model: Model, coordinates: Array, spans: Array, columns: Columns, weight: float) -> None:
+def _learn_pair(model: ModelState, coordinates: Array, spans: Array, columns: Columns, weight: float) -> None:
     """The logistic loss on the difference. Its two ads were learned as singles too, so it adds no precision."""
     totals, ad = model.totals[0], columns.numbers[0]
     ahead, variance = _prepare(totals, ad, spans[0, 1] - spans[0, 0], 0)

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from pipeline.model.journal import touch
-from pipeline.model.state import GROUPS_TABLE, USERS_TABLE, Model, table_cell
+from pipeline.model.state import GROUPS_TABLE, USERS_TABLE, ModelState, table_cell
 from pipeline.model.updates import BURST_GROUPS
 from pipeline.native.hashing import combine, mix
 from pipeline.native.kernels import Array, Record, inline, inner
@@ -46,13 +46,13 @@ def has_returning_users(totals: Record) -> bool:
 
 
 @inline
-def is_new_user(model: Model, ad: Record) -> bool:
+def is_new_user(model: ModelState, ad: Record) -> bool:
     number = _find(model, USERS_TABLE, mix(ad.user))
     return bool(number == _NONE or model.cells[number].trace > 0)
 
 
 @inline
-def count_impression(model: Model, touched: Array, ad: Record) -> bool:
+def count_impression(model: ModelState, touched: Array, ad: Record) -> bool:
     """Tells whether the user is new."""
     totals = model.totals[0]
     _add(model, touched, USERS_TABLE, mix(ad.user), 1, 0)
@@ -64,7 +64,7 @@ def count_impression(model: Model, touched: Array, ad: Record) -> bool:
 
 
 @inline
-def count_click(model: Model, touched: Array, click: Record) -> bool:
+def count_click(model: ModelState, touched: Array, click: Record) -> bool:
     """Tells whether it may raise the ad's score while it waits. Only a user's first on that ad lately may."""
     _add(model, touched, USERS_TABLE, mix(click.user), 0, 1)
     crowd = _add(model, touched, GROUPS_TABLE, mix(click.ad), 0, 1) if click.is_new_user else 0.0
@@ -73,7 +73,7 @@ def count_click(model: Model, touched: Array, click: Record) -> bool:
 
 
 @inline
-def describe(model: Model, ad: Record, update: Record) -> None:
+def describe(model: ModelState, ad: Record, update: Record) -> None:
     """Gives the update the counts that `weight_of` needs."""
     shown, clicks = update.group_shown, update.group_clicks
     shown[_USER], clicks[_USER] = _counts(model, USERS_TABLE, mix(ad.user))
@@ -104,13 +104,13 @@ def _fingerprint(key: int) -> float:
 
 
 @inline
-def _find(model: Model, table: int, key: int) -> int:
+def _find(model: ModelState, table: int, key: int) -> int:
     number = table_cell(model.bits, table, key)
     return number if abs(model.cells[number].trace) == _fingerprint(key) else _NONE
 
 
 @inline
-def _counts(model: Model, table: int, key: int) -> tuple[float, float]:
+def _counts(model: ModelState, table: int, key: int) -> tuple[float, float]:
     number = _find(model, table, key)
     if number == _NONE:
         return 0.0, 0.0
@@ -118,7 +118,7 @@ def _counts(model: Model, table: int, key: int) -> tuple[float, float]:
 
 
 @inner
-def _add(model: Model, touched: Array, table: int, key: int, shown: int, clicks: int) -> float:
+def _add(model: ModelState, touched: Array, table: int, key: int, shown: int, clicks: int) -> float:
     """Gives the group's clicks, or 0 if another keeps the cell."""
     number, now = table_cell(model.bits, table, key), model.totals[0].clock_ms // 1000 & 0xFFFFFFFF
     cell = model.cells[number]

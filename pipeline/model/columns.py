@@ -8,7 +8,7 @@ from pipeline.features.expand import ROOM_PER_AD
 from pipeline.features.families import BIAS, KINDS, USER_HISTORY
 from pipeline.formats.container import record_type
 from pipeline.model.priors import first_precision_of, start_family
-from pipeline.model.state import CELL, Model
+from pipeline.model.state import CELL, ModelState
 from pipeline.native.intrinsics import copy_row, prefetch
 from pipeline.native.kernels import Array, inner
 
@@ -41,7 +41,7 @@ class Columns(NamedTuple):
 
 
 @inner
-def gather(model: Model, coordinates: Array, span: Array, to_learn: bool, columns: Columns) -> int:
+def gather(model: ModelState, coordinates: Array, span: Array, to_learn: bool, columns: Columns) -> int:
     """Gives the number of the ad's coordinates."""
     ad, start, count, all_known = columns.numbers[0], span[0], span[1] - span[0], True
     # Ads lie in the buffer in the order in which they are first needed.
@@ -77,7 +77,7 @@ def gather(model: Model, coordinates: Array, span: Array, to_learn: bool, column
 
 
 @inner
-def scatter(model: Model, coordinates: Array, columns: Columns) -> None:
+def scatter(model: ModelState, coordinates: Array, columns: Columns) -> None:
     """Puts the cells back, and adds each one's `gradient` to its family's."""
     ad = columns.numbers[0]
     for index in range(len(coordinates)):

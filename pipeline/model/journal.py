@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.model.state import Model, digest_term
+from pipeline.model.state import ModelState, digest_term
 from pipeline.native.kernels import Array, inline, kernel
 
 _GROUP = 8
@@ -10,7 +10,7 @@ _GROUP = 8
 
 
 class Journal:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ModelState) -> None:
         self.touched = np.zeros(-(-len(model.cells) // 64), np.uint64)
         self._sums = np.zeros(len(self.touched) * 64 // _GROUP, np.uint64)
         self._digest = _add_up_again(model, np.ones(len(self._sums), np.uint8), self._sums)
@@ -18,7 +18,7 @@ class Journal:
     def note(self, coordinates: Array) -> None:
         _note(coordinates, self.touched)
 
-    def take(self, model: Model) -> tuple[Array, int]:
+    def take(self, model: ModelState) -> tuple[Array, int]:
         """The cells that may have changed, in order, and the model's digest now."""
         self._digest += _add_up_again(model, self.touched.view(np.uint8), self._sums)
         numbers = np.empty(int(np.bitwise_count(self.touched).sum()), np.uint32)
@@ -40,7 +40,7 @@ def touch(touched: Array, number: int) -> None:
 
 
 @kernel
-def _add_up_again(model: Model, touched_groups: Array, sums: Array) -> int:
+def _add_up_again(model: ModelState, touched_groups: Array, sums: Array) -> int:
     """Gives the change in their total."""
     change = np.uint64(0)
     for group in range(len(sums)):

@@ -22,8 +22,8 @@ from pipeline.model import bursts, outage, pending_clicks
 from pipeline.model.clock import clock_at, follow
 from pipeline.model.delays import time_click, wait_ms_of
 from pipeline.model.journal import touch
-from pipeline.model.pending import PENDING, Pending
-from pipeline.model.state import Model
+from pipeline.model.pending import PENDING, PendingQueue
+from pipeline.model.state import ModelState
 from pipeline.model.updates import COUNT, LATE_CLICK, UPDATE
 from pipeline.native.hashing import combine
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
@@ -44,7 +44,7 @@ _NONE = -1
 class _Run(NamedTuple):
     """One pass over some instances."""
 
-    model: Model
+    model: ModelState
     queue: Array
     buckets: Array
     earlier: Array
@@ -58,7 +58,7 @@ class _Run(NamedTuple):
 _CURSOR = np.dtype([(name, "i8") for name in ("head", "tail", "updates")])
 
 
-def schedule(model: Model, pending: Pending, ordered: Instances, touched: Array) -> Array:
+def schedule(model: ModelState, pending: PendingQueue, ordered: Instances, touched: Array) -> Array:
     """The updates that these instances allow. Their ads are in the queue's heap, until this is next called.
 
     The instances of one instant must come in one call.

@@ -9,47 +9,55 @@ from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
-from pipeline.features.plan import Plan
-from pipeline.features.settings import Features
+from pipeline.features.plan import FeaturePlan
+from pipeline.features.settings import FeatureSettings
 from pipeline.features.word_vectors import NO_VECTORS, LoadedName, Vectors
 from pipeline.model.journal import Journal
 from pipeline.model.labels import schedule
-from pipeline.model.methods import METHODS, Learning
+from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.outage import watch
-from pipeline.model.pending import Pending
-from pipeline.model.state import Model
+from pipeline.model.pending import PendingQueue
+from pipeline.model.state import ModelState
 from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_AD
 from pipeline.types.instances import SERVED, Instances, places_of
 
 
-class Recipe(NamedTuple):
-    features: Features
-    learning: Learning
+class ModelSpec(NamedTuple):
+    features: FeatureSettings
+    learning: Hyperparameters
     vectors: Vectors = NO_VECTORS
     """Those whose digest `features` holds."""
 
     @classmethod
-    def of(cls, settings: Settings, name: str) -> "Recipe":
+    def of(cls, settings: Settings, name: str) -> "ModelSpec":
         """If the model names word vectors, the settings must come from `adapters.vectors.ready_to_learn`."""
         source = settings.models[name].word_vectors
         if not source:
             return cls.for_prior(settings, name)
         if not isinstance(source, LoadedName):
             raise PctrError(f"models.{name}.word_vectors has not been loaded. Set it in the config, or with --set.")
-        return cls(Features.of(settings, name, source.vectors.digest), Learning.of(settings, name), source.vectors)
+        return cls(
+            FeatureSettings.of(settings, name, source.vectors.digest),
+            Hyperparameters.of(settings, name),
+            source.vectors,
+        )
 
     @classmethod
-    def for_prior(cls, settings: Settings, name: str) -> "Recipe":
+    def for_prior(cls, settings: Settings, name: str) -> "ModelSpec":
         """With no word vectors: they make no difference until something has been learned."""
-        return cls(Features.of(settings, name), Learning.of(settings, name))
+        return cls(FeatureSettings.of(settings, name), Hyperparameters.of(settings, name))
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, model: Model | None = None, pending: Pending | None = None) -> None:
+    def __init__(self, recipe: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
         """By default it starts from the prior."""
-        self.recipe, self.model, self.pending = recipe, model or Model.prior(recipe.features.bits), pending or Pending()
-        self._plan, self._method = Plan.of(recipe.features, recipe.vectors), METHODS[recipe.learning.method]
+        self.recipe, self.model, self.pending = (
+            recipe,
+            model or ModelState.prior(recipe.features.bits),
+            pending or PendingQueue(),
+        )
+        self._plan, self._method = FeaturePlan.of(recipe.features, recipe.vectors), METHODS[recipe.learning.method]
 
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
         """Takes all the instances of some stretch of the learning order, in any order. It must end between instants.

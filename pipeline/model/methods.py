@@ -10,7 +10,7 @@ from pipeline.config.settings import MethodName, Settings, Weight
 from pipeline.config.targets import target_tag
 from pipeline.features.expand import Examples
 from pipeline.model import bayes, sgd
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.native.intrinsics import copy_row
 from pipeline.native.kernels import Array, kernel
 from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
@@ -18,7 +18,7 @@ from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, 
 _UNUSED = -1.0
 
 
-class Learning(msgspec.Struct, frozen=True, kw_only=True):
+class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     """A model's settings for learning, with its method's defaults filled in. Every version carries them."""
 
     method: MethodName
@@ -34,7 +34,7 @@ class Learning(msgspec.Struct, frozen=True, kw_only=True):
     platt_intercept: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 0.0
 
     @classmethod
-    def of(cls, settings: Settings, name: str) -> "Learning":
+    def of(cls, settings: Settings, name: str) -> "Hyperparameters":
         model, method = settings.models[name], settings.method_of(name)
         defaults = METHODS[method].defaults
         window_ms = settings.join.pseudo_window if model.pseudo_window is None else model.pseudo_window
@@ -104,12 +104,12 @@ class Method(NamedTuple):
 
     summary: str
     """For the report's glossary."""
-    learn: Callable[[Model, Examples, Array, Learning, Array], None]
+    learn: Callable[[ModelState, Examples, Array, Hyperparameters, Array], None]
     """Learns the rows in order. For each SERVED one it writes what `predict` would answer at that point.
 
     Of the cells, it may change only those of its rows' coordinates: a version looks at no others.
     """
-    predict: Callable[[Model, Examples, Learning, Array], None]
+    predict: Callable[[ModelState, Examples, Hyperparameters, Array], None]
     defaults: dict[str, float]
     """The numbers that a model may set for this method."""
     tunable: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ import msgspec
 
 from pipeline.model.clock import follow
 from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
-from pipeline.model.state import KEPT_OUTAGES, Model
+from pipeline.model.state import KEPT_OUTAGES, ModelState
 from pipeline.native.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.times import DAY_MS, HOUR_MS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
@@ -43,7 +43,7 @@ class Unlearned(msgspec.Struct, frozen=True):
     impressions: int = 0
 
     @classmethod
-    def of(cls, model: Model, waits_for_labels: bool) -> "Unlearned":
+    def of(cls, model: ModelState, waits_for_labels: bool) -> "Unlearned":
         (totals,) = model.totals
         return cls(int(totals["outages"]), int(totals["unlearned"])) if waits_for_labels else cls()
 

@@ -55,7 +55,7 @@ class Added(NamedTuple):
 NONE_ADDED = Added(np.empty(0, PENDING), np.empty(0, WORD))
 
 
-class Pending:
+class PendingQueue:
     def __init__(self) -> None:
         self.rows, self._buffer = NONE_ADDED
         self._used = 0
@@ -89,7 +89,7 @@ class Pending:
             places += start * (places != NO_AD)
         self.rows = rows[len(rows) - length :]
 
-    def copy(self) -> "Pending":
-        copied = Pending()
+    def copy(self) -> "PendingQueue":
+        copied = PendingQueue()
         copied.advance(self.last(len(self.rows)), len(self.rows))
         return copied

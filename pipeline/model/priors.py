@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pipeline.features.families import BIAS, KINDS
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.native.kernels import Record, inline, inner
 
 TUNE_EVERY = 256
@@ -27,7 +27,7 @@ def first_precision_of(coordinate: Record) -> float:
 
 
 @inline
-def start_family(model: Model, slot: int, precision: float, kind: int) -> None:
+def start_family(model: ModelState, slot: int, precision: float, kind: int) -> None:
     family, totals = model.families[slot], model.totals[0]
     family.log_variance, family.prior_precision = -math.log(np.float64(precision)), precision
     family.energy = 0 if kind == BIAS else _FIRST_ENERGY
@@ -36,7 +36,7 @@ def start_family(model: Model, slot: int, precision: float, kind: int) -> None:
 
 
 @inner
-def tune_priors(model: Model) -> None:
+def tune_priors(model: ModelState) -> None:
     """The bias has no energy, and keeps its wide prior: one weight says nothing of a variance."""
     for slot in model.seen[: model.totals[0].families]:
         family = model.families[slot]

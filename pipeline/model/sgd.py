@@ -17,7 +17,7 @@ import numpy as np
 
 from pipeline.features.coordinates import LASTING
 from pipeline.features.expand import Examples, side_of
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.native.intrinsics import prefetch
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.types.instances import POSITIVE, SERVED
@@ -51,13 +51,13 @@ def _kept_shares(lost: float) -> Array:
 
 
 @kernel
-def predict(model: Model, examples: Examples, descent: Descent, out: Array) -> None:
+def predict(model: ModelState, examples: Examples, descent: Descent, out: Array) -> None:
     for row in range(len(out)):
         out[row] = _served(model, side_of(examples, row, 0), descent)
 
 
 @kernel
-def learn(model: Model, examples: Examples, instances: Array, descent: Descent, predictions: Array) -> None:
+def learn(model: ModelState, examples: Examples, instances: Array, descent: Descent, predictions: Array) -> None:
     """Learns the instances in order. For each SERVED row it writes what the model would answer at that point."""
     totals = model.totals[0]
     for row in range(len(instances)):
@@ -87,7 +87,7 @@ def _sigmoid(log_odds: float) -> float:
 
 
 @inline
-def _served(model: Model, ad: Array, descent: Descent) -> float:
+def _served(model: ModelState, ad: Array, descent: Descent) -> float:
     return _sigmoid(descent.slope * _score(model, ad, descent) + descent.intercept)
 
 
@@ -100,7 +100,7 @@ def _weight(cell: Record, updates: int, descent: Descent) -> float:
 
 
 @inner
-def _score(model: Model, ad: Array, descent: Descent) -> float:
+def _score(model: ModelState, ad: Array, descent: Descent) -> float:
     total, updates = _FIRST_SCORE, model.totals[0].singles
     for coordinate in ad:
         if coordinate.fading == LASTING:
@@ -109,7 +109,7 @@ def _score(model: Model, ad: Array, descent: Descent) -> float:
 
 
 @inner
-def _move(model: Model, ad: Array, descent: Descent, step: float) -> None:
+def _move(model: ModelState, ad: Array, descent: Descent, step: float) -> None:
     updates = model.totals[0].singles
     for coordinate in ad:
         if coordinate.fading == LASTING:

@@ -82,7 +82,7 @@ def table_cell(bits: int, table: int, key: int) -> int:
     return weight_cells(bits) + table * size + (key & size - 1)
 
 
-class Model(NamedTuple):
+class ModelState(NamedTuple):
     bits: int
     cells: Array
     families: Array
@@ -91,7 +91,7 @@ class Model(NamedTuple):
     totals: Array
 
     @classmethod
-    def prior(cls, bits: int) -> "Model":
+    def prior(cls, bits: int) -> "ModelState":
         return cls(
             bits=bits,
             cells=np.zeros(table_cell(bits, ADS_TABLE + 1, 0), CELL),
@@ -100,7 +100,7 @@ class Model(NamedTuple):
             totals=np.zeros(1, TOTALS),
         )
 
-    def cleared(self) -> "Model":
+    def cleared(self) -> "ModelState":
         """Takes it back to the prior."""
         for table in self[1:]:
             table.view(np.uint8).fill(0)

@@ -9,7 +9,7 @@ from pipeline.config.settings import DEFAULT_MODEL
 from pipeline.errors import PctrError
 from pipeline.monitor.facts import NO_ARM, OTHER_ARMS
 from pipeline.monitor.sums import SERVED, TRAFFIC, Sums, added, omissions, quality, reliability, traffic, unpack
-from pipeline.monitor.time_series import CLOCK_KEY, SPANS, Cell, unpack_clock
+from pipeline.monitor.time_series import CLOCK_KEY, SPANS, BucketKey, unpack_clock
 from pipeline.times import NEVER
 
 MOST_ARMS = 20
@@ -44,7 +44,7 @@ class Overview:
             self._clock_ms = max(self._clocks_ms.values())
         elif value:
             # A deletion tells nothing: a task deletes a bucket only once it has a span's worth of newer ones.
-            span, start_ms, arm = Cell.of(key)
+            span, start_ms, arm = BucketKey.of(key)
             buckets = self._spans[span]
             buckets[start_ms] = _Bucket(buckets[start_ms].records | {(partition, arm): value})
             if len(buckets) > SPANS[span].buckets:

@@ -10,8 +10,8 @@ from pipeline.formats.container import take_rows
 from pipeline.join.state_table import Changes
 from pipeline.monitor.facts import REQUESTED, SHOWN, Facts
 from pipeline.monitor.sums import terms_of
-from pipeline.monitor.time_series import CLOCK_KEY, History, pack_clock
-from pipeline.monitor.window import Window
+from pipeline.monitor.time_series import CLOCK_KEY, TimeSeries, pack_clock
+from pipeline.monitor.window import AdWindow
 from pipeline.times import NEVER
 from pipeline.types.ads import PRICE, SERVED_PCTR, amounts_of, arms_of
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, InstanceBatch
@@ -26,7 +26,7 @@ _ROWS_PER_BLOCK = 16
 """What a record of the changelog counts for, beside its rows."""
 
 
-class Saved(msgspec.Struct):
+class MonitorProgress(msgspec.Struct):
     """All that the two topics do not hold."""
 
     clock_ms: int = NEVER
@@ -42,12 +42,12 @@ class Saved(msgspec.Struct):
 class Monitor:
     """One partition. Its window is saved as the facts that made it, in numbered blocks."""
 
-    def __init__(self, settings: Settings, saved: Saved) -> None:
+    def __init__(self, settings: Settings, saved: MonitorProgress) -> None:
         self.saved = saved
         models = list(settings.models)
         self._targets = np.array([target_tag(settings, name) for name in models])
         self._judges = {name: models.index(arm.model) for name, arm in settings.arms.items() if arm.model in models}
-        self._window, self._history = Window(models, settings.arms), History()
+        self._window, self._history = AdWindow(models, settings.arms), TimeSeries()
         self._blocks: dict[int, int] = {}
         """The latest request time in each."""
         self._heard: list[Facts] = []

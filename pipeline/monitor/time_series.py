@@ -21,7 +21,7 @@ CLOCK_KEY = b"clock"
 _CLOCK = Format("the monitor's clock", b"PCCL", 1, (np.dtype("<i8"),))
 
 
-class Span(NamedTuple):
+class Resolution(NamedTuple):
     bucket_ms: int
     buckets: int
 
@@ -30,12 +30,12 @@ class Span(NamedTuple):
 
 
 SPANS = {
-    span: Span(int(Duration.parse(bucket)), Duration.parse(span) // Duration.parse(bucket))
+    span: Resolution(int(Duration.parse(bucket)), Duration.parse(span) // Duration.parse(bucket))
     for span, bucket in {"10m": "5s", "2h": "1m", "1d": "15m", "7d": "2h", "30d": "6h"}.items()
 }
 
 
-class Cell(NamedTuple):
+class BucketKey(NamedTuple):
     """Names one record of the `quality` topic."""
 
     span: str
@@ -46,7 +46,7 @@ class Cell(NamedTuple):
         return f"{self.span}/{self.start_ms}/{self.arm}".encode()
 
     @classmethod
-    def of(cls, key: bytes) -> "Cell":
+    def of(cls, key: bytes) -> "BucketKey":
         span, _, rest = key.decode(errors="replace").partition("/")
         start, _, arm = rest.partition("/")
         if span not in SPANS or not start.isdecimal():
@@ -64,15 +64,15 @@ def unpack_clock(packed: bytes) -> int:
     return int(times[0])
 
 
-class History:
+class TimeSeries:
     """Of one partition."""
 
     def __init__(self) -> None:
         self._spans: dict[str, dict[int, dict[str, Sums]]] = {span: defaultdict(dict) for span in SPANS}
-        self._changed: dict[Cell, Sums | None] = {}
+        self._changed: dict[BucketKey, Sums | None] = {}
 
     def restore(self, key: bytes, value: bytes | None) -> None:
-        span, start_ms, arm = Cell.of(key)
+        span, start_ms, arm = BucketKey.of(key)
         if value:
             self._spans[span][start_ms][arm] = unpack(value)
         else:
@@ -86,7 +86,7 @@ class History:
             if not (kept := span.newest({*buckets, *np.unique(starts).tolist()})):
                 return
             for start_ms in [start_ms for start_ms in buckets if start_ms < kept[0]]:
-                self._changed |= {Cell(name, start_ms, arm): None for arm in buckets.pop(start_ms)}
+                self._changed |= {BucketKey(name, start_ms, arm): None for arm in buckets.pop(start_ms)}
             # Whatever is too old falls in a bucket before the first.
             codes = np.searchsorted(kept, starts, side="right") * len(facts.arms) + facts.rows["arm"][counted]
             cells, cell_of = np.flatnonzero(np.bincount(codes)), np.zeros(len(times), np.int64)
@@ -96,7 +96,7 @@ class History:
                 bucket, arm = divmod(code, len(facts.arms))
                 changed = {names[row]: change[row].copy() for row in np.flatnonzero(change.any(1)).tolist()}
                 if bucket and changed:
-                    cell = Cell(name, kept[bucket - 1], facts.arms[arm])
+                    cell = BucketKey(name, kept[bucket - 1], facts.arms[arm])
                     arms = buckets[cell.start_ms]
                     self._changed[cell] = arms[cell.arm] = added([arms.get(cell.arm, {}), changed])
 

@@ -33,7 +33,7 @@ class Change(NamedTuple):
     after: Facts
 
 
-class Window:
+class AdWindow:
     _size: int
     _index: _Index
 

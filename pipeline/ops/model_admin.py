@@ -17,13 +17,13 @@ from pipeline.kafka.model_versions import WeightsReader, newest_manifests
 from pipeline.kafka.reader import Reader, offset_of
 from pipeline.kafka.releases import Command, Pin, Releases, ReleaseWriter
 from pipeline.kafka.topics import TopicNames
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.runtime.role_states import TrainState, state_of
 from pipeline.runtime.worker_options import process_names
 from pipeline.times import HOUR_MS, NEVER, format_instant, now_ms
-from pipeline.training.instance_filter import Sieve, Stretch
-from pipeline.training.run import Restart, require_fit, sieve_elsewhere
-from pipeline.training.versions import Address, Bookmark, Loaded, Manifest
+from pipeline.training.instance_filter import InstanceFilter, TimeRange
+from pipeline.training.run import Restart, filter_for_import, require_fit
+from pipeline.training.versions import Address, Bookmark, LoadedModel, Manifest
 from pipeline.types.instances import START
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class AwaitedCommands:
                 raise PctrError(state.refusal)
 
 
-class Releasing:
+class ModelAdmin:
     """Of one model."""
 
     def __init__(self, settings: Settings, model: str) -> None:
@@ -126,7 +126,7 @@ class Releasing:
             ],
         }
 
-    def load(self, version: int) -> Loaded:
+    def load(self, version: int) -> LoadedModel:
         with closing(WeightsReader(self._settings, self._cluster, self._model)) as weights:
             if (pin := self.pinned) and pin.copy and pin.manifest.version == version:
                 return weights.load_copy(pin.copy)
@@ -143,7 +143,7 @@ class Releasing:
         with closing(ReleaseWriter(self._settings, self._cluster, self._model)) as writer:
             writer.unpin()
 
-    def import_model(self, loaded: Loaded, learned_ms: int | None = None) -> int:
+    def import_model(self, loaded: LoadedModel, learned_ms: int | None = None) -> int:
         """Gives the event time up to which instances count as learned."""
         manifest, topic = loaded.manifest, self._names.instances
         assert manifest
@@ -152,7 +152,7 @@ class Releasing:
         if learned_ms is None and bookmark and bookmark.topic_id == topic_id and _is_kept(bookmark, firsts):
             restart = Restart(kind="import", sieve=manifest.sieve, bookmark=bookmark, through=manifest.through)
         else:
-            sieve = sieve_elsewhere(loaded, learned_ms)
+            sieve = filter_for_import(loaded, learned_ms)
             assert sieve.learned
             if learned_ms is None and sieve.learned.request_ms > now_ms() + HOUR_MS:
                 raise PctrError(
@@ -165,7 +165,7 @@ class Releasing:
         self._command(restart, loaded, learned_ms)
         return learned_ms
 
-    def rewind(self, version: int, stretches: Sequence[Stretch]) -> None:
+    def rewind(self, version: int, stretches: Sequence[TimeRange]) -> None:
         """Version 0 is the prior."""
         topic, firsts = self._names.instances, self._first_offsets()
         loaded = self.load(version) if version else None
@@ -173,7 +173,7 @@ class Releasing:
             restart, learned_ms = Restart.rewind(manifest, stretches), manifest.learned_ms
         else:
             start, learned_ms = Bookmark(self._cluster.topic_id(topic), (0,) * len(firsts), 0), NEVER
-            restart = Restart(kind="rewind", sieve=Sieve().skipping(stretches), bookmark=start, through=START)
+            restart = Restart(kind="rewind", sieve=InstanceFilter().skipping(stretches), bookmark=start, through=START)
         if not _is_kept(restart.bookmark, firsts):
             raise PctrError(
                 f"Retention has deleted instances that came after version {version} from {topic}. Rewind to a later "
@@ -202,7 +202,7 @@ class Releasing:
                 time.sleep(_LOOK_EVERY_S)
         return "busy"
 
-    def _command(self, restart: Restart, loaded: Loaded | None, learned_ms: int) -> None:
+    def _command(self, restart: Restart, loaded: LoadedModel | None, learned_ms: int) -> None:
         waiting = self._releases.command_after(self._model, self._state.obeyed)
         self._sent = Command(version=loaded.version if loaded else 0, restart=restart)
         with closing(ReleaseWriter(self._settings, self._cluster, self._model)) as writer:
@@ -222,7 +222,7 @@ class Releasing:
             if self._model not in self._settings.models:
                 raise PctrError(f"The config has no [models.{self._model}] to check the file against. Give --config.")
             require_fit(self._settings, self._model, manifest)
-            present = Recipe.for_prior(self._settings, self._model)
+            present = ModelSpec.for_prior(self._settings, self._model)
             if self._settings.models[self._model].word_vectors and manifest.features.vectors:
                 present = present._replace(
                     features=msgspec.structs.replace(present.features, vectors=manifest.features.vectors)

@@ -7,21 +7,21 @@ from aiohttp import web
 
 from pipeline.config.settings import Settings
 from pipeline.ops import dashboard, prometheus
-from pipeline.ops.status_cache import Source, Watcher
+from pipeline.ops.status_cache import StatusCache, StatusSource
 from pipeline.serving.middleware import answer, refusal
 
 if TYPE_CHECKING:
-    from pipeline.serving.models import Serving
+    from pipeline.serving.models import ModelFollower
 
 SPANS = ("10m", "2h", "1d", "7d", "30d")
 """The monitor's, which cannot be imported without its kernels."""
 _SERVED = ("version", "newest", "pinned", "held", "published_ms", "newest_published_ms", "answered_ms")
 
 
-def routes(settings: Settings, serving: "Serving | None") -> list[web.RouteDef]:
+def routes(settings: Settings, serving: "ModelFollower | None") -> list[web.RouteDef]:
     """They connect to nothing until they are called."""
 
-    def connect() -> Source:
+    def connect() -> StatusSource:
         # A worker that does not score would otherwise load numba just in case.
         from pipeline.ops.full_status import FullStatus
 
@@ -31,10 +31,10 @@ def routes(settings: Settings, serving: "Serving | None") -> list[web.RouteDef]:
         models = serving.report() if serving else {}
         return {model: {name: getattr(served, name) for name in _SERVED} for model, served in models.items()}
 
-    return routes_of(settings, Watcher(connect, report))
+    return routes_of(settings, StatusCache(connect, report))
 
 
-def routes_of(settings: Settings, watcher: Watcher) -> list[web.RouteDef]:
+def routes_of(settings: Settings, watcher: StatusCache) -> list[web.RouteDef]:
     about = {"bootstrap_servers": settings.bootstrap_servers, "prefix": settings.prefix}
 
     async def status(request: web.Request) -> web.Response:

@@ -27,17 +27,17 @@ _LINGER_S = 150.0
 """How long the connections outlast the last look. It is more than any usual scrape interval."""
 
 
-class Source(Protocol):
+class StatusSource(Protocol):
     def now(self) -> dict[str, Any]: ...
     def history(self, span: str | None) -> dict[str, Any]: ...
     def close(self) -> None: ...
 
 
-class Watcher:
-    def __init__(self, connect: Callable[[], Source], report: Callable[[], Mapping[str, dict[str, Any]]]) -> None:
+class StatusCache:
+    def __init__(self, connect: Callable[[], StatusSource], report: Callable[[], Mapping[str, dict[str, Any]]]) -> None:
         """`report` says what this scorer serves, with no I/O."""
         self._connect, self._report = connect, report
-        self._source: Source | None = None
+        self._source: StatusSource | None = None
         self._status: dict[str, Any] = {}
         self._histories: dict[str | None, orjson.Fragment] = {}
         self._wanted: set[str | None] = set()

@@ -35,7 +35,7 @@ from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.clients import ANSWER_WITHIN_S, Offsets
 from pipeline.runtime.feeds import Feed, Fetched, Place
 from pipeline.runtime.leader_epochs import epoch_ends
-from pipeline.runtime.record_batches import NO_RECORDS, Answer
+from pipeline.runtime.record_batches import NO_RECORDS, FetchResponse
 from pipeline.times import now_ms
 
 _FETCH_WAIT_S = 0.1
@@ -51,7 +51,7 @@ _FENCED_INSTANCE_ID = 82
 """Kafka's error code, which aiokafka does not know."""
 
 
-class Parcel(bytes):
+class FetchedMessage(bytes):
     """Passes for a raw message on its way through Faust."""
 
     content: Fetched
@@ -291,7 +291,7 @@ def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | Non
     return Fetched(feed, start, feed.position, records, now_ms()) if feed.position > start else None
 
 
-class _Unread(Answer):
+class _Unread(FetchResponse):
     """Stands in for aiokafka's `MemoryRecords`, as `_answer` does for its `PartitionRecords`."""
 
     def __init__(self, data: bytes) -> None:
@@ -305,8 +305,10 @@ class _Unread(Answer):
         return len(self.data)
 
 
-def _answer(_: object, unread: _Unread, aborted: list[tuple[int, int]] | None, offset: int, *__: object) -> Answer:
-    return Answer(unread.data, aborted or (), offset)
+def _answer(
+    _: object, unread: _Unread, aborted: list[tuple[int, int]] | None, offset: int, *__: object
+) -> FetchResponse:
+    return FetchResponse(unread.data, aborted or (), offset)
 
 
 aiokafka_fetcher.MemoryRecords, aiokafka_fetcher.PartitionRecords = _Unread, _answer
@@ -325,7 +327,7 @@ class _Consumer(driver.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     def _to_message(self, tp: TP, record: Fetched) -> ConsumerMessage:
-        parcel = Parcel()
+        parcel = FetchedMessage()
         parcel.content = record
         generation = self.app.consumer_generation_id
         return ConsumerMessage(*tp, record.end, 0.0, 0, None, None, parcel, None, 0, 0, tp, generation_id=generation)
@@ -343,7 +345,7 @@ class _Transport(driver.Transport):
     hooks: Hooks
 
 
-class Group:
+class GroupMember:
     """This worker's place in its role's consumer group."""
 
     def __init__(self, app: faust.App, hooks: Hooks) -> None:

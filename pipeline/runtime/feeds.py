@@ -8,7 +8,7 @@ from pipeline.kafka.reader import written_times
 from pipeline.native.kernels import Array
 from pipeline.runtime.record_batches import Records
 from pipeline.times import FOREVER, NEVER
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 Place = tuple[str, int]
 """A topic and a partition."""
@@ -57,9 +57,9 @@ class Fetched(NamedTuple):
     read_ms: int
 
     @property
-    def texts(self) -> Texts:
+    def texts(self) -> RawRecords:
         rows = self.records.rows
-        return Texts(self.records.data, rows["start"].copy(), rows["end"].copy())
+        return RawRecords(self.records.data, rows["start"].copy(), rows["end"].copy())
 
     @property
     def written_ms(self) -> Array:

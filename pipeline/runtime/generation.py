@@ -15,13 +15,13 @@ from typing import Any
 
 from pipeline.errors import Reopen
 from pipeline.kafka.checkpoints import Position
-from pipeline.kafka.clients import Cluster, Identity, Offsets
+from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity
 from pipeline.kafka.transactions import Transactor
 from pipeline.runtime.app import group_name
 from pipeline.runtime.feeds import Feed, Fetched, Place
 from pipeline.runtime.positions import Positions
 from pipeline.runtime.role import Assignment, Role, Task
-from pipeline.runtime.task_runner import Runner
+from pipeline.runtime.task_runner import TaskRunner
 from pipeline.times import FOREVER
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ _StartFeeds = Callable[[list[Feed]], Awaitable[None]]
 _EpochEnds = Callable[[dict[Place, int]], Awaitable[Offsets]]
 
 
-class Tenure:
+class Generation:
     def __init__(self, role: Role, places: Iterable[Place]) -> None:
         self._role, self._settings = role, role.settings
         self._places: dict[int, list[Place]] = defaultdict(list)
@@ -47,7 +47,7 @@ class Tenure:
         self._pool = ThreadPoolExecutor(min(_THREADS, len(self._places)) or 1, thread_name_prefix=role.name)
         self._transactors: dict[int, Transactor] = {}
         self._tasks: list[Task] = []
-        self._runners: dict[int, Runner] = {}
+        self._runners: dict[int, TaskRunner] = {}
         self._final_offsets: Offsets = {}
         self._positions: Positions | None = None
         self._is_over = False
@@ -65,7 +65,7 @@ class Tenure:
     def is_stuck(self) -> bool:
         return any(transactor.is_stuck for transactor in list(self._transactors.values()))
 
-    def is_outdated_by(self, topics: dict[str, Identity]) -> bool:
+    def is_outdated_by(self, topics: dict[str, TopicIdentity]) -> bool:
         return bool(self._positions and self._positions.remade(topics))
 
     def end(self, *, finish: bool = False) -> None:
@@ -108,14 +108,14 @@ class Tenure:
         self._tasks.append(task)
         if not self._is_over:
             transactor, tasks = self._transactors[number], len(self._places)
-            runner = Runner(self._role, number, task, transactor, feeds, positions, tasks, found)
+            runner = TaskRunner(self._role, number, task, transactor, feeds, positions, tasks, found)
             self._runners[number] = runner
             await start_feeds(list(feeds.values()))
             if len(self._runners) == len(self._places):
                 log.debug("Running tasks %s.", sorted(self._runners))
             await runner.run(self._in_pool)
 
-    def _require_whole_tasks(self, topics: dict[str, Identity]) -> None:
+    def _require_whole_tasks(self, topics: dict[str, TopicIdentity]) -> None:
         """The group may have shared out the partitions while a topic was missing. Its positions would be dropped."""
         for topic in self._role.reads:
             for partition in range(topics[topic].partitions):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.checkpoints import Checkpoints, Position
-from pipeline.kafka.clients import Cluster, Identity, Offsets
+from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity
 from pipeline.runtime.feeds import Place
 from pipeline.runtime.role import Role
 
@@ -80,7 +80,7 @@ class Positions:
             position = replace(position, read=start, resume=start, lost=position.lost + lost, leader_epoch=-1)
         return position
 
-    def remade(self, topics: dict[str, Identity]) -> list[str]:
+    def remade(self, topics: dict[str, TopicIdentity]) -> list[str]:
         """Those that have been made again since the tasks started."""
         return [topic for topic, identity in self._topics.items() if topics[topic].id != identity.id]
 

@@ -16,8 +16,8 @@ from pipeline.errors import KafkaTrouble, PctrError, Reopen
 from pipeline.kafka.clients import Cluster, Offsets
 from pipeline.kafka.errors import MissingTopic
 from pipeline.runtime.app import make_app, new_instance_id
-from pipeline.runtime.faust_hooks import Group, Hooks, Parcel
-from pipeline.runtime.generation import Tenure
+from pipeline.runtime.faust_hooks import FetchedMessage, GroupMember, Hooks
+from pipeline.runtime.generation import Generation
 from pipeline.runtime.role import Role
 from pipeline.system.allocator import reuse_freed_memory
 
@@ -37,10 +37,10 @@ class Runtime:
         self._role, self._loop = role, asyncio.get_running_loop()
         self._app = make_app(role.settings, role.name)
         rename = partial(new_instance_id, role.settings, role.name)
-        self._group = Group(
+        self._group = GroupMember(
             self._app, Hooks(role.task_of, self._fail_from_thread, rename, role.watches_for_quiet, role.is_patient)
         )
-        self._tenure = Tenure(role, ())
+        self._tenure = Generation(role, ())
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
         self._outcome: asyncio.Future[None] = self._loop.create_future()
         self._background: set[asyncio.Future[Any]] = set()
@@ -70,7 +70,7 @@ class Runtime:
     async def _agent(self, stream: StreamT[Any]) -> None:
         async for event in stream.events():
             try:
-                self._tenure.deliver(cast(Parcel, event.message.value).content)
+                self._tenure.deliver(cast(FetchedMessage, event.message.value).content)
             except KafkaTrouble as error:
                 self._fail(error)
 
@@ -118,10 +118,10 @@ class Runtime:
             return
         _app, assigned = arguments
         self._tenure.end()
-        self._tenure = Tenure(self._role, [(topic, partition) for topic, partition in assigned])
+        self._tenure = Generation(self._role, [(topic, partition) for topic, partition in assigned])
         self._running = self._start(self._hold(self._tenure, self._running, self._group.generation))
 
-    async def _hold(self, tenure: Tenure, previous: Awaitable[None], generation: int) -> None:
+    async def _hold(self, tenure: Generation, previous: Awaitable[None], generation: int) -> None:
         await previous
         # Its windows and producers are tied up in cycles, and collections are rare here.
         gc.collect()
@@ -159,7 +159,7 @@ class Runtime:
         else:
             self._outcome.set_exception(error)
 
-    async def _rejoin_after(self, failed: Tenure) -> None:
+    async def _rejoin_after(self, failed: Generation) -> None:
         await asyncio.sleep(_RETRY_S)
         if failed is self._tenure:
             await self._group.rejoin()

@@ -81,7 +81,7 @@ class Records(NamedTuple):
 NO_RECORDS = Records(b"", np.empty(0, _RECORD))
 
 
-class Answer:
+class FetchResponse:
     """What one fetch gave of one partition. Its last batch may be cut short, and its first may start too early."""
 
     def __init__(self, data: bytes, aborted: Iterable[tuple[int, int]], offset: int) -> None:
@@ -196,4 +196,4 @@ def precompile() -> None:
     """Reads a batch of one record, so that the kernels here are compiled."""
     batch = DefaultRecordBatchBuilder(2, 0, False, -1, 0, 0, 1000)
     batch.append(0, 0, None, b"", [])
-    Answer(bytes(batch.build()), (), 0).take(1, FOREVER)
+    FetchResponse(bytes(batch.build()), (), 0).take(1, FOREVER)

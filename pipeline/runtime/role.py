@@ -16,7 +16,7 @@ from pipeline.kafka.topics import TopicNames
 from pipeline.kafka.transactions import Outgoing
 from pipeline.runtime.feeds import Feed, Fetched, Place
 from pipeline.runtime.role_states import state_of
-from pipeline.runtime.worker_options import Orders
+from pipeline.runtime.worker_options import WorkerOptions
 
 _T = TypeVar("_T")
 
@@ -74,7 +74,7 @@ class Role(ABC):
     is_patient = False
     """Whether its input may wait a second at the broker. At a low rate, fetching is most of what a role costs."""
 
-    def __init__(self, name: str, orders: Orders) -> None:
+    def __init__(self, name: str, orders: WorkerOptions) -> None:
         """`name` is that of its process, its group and its checkpoints."""
         self.name = name
         self.orders, self.settings, self.names = orders, orders.settings, TopicNames.of(orders.settings)

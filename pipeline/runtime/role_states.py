@@ -5,12 +5,12 @@ from typing import TypeVar
 import msgspec
 
 from pipeline.errors import FormatError, PctrError
-from pipeline.join.progress import Source
+from pipeline.join.progress import ProgressTracker
 from pipeline.kafka.checkpoints import Checkpoint
 from pipeline.kafka.topics import RESCALE
-from pipeline.training.retention import Shelf
-from pipeline.training.run import Saved
-from pipeline.types.instances import Mark
+from pipeline.training.retention import VersionRetention
+from pipeline.training.run import RunState
+from pipeline.types.instances import Watermark
 
 _T = TypeVar("_T")
 
@@ -18,12 +18,12 @@ _T = TypeVar("_T")
 class IngestState(msgspec.Struct):
     since_ms: int
     user_partitions: int
-    sources: list[Source]
+    sources: list[ProgressTracker]
 
 
 class JoinState(msgspec.Struct):
     user_partitions: int
-    mark: Mark
+    mark: Watermark
     horizon_ms: int
     waiting_ms: dict[str, int] = {}
     """Each stream that is behind, and the time that it has got to."""
@@ -31,9 +31,9 @@ class JoinState(msgspec.Struct):
     """Whether all input has stopped meanwhile."""
 
 
-class TrainState(Saved, kw_only=True):
+class TrainState(RunState, kw_only=True):
     user_partitions: int
-    shelf: Shelf = msgspec.field(default_factory=Shelf)
+    shelf: VersionRetention = msgspec.field(default_factory=VersionRetention)
     obeyed: str | None = None
     """The id of the last command dealt with."""
     refusal: str | None = None

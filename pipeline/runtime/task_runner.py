@@ -25,7 +25,7 @@ _HEAVY_BYTES, _HEAVY_GATHER_S = 512 << 10, 0.3
 InPool = Callable[..., "asyncio.Future[Any]"]
 
 
-class Runner:
+class TaskRunner:
     def __init__(
         self,
         role: Role,

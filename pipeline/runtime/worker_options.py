@@ -10,9 +10,9 @@ from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.kafka.clients import Offsets
 from pipeline.times import NEVER
 
-HOPELESS = 78
+EXIT_FATAL = 78
 """The exit status of a role that has said what is wrong, and would only say it again if it were restarted."""
-WITHOUT_KAFKA = 75
+EXIT_WITHOUT_KAFKA = 75
 """The exit status of a role that could not reach Kafka, or lacks a topic. It is restarted for as long as that lasts."""
 HTTP = "http"
 """The name of the process that answers calls. It is no role, since it has no share of any topic."""
@@ -25,7 +25,7 @@ def process_names(settings: Settings, roles: Iterable[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerOptions:
     settings: Settings
     since_ms: int = NEVER
     ends: Offsets | None = None
@@ -40,7 +40,7 @@ class Orders:
         return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener, self.roles])
 
     @classmethod
-    def decode(cls, encoded: bytes) -> "Orders":
+    def decode(cls, encoded: bytes) -> "WorkerOptions":
         settings, since_ms, ends, listener, roles = orjson.loads(encoded)
         offsets = ends and {(topic, partition): offset for topic, partition, offset in ends}
         return cls(undump_settings(settings), since_ms, offsets, listener, tuple(roles))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.config.arms import Split, Terms
+from pipeline.config.arms import ArmSplit, AuctionTerms
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Settings
 from pipeline.ingest.projection import NULL, UNREADABLE
@@ -16,7 +16,7 @@ from pipeline.model.learner import Learner
 from pipeline.native.kernels import Array
 from pipeline.scoring.scores import BadRequest, model_named, read_request
 from pipeline.scoring.second_price import MAX_BID, Candidates, Winners, sell
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.ads import AD_TEXT, BID, REQUEST_TEXT, USER_TEXT, amounts_of, ids_of
 from pipeline.types.events import Events
 
@@ -25,7 +25,7 @@ _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-class Outcome(NamedTuple):
+class AuctionResult(NamedTuple):
     answer: dict[str, Any]
     """For the caller of POST /v1/auction."""
     event: bytes
@@ -34,10 +34,10 @@ class Outcome(NamedTuple):
 
 class Auctioneer:
     def __init__(self, settings: Settings, new_id: Callable[[], str] = lambda: secrets.token_hex(16)) -> None:
-        self._split, self._slots, self._new_id = Split(settings), settings.slots, new_id
+        self._split, self._slots, self._new_id = ArmSplit(settings), settings.slots, new_id
         self._has_arms = bool(settings.arms)
 
-    def run(self, models: Mapping[str, Loaded], body: bytes, now_ms: int) -> Outcome:
+    def run(self, models: Mapping[str, LoadedModel], body: bytes, now_ms: int) -> AuctionResult:
         members, body = self._completed(body, now_ms)
         parsed, asked_model = read_request(body, now_ms)
         (user_id,), (request_id,) = ids_of(parsed.events.heap, parsed.verdicts["place"], [USER_TEXT, REQUEST_TEXT])
@@ -61,7 +61,7 @@ class Auctioneer:
             **served_by,
             "winners": [{"ad_id": ad_id, **result} for ad_id, result in zip(ad_ids, results, strict=True)],
         }
-        return Outcome(answer, _event(members, served_by, winners.candidates, results))
+        return AuctionResult(answer, _event(members, served_by, winners.candidates, results))
 
     def _completed(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], bytes]:
         """The request with an id and a time, as members and as text."""
@@ -79,7 +79,9 @@ class Auctioneer:
         return members, msgspec.json.encode(members) if made_up else body
 
 
-def hold_auctions(learner: Learner, requests: Events, terms: Terms, slots: Sequence[int]) -> tuple[Winners, Array]:
+def hold_auctions(
+    learner: Learner, requests: Events, terms: AuctionTerms, slots: Sequence[int]
+) -> tuple[Winners, Array]:
     """The winners among the rows, and the prediction for each in the slot that it gets. It overwrites positions."""
     rows, heap = requests
     places = rows["place"]

@@ -14,7 +14,7 @@ from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import VALID
 from pipeline.native.kernels import Array
 from pipeline.scoring.scores import BadRequest
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 MAX_CALLBACKS = 1000
 """In one HTTP call."""
@@ -58,7 +58,7 @@ def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bo
     """All or nothing. Each stays as it was spelled, so that ids stay exact, and one with no timestamp is given now."""
     lines = [_stamped(text.removeprefix(codecs.BOM_UTF8), now_ms) for text in texts]
     users = np.empty(len(lines), np.int64)
-    for parsed in parse(Texts.of(lines), stream, now_ms):
+    for parsed in parse(RawRecords.of(lines), stream, now_ms):
         verdicts = parsed.verdicts
         for index in np.flatnonzero(verdicts["fault"] != VALID)[:1].tolist():
             reason = explain(verdicts[index], lines[parsed.first + index]).text

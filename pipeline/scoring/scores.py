@@ -17,11 +17,11 @@ from pipeline.join.by_user import partition_of
 from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, keys_of
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.ads import AD_TEXT, REQUEST_TEXT, USER_TEXT, ids_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import START
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from pipeline.wording import printable
 
 _MOST_ARMS = 1000
@@ -39,20 +39,20 @@ class UnknownModel(PctrError):
 
 def read_request(body: bytes, now_ms: int = FOREVER - 1) -> tuple[Parsed, str]:
     """A request to score, and the name of the model that it asks for."""
-    (parsed,) = parse(Texts.of([body]), REQUESTS, now_ms, to_score=True)
+    (parsed,) = parse(RawRecords.of([body]), REQUESTS, now_ms, to_score=True)
     verdict = parsed.verdicts[0]
     if verdict["fault"] != VALID:
         raise BadRequest(explain(verdict, body).text)
     return parsed, parsed.label(verdict) or DEFAULT_MODEL
 
 
-def model_named(models: Mapping[str, Loaded], name: str) -> Loaded:
+def model_named(models: Mapping[str, LoadedModel], name: str) -> LoadedModel:
     if name not in models:
         raise UnknownModel(f'there is no model "{printable(name[:60])}". This scorer has: {", ".join(models)}.')
     return models[name]
 
 
-def score_one(models: Mapping[str, Loaded], body: bytes) -> dict[str, Any]:
+def score_one(models: Mapping[str, LoadedModel], body: bytes) -> dict[str, Any]:
     """The answer to POST /v1/score."""
     parsed, name = read_request(body)
     loaded, (rows, heap) = model_named(models, name), parsed.events
@@ -75,7 +75,7 @@ class _Prediction(msgspec.Struct, gc=False):
     ads: list[_Ad]
 
 
-class Scored(NamedTuple):
+class ScoredBatch(NamedTuple):
     keys: list[bytes]
     records: list[bytes]
     """For the `predictions` topic: one for each valid request and model. Ingest reports the other requests."""
@@ -84,8 +84,8 @@ class Scored(NamedTuple):
 
 
 def score_stream(
-    models: Mapping[str, Loaded], texts: Texts, written_ms: Array, selection: Selection, user_partitions: int
-) -> Iterator[Scored]:
+    models: Mapping[str, LoadedModel], texts: RawRecords, written_ms: Array, selection: Selection, user_partitions: int
+) -> Iterator[ScoredBatch]:
     for parsed in parse(texts, REQUESTS, written_ms):
         wanted = selection.holds(parsed.verdicts)
         if not wanted.any():
@@ -102,11 +102,11 @@ def score_stream(
             ads = map(list(map(_Ad, ad_ids, pctr.tolist())).__getitem__, shares)
             records += map(_encode, map(_Prediction, request_ids, user_ids, repeat(name), repeat(loaded.version), ads))
         keys = list(map(str.encode, user_ids)) * len(models)
-        yield Scored(keys, records, _facts(models, requests, rows, predictions, user_partitions))
+        yield ScoredBatch(keys, records, _facts(models, requests, rows, predictions, user_partitions))
 
 
 def _facts(
-    models: Mapping[str, Loaded], requests: Requests, ads: Array, predictions: list[Array], partitions: int
+    models: Mapping[str, LoadedModel], requests: Requests, ads: Array, predictions: list[Array], partitions: int
 ) -> dict[int, Facts]:
     """A row for each ad, and then one for each request with none."""
     empty, count = np.flatnonzero(requests.ads == 0), len(ads)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.config.arms import Terms
+from pipeline.config.arms import AuctionTerms
 from pipeline.native.kernels import Array
 
 MAX_BID = 1e12
@@ -35,7 +35,7 @@ class Winners(NamedTuple):
     prices: Array
 
 
-def sell(candidates: Candidates, terms: Terms, slots: int) -> Winners:
+def sell(candidates: Candidates, terms: AuctionTerms, slots: int) -> Winners:
     requests, lots, bids, pctrs = candidates
     values = np.where(_as_share(requests) < terms.random_share, 0.0, bids * pctrs)
     entered = np.flatnonzero((bids >= terms.reserve_price) & (pctrs >= terms.pctr_floor))

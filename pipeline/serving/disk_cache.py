@@ -16,7 +16,7 @@ import msgspec
 from pipeline.errors import FormatError
 from pipeline.formats.container import decode_json
 from pipeline.storage.atomic_file import replacing
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ class Label(msgspec.Struct, frozen=True, kw_only=True):
     is_pinned: bool = False
 
 
-class Kept(NamedTuple):
+class CachedVersion(NamedTuple):
     label: Label
-    loaded: Loaded
+    loaded: LoadedModel
 
 
-class DiskCopy:
+class DiskCache:
     """Serving matters more than the copy, so a failure here is logged and never raised."""
 
     def __init__(self, file: Path) -> None:
@@ -46,7 +46,7 @@ class DiskCopy:
         self.is_current = False
         """Whether it ends with the version last given."""
 
-    def start(self, label: Label, loaded: Loaded) -> None:
+    def start(self, label: Label, loaded: LoadedModel) -> None:
         with self._writing():
             self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             for draft in self._file.parent.glob(f".{self._file.name}.*"):
@@ -66,17 +66,17 @@ class DiskCopy:
         with suppress(OSError):
             self._file.unlink()
 
-    def read(self) -> Kept | None:
+    def read(self) -> CachedVersion | None:
         """The last served version that it holds whole. A write may have been cut short."""
         try:
             with self._file.open("rb") as source:
                 frames = _frames(source, self._file.stat().st_size)
                 label = decode_json(next(frames, b""), Label, "a scorer's copy", _FORMAT)
-                loaded = Loaded.of(Version.unpack(next(frames, b"")))
+                loaded = LoadedModel.of(Version.unpack(next(frames, b"")))
                 for deltas in _runs_served(frames):
                     for delta in deltas:
                         loaded.advance(delta)
-                return Kept(label, loaded)
+                return CachedVersion(label, loaded)
         except FileNotFoundError:
             return None
         except (OSError, FormatError) as error:

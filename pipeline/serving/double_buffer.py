@@ -5,26 +5,26 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 
 
-class Showcase:
+class DoubleBuffer:
     """Any threads may read, and one may write.
 
     A model that takes deltas has a twin. They go to the twin, the two change places, and once its readers have left
     the other gets them too. So the lock guards only a count, whatever the size of a delta.
     """
 
-    def __init__(self, models: Mapping[str, Loaded]) -> None:
+    def __init__(self, models: Mapping[str, LoadedModel]) -> None:
         self.models = models
         """Never changed in place. Only their manifests may be read outside `current`."""
-        self._twins: dict[str, Loaded] = {}
+        self._twins: dict[str, LoadedModel] = {}
         self._changed = threading.Condition()
         self._era = 0
         self._readers: Counter[int] = Counter()
 
     @contextmanager
-    def current(self) -> Iterator[Mapping[str, Loaded]]:
+    def current(self) -> Iterator[Mapping[str, LoadedModel]]:
         with self._changed:
             era, models = self._era, self.models
             self._readers[era] += 1
@@ -37,7 +37,7 @@ class Showcase:
                     del self._readers[era]
                     self._changed.notify()
 
-    def put(self, name: str, loaded: Loaded | None) -> None:
+    def put(self, name: str, loaded: LoadedModel | None) -> None:
         self._twins.pop(name, None)
         with self._changed:
             self.models = {other: kept for other, kept in {**self.models, name: loaded}.items() if kept}

@@ -42,7 +42,7 @@ class NotOurs(PctrError):
     """The topic is someone else's."""
 
 
-class EventLog:
+class EventWriter:
     """For one event loop. A thread collects Kafka's answers, and watches for its return when it has gone.
 
     Records have no key, so they go to a partition that has a leader, and those of one moment go together.

@@ -20,13 +20,13 @@ from pipeline.kafka.model_versions import Copy, WeightsReader, newest_manifests,
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.releases import IDLE_FETCH_MS, Pin, Releases
 from pipeline.kafka.topics import TopicNames
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.scoring.scores import score_one
-from pipeline.serving.disk_cache import DiskCopy, Label
-from pipeline.serving.double_buffer import Showcase
+from pipeline.serving.disk_cache import DiskCache, Label
+from pipeline.serving.double_buffer import DoubleBuffer
 from pipeline.system.background import Background
 from pipeline.times import now_ms
-from pipeline.training.versions import Address, Chain, Loaded, Manifest
+from pipeline.training.versions import Address, Chain, LoadedModel, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class NotFollowing(KafkaTrouble):
     """A fault of this scorer's own keeps it from hearing of versions and pins. It passes when the fault does."""
 
 
-class Served(msgspec.Struct, frozen=True):
+class ServedModel(msgspec.Struct, frozen=True):
     version: int
     """0 is the prior."""
     newest: int
@@ -61,7 +61,7 @@ class Served(msgspec.Struct, frozen=True):
 class _Track:
     """What is known of one model."""
 
-    disk: DiskCopy | None
+    disk: DiskCache | None
     newest: Manifest | None = None
     pinned: int | None = None
     source: Address | Copy | None = None
@@ -71,13 +71,15 @@ class _Track:
     """Of what is served."""
 
 
-class Serving:
+class ModelFollower:
     """A thread follows `models` and `releases`. With a `folder`, it keeps a copy there of what it serves."""
 
     def __init__(self, settings: Settings, folder: Path | None = None) -> None:
         self.ready = threading.Event()
         self._settings, self._folder, self._names = settings, folder, TopicNames.of(settings)
-        self._showcase = Showcase({name: Loaded(Recipe.for_prior(settings, name)) for name in settings.models})
+        self._showcase = DoubleBuffer(
+            {name: LoadedModel(ModelSpec.for_prior(settings, name)) for name in settings.models}
+        )
         self._tracks: dict[str, _Track] = {}
         self._label = Label(servers=settings.bootstrap_servers, topic=self._names.models, topic_id="")
         self._answered_ms: int | None = None
@@ -96,18 +98,18 @@ class Serving:
     def version(self) -> int:
         return self._showcase.models[DEFAULT_MODEL].version
 
-    def current(self) -> AbstractContextManager[Mapping[str, Loaded]]:
+    def current(self) -> AbstractContextManager[Mapping[str, LoadedModel]]:
         """They do not change within the block, and must not be used after it."""
         if fault := self._thread.fault:
             raise NotFollowing(f"This scorer cannot follow new versions: {fault}. Its log has the traceback.")
         return self._showcase.current()
 
-    def report(self) -> dict[str, Served]:
+    def report(self) -> dict[str, ServedModel]:
         found = {}
         for name, loaded in self._showcase.models.items():
             track, manifest = self._tracks.get(name) or _Track(None), loaded.manifest
             newest = track.newest or manifest
-            found[name] = Served(
+            found[name] = ServedModel(
                 version=manifest.version if manifest else 0,
                 newest=newest.version if newest else 0,
                 pinned=track.pinned,
@@ -236,7 +238,7 @@ class Serving:
 
     def _serve_prior(self, name: str, track: _Track) -> None:
         is_configured = name in self._settings.models
-        self._showcase.put(name, Loaded(Recipe.for_prior(self._settings, name)) if is_configured else None)
+        self._showcase.put(name, LoadedModel(ModelSpec.for_prior(self._settings, name)) if is_configured else None)
         track.label = track.source = None
         if track.disk:
             track.disk.discard()
@@ -269,7 +271,7 @@ class Serving:
     def _track(self, name: str) -> _Track:
         if name not in self._tracks:
             is_plain = re.match(MODEL_NAME_PATTERN, name)
-            self._tracks[name] = _Track(DiskCopy(self._folder / f"{name}.copy") if self._folder and is_plain else None)
+            self._tracks[name] = _Track(DiskCache(self._folder / f"{name}.copy") if self._folder and is_plain else None)
         return self._tracks[name]
 
     def _say(self, error: PctrError, name: str) -> None:

@@ -15,9 +15,9 @@ from pipeline.scoring.auction import Auctioneer
 from pipeline.scoring.event_checks import TooMany, check_callbacks
 from pipeline.scoring.scores import BadRequest, UnknownModel, score_one
 from pipeline.serving.bodies import body_of
-from pipeline.serving.event_writer import EventLog, NotOurs
+from pipeline.serving.event_writer import EventWriter, NotOurs
 from pipeline.serving.middleware import answer, refusal
-from pipeline.serving.models import NotFollowing, Serving
+from pipeline.serving.models import ModelFollower, NotFollowing
 from pipeline.serving.openapi import description
 from pipeline.system.background import Background
 from pipeline.times import now_ms
@@ -35,7 +35,7 @@ _STATUSES = {BadRequest: 400, NotOurs: 403, UnknownModel: 404, TooMany: 413, _No
 
 
 class Calls:
-    def __init__(self, settings: Settings, serving: Serving, events: EventLog) -> None:
+    def __init__(self, settings: Settings, serving: ModelFollower, events: EventWriter) -> None:
         self._settings, self._serving, self._events = settings, serving, events
         self._auctioneer, self._is_warm = Auctioneer(settings), False
         Background("warm-up", self._warm_up).start()

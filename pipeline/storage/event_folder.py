@@ -10,7 +10,7 @@ from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
 from pipeline.storage.compression import DAMAGE, LIBRARIES, suffix_for
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from pipeline.wording import printable
 
 _CHUNK_BYTES = 2 << 20
@@ -32,7 +32,7 @@ class Lines(NamedTuple):
     file: Path
     stream: int
     first_line: int
-    texts: Texts
+    texts: RawRecords
 
     def place(self, index: int) -> str:
         return f"{self.file}:{self.first_line + index}"
@@ -61,7 +61,7 @@ class EventFolder:
                     for chunk in _whole_lines(_decompressed(file, stored)):
                         if line == 1:
                             _require_text(file, chunk)
-                        for texts in _split(Texts.of_lines(chunk)):
+                        for texts in _split(RawRecords.of_lines(chunk)):
                             yield Lines(file, stream, line, texts)
                             line += len(texts.starts)
                         advance(stored.tell() - position)
@@ -96,7 +96,7 @@ def _require_text(file: Path, start: bytes) -> None:
         raise PctrError(f"{file} is in UTF-16 or UTF-32. Save it as UTF-8.")
 
 
-def _split(texts: Texts) -> Iterator[Texts]:
+def _split(texts: RawRecords) -> Iterator[RawRecords]:
     return (texts.between(start, start + _MOST_LINES) for start in range(0, len(texts.starts), _MOST_LINES))
 
 

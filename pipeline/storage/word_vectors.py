@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.features.settings import Features
+from pipeline.features.settings import FeatureSettings
 from pipeline.features.word_vectors import MAX_WORDS, LoadedName, Vectors
 from pipeline.model.unread_settings import require_all_read
 from pipeline.native.kernels import Array
@@ -22,7 +22,7 @@ def ready_to_learn(settings: Settings, names: Iterable[str] | None = None) -> Se
     """Checks every model's settings, and loads the word vectors of those named: by default, of all."""
     require_all_read(settings)
     for name in settings.models:
-        Features.of(settings, name)
+        FeatureSettings.of(settings, name)
     models = dict(settings.models)
     loaded: dict[str, LoadedName] = {}
     for name in models if names is None else names:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.formats.container import record_type
 from pipeline.model.outage import Unlearned, clicks_are_overdue, is_in_outage
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.native.kernels import Array, Record, inline, kernel
 from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
@@ -46,7 +46,7 @@ _LONGEST_HOLD_MS, _RELEARNING_CLICKS = HOUR_MS, 1000
 
 
 class Gates:
-    def __init__(self, model: Model, standing: dict[str, float], *, are_on: bool, waits_for_labels: bool) -> None:
+    def __init__(self, model: ModelState, standing: dict[str, float], *, are_on: bool, waits_for_labels: bool) -> None:
         self._model, self._are_on, self._waits_for_labels = model, are_on, waits_for_labels
         self._notes = np.zeros(_NOTES, _NOTE)
         self._standing = np.array([tuple(standing.get(name, 0) for name in _names())], _STANDING)

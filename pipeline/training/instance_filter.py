@@ -16,7 +16,7 @@ from pipeline.types.instances import NEGATIVE, SESSION_PAIR, Instances
 MAX_STRETCHES = 100
 
 Instant = Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
-Stretch = tuple[Instant, Instant]
+TimeRange = tuple[Instant, Instant]
 """Of event time: from the first, up to but not including the second."""
 
 
@@ -25,7 +25,7 @@ def within_time(time_ms: int) -> int:
     return min(max(time_ms, 0), MAX_TIME_MS)
 
 
-class Learned(msgspec.Struct, frozen=True):
+class LearnedRange(msgspec.Struct, frozen=True):
     """The instances up to `time_ms`, of the requests up to `request_ms`. A log's callbacks may outlast its requests."""
 
     time_ms: Instant
@@ -34,14 +34,14 @@ class Learned(msgspec.Struct, frozen=True):
     """Instances before this are new to the model."""
 
 
-class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
+class InstanceFilter(msgspec.Struct, frozen=True, omit_defaults=True):
     """It judges each row by the row alone, so batches, restarts and clusters make no difference."""
 
-    skipped: Annotated[tuple[Stretch, ...], msgspec.Meta(max_length=MAX_STRETCHES)] = ()
-    learned: Learned | None = None
+    skipped: Annotated[tuple[TimeRange, ...], msgspec.Meta(max_length=MAX_STRETCHES)] = ()
+    learned: LearnedRange | None = None
 
-    def skipping(self, stretches: Iterable[Stretch]) -> "Sieve":
-        merged: list[Stretch] = []
+    def skipping(self, stretches: Iterable[TimeRange]) -> "InstanceFilter":
+        merged: list[TimeRange] = []
         for start, end in sorted(
             [*self.skipped, *((within_time(start), within_time(end)) for start, end in stretches)]
         ):
@@ -53,7 +53,7 @@ class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
             raise PctrError(f"A model can skip {MAX_STRETCHES} stretches. Join some into one.")
         return replace(self, skipped=tuple(merged))
 
-    def skips(self, stretch: Stretch) -> bool:
+    def skips(self, stretch: TimeRange) -> bool:
         return any(start <= stretch[0] and stretch[1] <= end for start, end in self.skipped)
 
     def sift(self, instances: Instances) -> Instances:
@@ -73,7 +73,7 @@ class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
         return Instances(take_rows(rows, ~dropped), instances.heap) if dropped.any() else instances
 
 
-_OPEN = Sieve()
+_OPEN = InstanceFilter()
 
 
 def _tainted(rows: Array, times: Array, requested: Array, other_requested: Array, start: int, end: int) -> Array:

@@ -8,20 +8,20 @@ import numpy as np
 
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
-from pipeline.types.instances import InstanceBatch, Instances, Mark
+from pipeline.types.instances import InstanceBatch, Instances, Watermark
 
 
 @dataclass
 class _Waiting:
     offset: int
-    through: Mark
+    through: Watermark
     instances: Instances
 
 
 class Merge:
     """It never goes by time on the wall: an instance waits until every partition has announced that it is past it."""
 
-    def __init__(self, partitions: int, done: Mark) -> None:
+    def __init__(self, partitions: int, done: Watermark) -> None:
         self.done = done
         self._queues: list[deque[_Waiting]] = [deque() for _ in range(partitions)]
 
@@ -43,9 +43,9 @@ class Merge:
         through = min(lasts, key=lambda mark: mark.order)
         while through.order > self.done.order:
             epoch = min(queue[0].through.epoch for queue in self._queues)
-            yield self._take_through(through if epoch == through.epoch else Mark(FOREVER, FOREVER, epoch))
+            yield self._take_through(through if epoch == through.epoch else Watermark(FOREVER, FOREVER, epoch))
 
-    def _take_through(self, through: Mark) -> Instances:
+    def _take_through(self, through: Watermark) -> Instances:
         parts = []
         for queue in self._queues:
             while queue and queue[0].through.epoch == through.epoch:
@@ -61,7 +61,7 @@ class Merge:
         return Instances.of(parts)
 
 
-def at_or_before(rows: Array, mark: Mark) -> Array:
+def at_or_before(rows: Array, mark: Watermark) -> Array:
     """The rows must be of the mark's epoch."""
     times = np.ascontiguousarray(rows["learn_ms"])
     found: Array = (times < mark.time_ms) | (times == mark.time_ms) & (rows["turn"] <= mark.turn)

@@ -15,7 +15,7 @@ WHOLE_FOR_MS = HOUR_MS
 HOURLY_FOR_MS = 7 * DAY_MS
 
 
-class Stored(msgspec.Struct, array_like=True):
+class RetainedChain(msgspec.Struct, array_like=True):
     """A chain, or what is left of one. Every checkpoint repeats these, so they have no field names."""
 
     snapshot: int
@@ -31,8 +31,8 @@ class Stored(msgspec.Struct, array_like=True):
     is_hourly: bool
 
 
-class Shelf(msgspec.Struct):
-    chains: list[Stored] = []
+class VersionRetention(msgspec.Struct):
+    chains: list[RetainedChain] = []
     next_piece: int = 0
     """The keys in the weights topic count up."""
 
@@ -64,12 +64,12 @@ class Shelf(msgspec.Struct):
                 chain.needed_ms = now_ms
         if manifest.weights.snapshot == version:
             place, is_hourly = (manifest.weights.offset, models_offset), self.is_new_hour(now_ms)
-            self.chains.append(Stored(version, version, *place, first, end, end, now_ms, now_ms, is_hourly))
+            self.chains.append(RetainedChain(version, version, *place, first, end, end, now_ms, now_ms, is_hourly))
         else:
             self.chains[-1].last, self.chains[-1].end_piece = version, end
         return self._clear(now_ms)
 
-    def _holding(self, version: int) -> Stored | None:
+    def _holding(self, version: int) -> RetainedChain | None:
         return next((chain for chain in reversed(self.chains) if chain.snapshot <= version <= chain.last), None)
 
     def _clear(self, now_ms: int) -> list[range]:

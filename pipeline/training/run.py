@@ -12,25 +12,25 @@ from pipeline.errors import PctrError
 from pipeline.formats.container import take_rows
 from pipeline.native.kernels import Array
 from pipeline.times import format_instant
-from pipeline.training.instance_filter import Learned, Sieve, Stretch, within_time
+from pipeline.training.instance_filter import InstanceFilter, LearnedRange, TimeRange, within_time
 from pipeline.training.merge import Merge, at_or_before
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Address, Bookmark, Loaded, Manifest, Version
+from pipeline.training.versions import Address, Bookmark, LoadedModel, Manifest, Version
 from pipeline.types.counts import INSTANCE_KINDS
-from pipeline.types.instances import START, Mark, count_kinds
+from pipeline.types.instances import START, Watermark, count_kinds
 
 
 class Restart(msgspec.Struct, frozen=True, kw_only=True):
     """How to go on from a version that is not the last."""
 
     kind: Literal["import", "rewind"]
-    sieve: Sieve
+    sieve: InstanceFilter
     bookmark: Bookmark
-    through: Mark | None
+    through: Watermark | None
     """None for a version from elsewhere. Its marks mean nothing here, so only the sieve says what it has learned."""
 
     @classmethod
-    def rewind(cls, manifest: Manifest, stretches: Sequence[Stretch]) -> "Restart":
+    def rewind(cls, manifest: Manifest, stretches: Sequence[TimeRange]) -> "Restart":
         assert manifest.bookmark
         for stretch in stretches:
             if stretch[0] <= manifest.learned_ms and not manifest.sieve.skips(stretch):
@@ -53,26 +53,26 @@ def require_fit(settings: Settings, name: str, manifest: Manifest) -> None:
             )
 
 
-def sieve_elsewhere(loaded: Loaded, learned_ms: int | None = None) -> Sieve:
+def filter_for_import(loaded: LoadedModel, learned_ms: int | None = None) -> InstanceFilter:
     """For going on from a version over instances that another join has made."""
     manifest = loaded.manifest
     assert manifest
     if learned_ms is not None:
-        return replace(manifest.sieve, learned=Learned(within_time(learned_ms), within_time(learned_ms)))
+        return replace(manifest.sieve, learned=LearnedRange(within_time(learned_ms), within_time(learned_ms)))
     learned, first_ms = manifest.sieve.learned, within_time(int(loaded.model.totals["first_ms"][0]))
     first_ms = learned.first_ms if learned and learned.first_ms else first_ms
     if not learned or learned.time_ms < manifest.learned_ms:
-        learned = Learned(manifest.learned_ms, manifest.learned_ms)
+        learned = LearnedRange(manifest.learned_ms, manifest.learned_ms)
     return replace(manifest.sieve, learned=replace(learned, first_ms=first_ms))
 
 
-class Saved(msgspec.Struct, kw_only=True):
+class RunState(msgspec.Struct, kw_only=True):
     manifest: Manifest | None = None
-    done: Mark = START
+    done: Watermark = START
     """What the model that a restart would load has learned."""
     passed: int = 0
     """How many instances of the default target lie before `done`, learned or not."""
-    furthest: Mark = START
+    furthest: Watermark = START
     furthest_passed: int = 0
     """The same two, for the furthest that any version has got."""
     retraining: str | None = None
@@ -81,20 +81,20 @@ class Saved(msgspec.Struct, kw_only=True):
     """Meanwhile, the newest of them that the gates passed. It is served if they hold the one that catches up."""
 
 
-class Course:
+class TrainingRun:
     """It keeps `saved` at the point that a restart is to go on from."""
 
-    def __init__(self, settings: Settings, name: str, saved: Saved, start: Loaded, partitions: int) -> None:
+    def __init__(self, settings: Settings, name: str, saved: RunState, start: LoadedModel, partitions: int) -> None:
         self.saved, self._trainer = saved, Trainer(settings, name, start)
         self.merge = Merge(partitions, saved.done)
-        self._sieve = saved.manifest.sieve if saved.manifest else Sieve()
+        self._sieve = saved.manifest.sieve if saved.manifest else InstanceFilter()
         self._passed, self._furthest, self._furthest_passed = saved.passed, saved.furthest, saved.furthest_passed
         self._origin: tuple[str, int] | None = None
 
     @classmethod
     def restarted(
-        cls, settings: Settings, name: str, saved: Saved, start: Loaded, restart: Restart, *, goes_back: bool
-    ) -> "Course":
+        cls, settings: Settings, name: str, saved: RunState, start: LoadedModel, restart: Restart, *, goes_back: bool
+    ) -> "TrainingRun":
         """Publish before learning. `goes_back` is whether any instance that was read will be read again."""
         source, newest, is_rewind = start.version, saved.manifest, restart.kind == "rewind"
         if start.manifest:

@@ -6,13 +6,13 @@ from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.features.word_vectors import NO_VECTORS
 from pipeline.model.journal import Journal
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.model.state import CELL
 from pipeline.training.gates import Gates
 from pipeline.training.scoreboard import RecentScoreboard
-from pipeline.training.versions import Chain, Loaded, Manifest, Version, cells_in_use
+from pipeline.training.versions import Chain, LoadedModel, Manifest, Version, cells_in_use
 from pipeline.types.counts import INSTANCE_KINDS
-from pipeline.types.instances import START, Instances, Mark, count_kinds
+from pipeline.types.instances import START, Instances, Watermark, count_kinds
 
 # So that loading a model reads at most a few times its size, in a bounded number of records.
 _DELTAS_PER_SNAPSHOT = 3600
@@ -23,8 +23,8 @@ _SMALLEST_CHAIN_CELLS = 1 << 20
 class Trainer:
     """Goes on from a published version of one model, under the present settings, and publishes the next."""
 
-    def __init__(self, settings: Settings, name: str, start: Loaded) -> None:
-        recipe, before = Recipe.of(settings, name), start.learner.recipe
+    def __init__(self, settings: Settings, name: str, start: LoadedModel) -> None:
+        recipe, before = ModelSpec.of(settings, name), start.learner.recipe
         for setting, now, then in (
             ("bits", recipe.features.bits, before.features.bits),
             ("method", recipe.learning.method, before.learning.method),
@@ -69,7 +69,7 @@ class Trainer:
         self._gates.see(rows, predictions)
         self._counts.update(count_kinds(instances.rows, target))
 
-    def publish(self, snapshot_offset: int | None, through: Mark = START) -> Version:
+    def publish(self, snapshot_offset: int | None, through: Watermark = START) -> Version:
         """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
         parent = self.manifest.version if self.manifest else 0
         numbers, digest = self._journal.take(self._model)
@@ -96,7 +96,7 @@ class Trainer:
         self.manifest, self._published_totals = version.manifest, version.totals.tobytes()
         return version
 
-    def _judged(self, chain: Chain, through: Mark, digest: int) -> Manifest:
+    def _judged(self, chain: Chain, through: Watermark, digest: int) -> Manifest:
         parent, (totals,) = self.manifest.version if self.manifest else 0, self._model.totals
         held = self._gates.judge(self._counts["positive"])
         return Manifest(

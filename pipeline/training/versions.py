@@ -11,20 +11,20 @@ from msgspec.structs import replace
 
 from pipeline.config.limits import MAX_TIME_MS
 from pipeline.errors import FormatError
-from pipeline.features.settings import Features
+from pipeline.features.settings import FeatureSettings
 from pipeline.features.word_vectors import MAX_DIMENSIONS, NO_VECTORS, Vectors
 from pipeline.formats.container import Format, decode_json
 from pipeline.formats.migrations import first_digest_of
-from pipeline.model.learner import Learner, Recipe
-from pipeline.model.methods import Learning
+from pipeline.model.learner import Learner, ModelSpec
+from pipeline.model.methods import Hyperparameters
 from pipeline.model.metrics import Quality
-from pipeline.model.pending import NONE_ADDED, PENDING, Added, Pending
-from pipeline.model.state import CELL, FAMILY, TOTALS, Model, checksum, digest_of
+from pipeline.model.pending import NONE_ADDED, PENDING, Added, PendingQueue
+from pipeline.model.state import CELL, FAMILY, TOTALS, ModelState, checksum, digest_of
 from pipeline.native.kernels import Array
-from pipeline.training.instance_filter import Sieve, within_time
+from pipeline.training.instance_filter import InstanceFilter, within_time
 from pipeline.types.ads import WORD
 from pipeline.types.counts import INSTANCE_KINDS
-from pipeline.types.instances import START, Mark
+from pipeline.types.instances import START, Watermark
 
 MANIFEST_FORMAT = 1
 _WEIGHTS = Format(
@@ -74,7 +74,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     parent: _Natural
     event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
     """How far it has learned. A few stray times do not move it."""
-    through: Mark = START
+    through: Watermark = START
     """Every instance up to this point of the learning order has been learned, and no later one."""
     held: str | None = None
     """Why this version is not to be served."""
@@ -85,7 +85,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     published_ms: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)] = 0
     origin: str | None = None
     """The command that made it, if it was not trained from the version before."""
-    sieve: Sieve = Sieve()
+    sieve: InstanceFilter = InstanceFilter()
     bookmark: Bookmark | None = None
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     checksum_kind: Literal[1, 2] = 1
@@ -93,14 +93,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     counts: dict[str, _Natural]
     """The instances learned in all."""
     metrics: Quality
-    features: Features
-    learning: Learning
+    features: FeatureSettings
+    learning: Hyperparameters
     weights: Chain
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> ModelSpec:
         """Without its word vectors, which come with the snapshot."""
-        return Recipe(self.features, self.learning)
+        return ModelSpec(self.features, self.learning)
 
     @property
     def kind(self) -> tuple[int, str]:
@@ -145,7 +145,12 @@ class Version(NamedTuple):
 
     @classmethod
     def of(
-        cls, manifest: Manifest, model: Model, numbers: Array, vectors: Vectors = NO_VECTORS, added: Added = NONE_ADDED
+        cls,
+        manifest: Manifest,
+        model: ModelState,
+        numbers: Array,
+        vectors: Vectors = NO_VECTORS,
+        added: Added = NONE_ADDED,
     ) -> "Version":
         seen, cells = model.seen[: model.totals["families"][0]].copy(), _cells_at(model, numbers)
         version = cls(manifest, numbers, cells, seen, model.families[seen], model.totals.copy(), vectors, added)
@@ -207,17 +212,17 @@ class Version(NamedTuple):
         )
 
 
-class Loaded:
+class LoadedModel:
     """A model at some version. At first that is the prior, as version 0."""
 
-    def __init__(self, recipe: Recipe, model: Model | None = None, pending: Pending | None = None) -> None:
+    def __init__(self, recipe: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
         self.learner = Learner(recipe, model, pending)
         self.model = self.learner.model
         self.manifest: Manifest | None = None
         self.digest = 0
 
     @classmethod
-    def of(cls, snapshot: Version) -> "Loaded":
+    def of(cls, snapshot: Version) -> "LoadedModel":
         loaded = cls(snapshot.manifest.recipe)
         loaded.advance(snapshot)
         return loaded
@@ -226,10 +231,10 @@ class Loaded:
     def version(self) -> int:
         return self.manifest.version if self.manifest else 0
 
-    def copy(self) -> "Loaded":
+    def copy(self) -> "LoadedModel":
         bits, *arrays = self.model
-        model = Model(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
-        twin = Loaded(self.learner.recipe, model, self.learner.pending.copy())
+        model = ModelState(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
+        twin = LoadedModel(self.learner.recipe, model, self.learner.pending.copy())
         twin.manifest, twin.digest = self.manifest, self.digest
         return twin
 
@@ -280,10 +285,10 @@ class Loaded:
         self.manifest, self.digest = version.manifest, digest
 
 
-def cells_in_use(model: Model) -> Array:
+def cells_in_use(model: ModelState) -> Array:
     halves = model.cells.view(np.int64).reshape(-1, CELL.itemsize // 8)
     return np.flatnonzero(halves[:, 0] | halves[:, 1]).astype(np.uint32)
 
 
-def _cells_at(model: Model, numbers: Array) -> Array:
+def _cells_at(model: ModelState, numbers: Array) -> Array:
     return model.cells.view(_OPAQUE_CELL).take(numbers).view(CELL)

@@ -43,7 +43,7 @@ INSTANCE = record_type(
 )
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     """A point in the learning order.
 
     An instance that is on time is learned at (its time, 0). One that is not is learned at (the join's clock, a turn).
@@ -61,7 +61,7 @@ class Mark(NamedTuple):
         return self.epoch, self.time_ms, self.turn
 
 
-START = Mark(NEVER, 0)
+START = Watermark(NEVER, 0)
 
 
 class Instances(NamedTuple):
@@ -168,7 +168,7 @@ class InstanceBatch(NamedTuple):
     Its instances are all of that mark's epoch.
     """
 
-    through: Mark
+    through: Watermark
     instances: Instances
     horizon_ms: int = NEVER
     """The join has let go of the ads that were requested before this."""
@@ -187,4 +187,4 @@ class InstanceBatch(NamedTuple):
             and (paired == (kinds >= SESSION_PAIR)).all()
             and holds_ads_at(heap, np.concatenate([rows["place"], rows["skipped_place"][paired]]))
         )
-        return cls(Mark(*times[:-1].tolist()), Instances(rows, heap), int(times[-1]))
+        return cls(Watermark(*times[:-1].tolist()), Instances(rows, heap), int(times[-1]))

@@ -13,4 +13,4 @@ def test_a_fault_in_watching_other_workers_stops_the_role(monkeypatch):
     monkeypatch.setattr(heartbeats, "producer", MagicMock())
     monkeypatch.setattr(heartbeats, "Cluster", MagicMock(side_effect=MemoryError))
     with pytest.raises(MemoryError):
-        asyncio.run(asyncio.wait_for(heartbeats.Bulletins(Settings()).run(asyncio.Event()), 10))
+        asyncio.run(asyncio.wait_for(heartbeats.Heartbeats(Settings()).run(asyncio.Event()), 10))

@@ -17,7 +17,7 @@ import pipeline
 from pipeline.config.settings import Topics
 from pipeline.kafka.clients import Cluster
 from pipeline.kafka.topics import create_topics
-from pipeline.serving.event_writer import EventLog
+from pipeline.serving.event_writer import EventWriter
 from pipeline.types.events import IMPRESSIONS
 from tests.support.commands import T0, callback, request
 from tools.harness import environment_for, output, wait_for
@@ -97,7 +97,7 @@ def test_an_event_that_kafka_refuses_is_an_error_for_a_sender_and_for_a_call(set
     large = json.dumps(callback(1, 0) | {"note": random.Random(0).randbytes(2000).hex()}).encode()
 
     async def write():
-        with closing(EventLog(settings)) as events:
+        with closing(EventWriter(settings)) as events:
             await events.write(IMPRESSIONS, [large])
 
     def send():

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from pipeline.cli.main import main
 from pipeline.config.settings import METHOD_NAMES
 from pipeline.config.streams import STREAMS
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.scores import read_request
 from tests.features.worlds import log_of, settings_for
 from tests.support.driver import by_stream, history_of
@@ -57,7 +57,7 @@ def test_the_feature_that_matters_comes_first_with_its_value(folder):
     assert first["log_odds"] > 0.5
     assert {part["feature"]: part["value"] for part in found["contributions"]}["user.card"] == "12345678901234"
 
-    learner, (parsed, _) = Learner(Recipe.of(settings_for(), "default")), read_request(json.dumps(REQUEST).encode())
+    learner, (parsed, _) = Learner(ModelSpec.of(settings_for(), "default")), read_request(json.dumps(REQUEST).encode())
     with history_of(settings_for(), LOG) as history:
         for instances in history.batches():
             learner.learn(instances)

@@ -9,7 +9,7 @@ import pipeline
 from pipeline.cli.main import main
 from pipeline.config.loading import load_settings
 from pipeline.errors import PctrError
-from pipeline.model.methods import METHODS, PARAMETERS, Learning
+from pipeline.model.methods import METHODS, PARAMETERS, Hyperparameters
 from pipeline.model.unread_settings import require_all_read, settings_read_by
 
 VALUES = dict.fromkeys(PARAMETERS, ("0.125", "0.25")) | {"pseudo_window": ("1s", "2s"), "pairing": ("both", "on_click")}
@@ -26,7 +26,7 @@ def test_what_is_accepted_reaches_the_learner_and_the_rest_is_refused(method):
         first, second = (settings_for(method, key, value) for value in values)
         if key in settings_read_by(method):
             require_all_read(first)
-            assert Learning.of(first, "mine") != Learning.of(second, "mine")
+            assert Hyperparameters.of(first, "mine") != Hyperparameters.of(second, "mine")
         else:
             with pytest.raises(PctrError, match=f"^models.mine.{key} would have no effect"):
                 require_all_read(first)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency, chisquare
 
-from pipeline.config.arms import BINS, Split, Terms, bin_of
+from pipeline.config.arms import BINS, ArmSplit, AuctionTerms, bin_of
 from pipeline.config.loading import dump_settings, load_settings, undump_settings
 from pipeline.config.settings import Arm, Settings
 from pipeline.config.writing import as_toml
@@ -47,12 +47,12 @@ def test_bins_are_even_and_a_new_name_deals_users_out_afresh():
 
 
 def test_an_arm_has_its_bins_and_overrides_the_auctions_terms_even_with_zero(load):
-    split = Split(load(TWO_ARMS))
+    split = ArmSplit(load(TWO_ARMS))
     assert [split.share_of(arm) for arm in ("random-pointwise", "b", None)] == [0.105, 0.25, 0.645]
     assert {split.terms_of(str(user)) for user in range(100)} == {
-        Terms("random-pointwise", "pointwise", 0.5, 0, 0.2),
-        Terms("b", "default", 0, 0.1, 0),
-        Terms(None, "default", 0.5, 0.1, 0),
+        AuctionTerms("random-pointwise", "pointwise", 0.5, 0, 0.2),
+        AuctionTerms("b", "default", 0, 0.1, 0),
+        AuctionTerms(None, "default", 0.5, 0.1, 0),
     }
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.tuning.cuts import fit_cuts
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.features.worlds import log_of, nrig, settings_for
 from tests.support.driver import by_stream, history_of
 
@@ -17,7 +17,7 @@ def a_narrow_band(random):
 
 def cuts_of(log):
     names = Names()
-    names.see(Texts.of([orjson.dumps(request) for request in by_stream(log)[0]]))
+    names.see(RawRecords.of([orjson.dumps(request) for request in by_stream(log)[0]]))
     with history_of(settings_for(), log) as history:
         return fit_cuts(history, names)
 

@@ -6,14 +6,14 @@ import pytest
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation import replay, shards, sorting, spool
 from pipeline.evaluation.comparison import compare
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.types.ads import ids_of
 from pipeline.types.events import ENGAGEMENTS
 from tests.model.worlds import EVERY_METHOD, before, feed
 from tests.support.driver import EPOCH_MS, history_of
 
 LOG = feed(400)
-RECIPES = [Recipe.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
+RECIPES = [ModelSpec.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_ads_users_and_each_targets_labels_line_up():
     settings = Settings(models={"default": Model(bits=12), "dislike": Model(bits=12, targets=("dismiss",))})
     engaged = {(each["user_id"], each["request_id"], each["ad_id"]) for stream, each in log if stream == ENGAGEMENTS}
     with history_of(settings, log) as history:
-        ids, dislike = ids_in(history), Recipe.of(settings, "dislike")
+        ids, dislike = ids_in(history), ModelSpec.of(settings, "dislike")
         assert history.labels().tolist() == [ad in engaged and ad[2] != "a4" for ad in ids]
         assert history.labels(dislike.learning.target).tolist() == [ad in engaged and ad[2] == "a4" for ad in ids]
         assert history.quality(history.predict(dislike).pctr, dislike.learning.target).auc > 0.8
@@ -74,7 +74,7 @@ def test_ads_users_and_each_targets_labels_line_up():
 def test_a_trial_predicts_the_same_without_reading_the_whole_model(monkeypatch):
     with history_of(EVERY_METHOD, LOG) as history:
         usual = history.predict_all(RECIPES)
-        monkeypatch.delattr("pipeline.model.state.Model.digest")
+        monkeypatch.delattr("pipeline.model.state.ModelState.digest")
         trials = history.predict_all(RECIPES, with_checksums=False)
     np.testing.assert_equal(plain(trials), plain(predicted._replace(checksum=None) for predicted in usual))
 

@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pipeline.cli.options.history import Source, read_history
+from pipeline.cli.options.history import HistoryOptions, read_history
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
-from pipeline.evaluation.slices import MOST_PARTS, Scored, by_prediction, by_time, count_earlier
+from pipeline.evaluation.slices import MOST_PARTS, ScoredRows, by_prediction, by_time, count_earlier
 from pipeline.model.metrics import measure
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
 from tests.support.studies import START_MS, by_device, objects_in, output_of, write_log
@@ -41,7 +41,7 @@ def scored(ads):
 @pytest.fixture(scope="module")
 def found(folder):
     settings, names = Settings(models={"default": Model(bits=14)}), Names(None)
-    with read_history(Source(folder, warmup_ms=DAY_MS), settings, names.see) as history:
+    with read_history(HistoryOptions(folder, warmup_ms=DAY_MS), settings, names.see) as history:
         rows = compare(history, settings, ["default"]).rows
         *_, (_, coded) = slicings_of(history, rows, names, ["user.age"], ids=["user.age"])
         return dict(slicings_of(history, rows, names, FIELDS), days=curve_of(history, rows).parts, coded=coded)
@@ -123,7 +123,7 @@ def test_the_curve_scores_each_day_alone_and_includes_the_warm_up(found, ads):
 )
 def test_the_period_suits_the_log_and_a_stray_timestamp_changes_nothing(span_ms, clicks, period):
     times_ms = np.append(0, START_MS + np.linspace(0, span_ms, 2000).astype(np.int64))
-    curve = by_time(Scored(np.arange(2001) < clicks, np.arange(2001), {}), times_ms)
+    curve = by_time(ScoredRows(np.arange(2001) < clicks, np.arange(2001), {}), times_ms)
     assert curve.period == period
     assert curve.starts_ms[0] > START_MS - curve.period_ms
 

@@ -9,7 +9,7 @@ from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.ads import ids_of
 from pipeline.types.events import IMPRESSIONS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import EPOCH_MS
 
 
@@ -29,7 +29,7 @@ def fill(sorter, random, span_ms):
         ads = [{"ad_id": f"a{number}"} for number in range(random.randint(1, 6))]
         ids = [{"user_id": "u", "request_id": f"r{batch}.{number}", "ad_id": "a"} for number in range(8)]
         texts = [orjson.dumps(each | {"timestamp": EPOCH_MS + random.randrange(span_ms), "ads": ads}) for each in ids]
-        for part in parse(Texts.of(texts), random.choice([REQUESTS, IMPRESSIONS]), FOREVER):
+        for part in parse(RawRecords.of(texts), random.choice([REQUESTS, IMPRESSIONS]), FOREVER):
             rows += described(part.events)
             sorter.add(part.events)
     return rows

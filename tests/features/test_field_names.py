@@ -9,7 +9,7 @@ from pipeline.features.field_names import full_name, key_of
 from pipeline.features.lookup import features_by_record
 from pipeline.ingest.parse import parse
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 REQUEST = {
     "user_id": 7,
@@ -20,7 +20,7 @@ REQUEST = {
 
 
 def texts_of(*requests):
-    return Texts.of([json.dumps(request).encode() for request in requests])
+    return RawRecords.of([json.dumps(request).encode() for request in requests])
 
 
 def spelled(names, request):

@@ -8,14 +8,14 @@ from pipeline.errors import FormatError, PctrError
 from pipeline.features.families import CROSS, KINDS, NAMED_CROSS
 from pipeline.features.field_names import key_of
 from pipeline.features.named_crosses import MAX_NAMED_COORDINATES
-from pipeline.features.settings import MAX_CROSSES, Features
+from pipeline.features.settings import MAX_CROSSES, FeatureSettings
 from pipeline.ingest.parse import parse
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.scores import score_one
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.training.versions import LoadedModel, Manifest, Version
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for
 from tests.ingest.parsing import NOW_MS
 from tests.support import specimens
@@ -136,7 +136,7 @@ def test_an_interval_runs_from_its_cut_up_to_the_next():
 )
 def test_a_bad_setting_is_named_with_its_cause(model, message):
     with pytest.raises(PctrError) as raised:
-        Features.of(settings_for(**model), "default")
+        FeatureSettings.of(settings_for(**model), "default")
     assert str(raised.value).startswith(f"models.default.{message}")
 
 
@@ -152,7 +152,7 @@ def test_a_version_with_bad_settings_is_refused(bad):
 
 def test_a_restarted_trainer_goes_on_from_the_old_weights_under_new_settings():
     def loaded_from(*versions):
-        loaded = Loaded(versions[0].manifest.recipe)
+        loaded = LoadedModel(versions[0].manifest.recipe)
         for version in (Version.unpack(version.pack()) for version in versions):
             loaded.apply(version, loaded.verify(version))
         return loaded
@@ -169,15 +169,15 @@ def test_a_restarted_trainer_goes_on_from_the_old_weights_under_new_settings():
     assert (snapshot.manifest.parent, snapshot.manifest.checksum) == (2, before.manifest.checksum)
     trainer.step(specimens.instance_batch().instances)
     after = loaded_from(snapshot, trainer.publish(None))
-    assert after.manifest.features == Features.of(changed, "default")
+    assert after.manifest.features == FeatureSettings.of(changed, "default")
     assert score(before, age=3) != score(before)
     assert score(after, age=3) == score(after) != score(specimens.prior())
 
 
 def test_a_version_uses_only_the_families_that_it_knew():
-    recipe = Recipe.of(USUAL, "default")
+    recipe = ModelSpec.of(USUAL, "default")
     older = recipe._replace(features=msgspec.structs.replace(recipe.features, kinds=CROSS))
-    (parsed,) = parse(Texts.of([specimens.STORY[0][1]]), REQUESTS, NOW_MS, to_score=True)
+    (parsed,) = parse(RawRecords.of([specimens.STORY[0][1]]), REQUESTS, NOW_MS, to_score=True)
     now, then = (
         {kind for kind, *_ in Learner(each).contributions(parsed.events.heap, 0)[1]} for each in (recipe, older)
     )

@@ -8,10 +8,10 @@ from pipeline.errors import FormatError
 from pipeline.evaluation.explanation import Subject
 from pipeline.features.families import CONTEXT_MATCH, POSTS_VECTORS, PROFILE_VECTORS
 from pipeline.features.word_vectors import NO_VECTORS
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.scores import score_one
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from tests.features.worlds import coordinates, log_of, nrig, of_kind, settings_for, with_vectors
 from tests.support import specimens
 from tests.support.driver import history_of
@@ -19,7 +19,7 @@ from tests.support.driver import history_of
 
 def values_by_feature(settings, user, context, **ad):
     body = json.dumps({"user_id": "u", "user": user, "context": context, "ads": [{"ad_id": "a"} | ad]})
-    explanation = Subject(body.encode(), None).explain(Learner(Recipe.of(settings, "default")))
+    explanation = Subject(body.encode(), None).explain(Learner(ModelSpec.of(settings, "default")))
     return {part.feature: part.value for part in explanation.contributions}
 
 
@@ -101,14 +101,14 @@ def test_a_scorer_gets_the_vectors_from_the_snapshot_and_refuses_any_others():
         post = random.choice(["tea", "bike"]).item()
         return {}, {"posts": [post]}, {"text": "chai"}, 0.5 if post == "tea" else 0.02
 
-    trainer = Trainer(settings, "default", Loaded(Recipe.for_prior(settings, "default")))
+    trainer = Trainer(settings, "default", LoadedModel(ModelSpec.for_prior(settings, "default")))
     snapshot = trainer.publish(0)
     with history_of(settings, log_of(draw, 500)) as history:
         for instances in history.batches():
             trainer.step(instances)
     delta = trainer.publish(None)
     assert delta.vectors == NO_VECTORS
-    loaded = Loaded(snapshot.manifest.recipe)
+    loaded = LoadedModel(snapshot.manifest.recipe)
     for version in Version.unpack(snapshot.pack()), Version.unpack(delta.pack()):
         loaded.apply(version, loaded.verify(version))
 

@@ -7,13 +7,13 @@ import numpy as np
 from pipeline.config.settings import Model, Settings
 from pipeline.features.expand import Examples, expand
 from pipeline.features.fields import Fields
-from pipeline.features.plan import Plan
+from pipeline.features.plan import FeaturePlan
 from pipeline.features.word_vectors import LoadedName, Vectors
 from pipeline.ingest.parse import parse
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.types.ads import NO_AD
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import EPOCH_MS
 
 
@@ -41,16 +41,18 @@ def log_of(draw, requests=6000, seed=0):
 
 
 def nrig(history, settings):
-    return history.quality(history.predict(Recipe.of(settings, "default")).pctr).nrig
+    return history.quality(history.predict(ModelSpec.of(settings, "default")).pctr).nrig
 
 
 def coordinates(settings, user=None, context=None, user_id="u", **ad):
     """A list of (kind, the keys of its two fields, cell, x)."""
     request = {"user_id": user_id, "user": user, "context": context, "ads": [{"ad_id": "a"} | ad]}
-    (parsed,) = parse(Texts.of([json.dumps(request).encode()]), REQUESTS, 0, to_score=True)
-    recipe, examples = Recipe.of(settings, "default"), Examples.empty(with_origins=True)
+    (parsed,) = parse(RawRecords.of([json.dumps(request).encode()]), REQUESTS, 0, to_score=True)
+    recipe, examples = ModelSpec.of(settings, "default"), Examples.empty(with_origins=True)
     places = np.array([[parsed.events.rows["place"][0], NO_AD]])
-    _, count = expand(parsed.events.heap, places, Plan.of(recipe.features, recipe.vectors), Fields.empty(), examples)
+    _, count = expand(
+        parsed.events.heap, places, FeaturePlan.of(recipe.features, recipe.vectors), Fields.empty(), examples
+    )
     origins, found = examples.origins[:count], examples.coordinates[:count]
     columns = origins["kind"], origins["first"], origins["second"], found["cell"], found["x"]
     return list(zip(*(column.tolist() for column in columns), strict=True))

@@ -7,7 +7,7 @@ from pipeline.formats.container import decode_json
 from pipeline.kafka import checkpoints
 from pipeline.runtime.role_states import IngestState, JoinState, state_of
 from pipeline.scoring.scores import score_one
-from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.training.versions import LoadedModel, Manifest, Version
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import InstanceBatch
 from tests.formats.catalogue import records_in
@@ -70,6 +70,6 @@ class Release:
         return Version.unpack(self.read(f"{name}.bin"))
 
     def chain(self):
-        loaded = Loaded.of(self.version("snapshot"))
+        loaded = LoadedModel.of(self.version("snapshot"))
         loaded.advance(self.version("delta"))
         return loaded

@@ -22,12 +22,12 @@ from pipeline.kafka import releases
 from pipeline.model.learner import Learner
 from pipeline.monitor.step import Monitor
 from pipeline.runtime.role_states import ScoreState, TrainState
-from pipeline.serving.disk_cache import DiskCopy, Label
+from pipeline.serving.disk_cache import DiskCache, Label
 from pipeline.storage import rocks
 from pipeline.storage.model_file import read_model, write_model
 from pipeline.times import DAY_MS
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import NEGATIVE, Instances
 from tests.formats.catalogue import FOLDERS, stored_formats
@@ -87,7 +87,7 @@ def test_a_batch_of_instances_gives_a_published_method_its_recorded_scores(relea
 
 SOURCES = {
     "the topics": Release.chain,
-    "a scorer's copy": lambda release: DiskCopy(release.folder / "state/http/models/default.copy").read().loaded,
+    "a scorer's copy": lambda release: DiskCache(release.folder / "state/http/models/default.copy").read().loaded,
     "a file": lambda release: read_model(release.folder / "default.model"),
 }
 
@@ -112,7 +112,7 @@ def test_a_trainer_goes_on_from_a_version_and_publishes_what_a_scorer_can_load(r
     start, (rows, heap) = release.chain(), release.finished().instances_from(0).in_learning_order()
     trainer = Trainer(Settings(models={"default": Model(bits=start.model.bits)}), "default", start)
     assert trainer.snapshot_is_due
-    loaded = Loaded.of(Version.unpack(trainer.publish(0).pack()))
+    loaded = LoadedModel.of(Version.unpack(trainer.publish(0).pack()))
     trainer.step(Instances(rows, heap))
     loaded.advance(Version.unpack(trainer.publish(None).pack()))
     manifest, shown = loaded.manifest, release.manifest.counts["negative"] + (rows["kind"] == NEGATIVE).sum()
@@ -123,10 +123,10 @@ def test_a_trainer_goes_on_from_a_version_and_publishes_what_a_scorer_can_load(r
 
 def test_a_version_can_be_pinned_exported_and_copied_to_disk(release, tmp_path):
     write_model(tmp_path / "model", release.chain())
-    copy = DiskCopy(tmp_path / "copy")
-    copy.start(Label(servers="kafka:9092", topic="t", topic_id="id"), Loaded.of(release.version("snapshot")))
+    copy = DiskCache(tmp_path / "copy")
+    copy.start(Label(servers="kafka:9092", topic="t", topic_id="id"), LoadedModel.of(release.version("snapshot")))
     copy.extend([release.version("delta")])
-    pinned = Loaded.of(Version.unpack(release.chain().copy().whole().pack()))
+    pinned = LoadedModel.of(Version.unpack(release.chain().copy().whole().pack()))
     for loaded in pinned, read_model(tmp_path / "model"), copy.read().loaded:
         assert (loaded.manifest.checksum, loaded.model.checksum()) == (
             release.manifest.checksum,
@@ -142,7 +142,7 @@ def test_a_version_with_a_changed_weight_fails_its_checksum_though_its_crc_fits(
     damaged = packed.replace(weight.tobytes(), np.nextafter(weight, np.inf).tobytes(), 1)
     version = Version.unpack(damaged + struct.pack("<I", zlib.crc32(damaged)))
     with pytest.raises(FormatError, match="fail their checksum"):
-        Loaded.of(version) if version.is_snapshot else Loaded.of(release.version("snapshot")).advance(version)
+        LoadedModel.of(version) if version.is_snapshot else LoadedModel.of(release.version("snapshot")).advance(version)
 
 
 def test_a_model_of_a_published_method_gives_the_same_scores_before_and_after_learning_on(release):

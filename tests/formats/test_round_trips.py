@@ -16,10 +16,10 @@ from pipeline.errors import FormatError
 from pipeline.formats.container import decode_json
 from pipeline.formats.framing import PIECE_BYTES, Assembler, pieces
 from pipeline.ingest.dead_letter import DeadLetter
-from pipeline.join.by_user import Delivery
+from pipeline.join.by_user import EventBatch
 from pipeline.kafka.checkpoints import Checkpoint, Position
 from pipeline.model.state import CELL, FAMILY, TOTALS, checksum, digest_of
-from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.training.versions import LoadedModel, Manifest, Version
 from pipeline.types.ads import TEXT_SIZES
 from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SESSION_PAIR, InstanceBatch, count_kinds
 from tests.support import specimens
@@ -42,7 +42,7 @@ def read_checkpoint(record):
 
 
 BINARY = {
-    "a batch of events": (specimens.delivery, Delivery.unpack),
+    "a batch of events": (specimens.delivery, EventBatch.unpack),
     "a batch of instances": (specimens.instance_batch, InstanceBatch.unpack),
     "a version's weights": (lambda: specimens.versions()[0], Version.unpack),
 }
@@ -124,7 +124,7 @@ def test_an_event_that_points_astray_is_refused(field, value):
     delivery = specimens.delivery()
     delivery.events.rows[field][0] = value
     with pytest.raises(FormatError):
-        Delivery.unpack(delivery.pack())
+        EventBatch.unpack(delivery.pack())
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_weights_that_pass_their_crc_and_checksum_but_are_unsound_leave_the_mode
 )
 def test_the_checksum_covers_every_part_of_the_state(array, field):
     snapshot = Version.unpack(record_of("a version's weights"))
-    model = Loaded.of(snapshot).model
+    model = LoadedModel.of(snapshot).model
     getattr(snapshot, array)[field][0] += 1
     with pytest.raises(FormatError, match="fail their checksum"):
         load(specimens.prior(), snapshot.pack())

@@ -26,15 +26,15 @@ from pipeline.ingest.dead_letter import DeadLetter
 from pipeline.kafka.checkpoints import Checkpoint, Position
 from pipeline.kafka.model_versions import Copy
 from pipeline.kafka.releases import Command, Pin
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.runtime.role_states import IngestState, JoinState, ScoreState, TrainState
 from pipeline.scoring.scores import score_one
-from pipeline.serving.disk_cache import DiskCopy, Label
+from pipeline.serving.disk_cache import DiskCache, Label
 from pipeline.storage.model_file import write_model
 from pipeline.times import DAY_MS, MINUTE_MS, SECOND_MS
-from pipeline.training.run import Course, Restart
+from pipeline.training.run import Restart, TrainingRun
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.types.instances import InstanceBatch, Instances
 from tests.features.worlds import with_vectors
@@ -122,7 +122,7 @@ def _write(folder: Path, scratch: Path) -> dict:
         write_model(folder / f"{name}.model", model)
 
     # As version 0, or the monitor would leave out the ads that it has learned.
-    run.models = {"default": Loaded(loaded.learner.recipe, loaded.model)}
+    run.models = {"default": LoadedModel(loaded.learner.recipe, loaded.model)}
     run.score(log[:joined])
     (task,) = run.tasks
     task.finish()
@@ -163,9 +163,9 @@ def _write(folder: Path, scratch: Path) -> dict:
     return recorded
 
 
-def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainState, Loaded]:
+def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainState, LoadedModel]:
     settings, state, versions = with_vectors(_VECTORS, **_FEATURES), TrainState(user_partitions=1), []
-    course = Course(settings, "default", state, Loaded(Recipe.for_prior(settings, "default")), 1)
+    course = TrainingRun(settings, "default", state, LoadedModel(ModelSpec.for_prior(settings, "default")), 1)
     for offset, batch in enumerate(batches):
         course.merge.add(0, offset, batch)
         course.learn()
@@ -179,7 +179,7 @@ def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainSt
     _save(folder / "delta.bin", delta.pack())
     _save(folder / "manifest.json", delta.manifest)
 
-    loaded, copy = Loaded.of(snapshot), DiskCopy(folder / "state/http/models/default.copy")
+    loaded, copy = LoadedModel.of(snapshot), DiskCache(folder / "state/http/models/default.copy")
     copy.start(Label(servers="127.0.0.1:9092", topic="pctr.models", topic_id="topic"), loaded)
     copy.extend([delta])
     loaded.advance(delta)
@@ -190,11 +190,11 @@ def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainSt
     return state, loaded
 
 
-def _published_method(instances: Instances) -> Loaded:
+def _published_method(instances: Instances) -> LoadedModel:
     settings = with_vectors(_VECTORS, **_FEATURES, method="pseudo", learning_rate=0.02, platt_slope=0.9)
-    trainer = Trainer(settings, "default", Loaded(Recipe.for_prior(settings, "default")))
+    trainer = Trainer(settings, "default", LoadedModel(ModelSpec.for_prior(settings, "default")))
     trainer.step(instances)
-    return Loaded.of(trainer.publish(0))
+    return LoadedModel.of(trainer.publish(0))
 
 
 def _write_the_rest(folder: Path) -> None:

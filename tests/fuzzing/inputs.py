@@ -16,21 +16,21 @@ from aiokafka.errors import CorruptRecordException
 from pipeline.config.settings import Mappings, RequestMapping, Settings, Topics
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.parse import parse
 from pipeline.ingest.rejections import explain
 from pipeline.ingest.schema_registry import unframed
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.ingest.validation import VALID
-from pipeline.join.by_user import Delivery, by_user
-from pipeline.model.learner import Recipe
-from pipeline.runtime.record_batches import Answer
+from pipeline.join.by_user import EventBatch, by_user
+from pipeline.model.learner import ModelSpec
+from pipeline.runtime.record_batches import FetchResponse
 from pipeline.scoring.scores import score_stream
 from pipeline.storage.word_vectors import load_vectors
 from pipeline.times import FOREVER
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.features.worlds import settings_for
 from tests.fuzzing.mutators import SEPARATOR, add_event, any_bytes, mutator, replace_scalar
 from tests.fuzzing.target import USES_EVERY_SETTING, Target, score
@@ -49,14 +49,14 @@ def events() -> Target:
 
     def run(data: bytes) -> None:
         records = data.split(SEPARATOR)
-        texts, codes = unframed(Texts.of(records)), {}
+        texts, codes = unframed(RawRecords.of(records)), {}
         for stream in range(len(STREAMS)):
             for parsed, _, rejections, *_ in ingest.step(texts, stream, NOW_MS):
                 for number, reason in rejections:
                     codes[number] = reason.code
                     assert reason.text.encode().endswith(b".")
                 for _, share in by_user(parsed, 2):
-                    Delivery.unpack(specimen._replace(events=share).pack())
+                    EventBatch.unpack(specimen._replace(events=share).pack())
         for number in range(len(records)):
             if (code := codes.get(number)) != "too_nested":
                 assert (code not in _NOT_JSON) == is_json(texts.record(number).removeprefix(codecs.BOM_UTF8))
@@ -75,8 +75,8 @@ def mapping() -> Target:
     flat = RequestMapping(ads=".", user=("who.*", "at=meta.at"), features=("slate.0.*",), position="place|slot")
     topics = Topics(requests="all", impressions="all", engagements="all")
     translators = [
-        Translator(Settings(mapping=mapped.MAPPING, topics=topics)),
-        Translator(
+        Mapper(Settings(mapping=mapped.MAPPING, topics=topics)),
+        Mapper(
             Settings(
                 mapping=Mappings(
                     user_id="who.id",
@@ -92,7 +92,7 @@ def mapping() -> Target:
     def run(data: bytes) -> None:
         records = data.split(SEPARATOR)
         for translator in translators:
-            translation = translator.translate(Texts.of(records), REQUESTS)
+            translation = translator.translate(RawRecords.of(records), REQUESTS)
             claimed = {number for share in translation.shares for number in share.numbers.tolist()}
             assert sorted([*claimed, *translation.unclaimed.tolist()]) == list(range(len(records)))
             for share in translation.shares:
@@ -114,7 +114,7 @@ def fetches() -> Target:
     def run(data: bytes) -> None:
         batch = bytearray(data.ljust(_BATCH_HEADER_BYTES, b"\0"))
         batch[8:12] = struct.pack(">i", len(batch) - 12)
-        answer = Answer(sealed(batch) + marker(9, 7, commit=False), [(7, 5)], 0)
+        answer = FetchResponse(sealed(batch) + marker(9, 7, commit=False), [(7, 5)], 0)
         with suppress(CorruptRecordException, PctrError):
             records = answer.take(1 << 20, FOREVER)
             for index, (_, content, headers) in enumerate(records.messages()):
@@ -138,7 +138,7 @@ def vectors() -> Target:
         except PctrError as error:
             assert str(error).isprintable()  # noqa: PT017 (this is no test)
             return
-        score(Loaded(Recipe.of(settings_for(bits=10, word_vectors=loaded), "default")), USES_EVERY_SETTING)
+        score(LoadedModel(ModelSpec.of(settings_for(bits=10, word_vectors=loaded), "default")), USES_EVERY_SETTING)
 
     text = "tea 0.5 -1\nchai 4e-1 -1\n東京 0 1\n".encode()
     binary = b"2 2\n" + b"".join(word + np.array([0.3, -1], "<f4").tobytes() for word in (b"tea ", b"\nchai "))

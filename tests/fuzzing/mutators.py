@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 
 from pipeline.config import limits
-from pipeline.formats.codec import squeeze, unsqueeze
+from pipeline.formats.codec import compress, decompress
 from tests.ingest.generating import any_event, any_spelling, any_value, damaged
 
 Mutation = Callable[[Random, bytes], bytes]
@@ -109,8 +109,8 @@ def _in_one_array(random: Random, packed: bytes, change: Callable[[bytes], bytes
 
 def _changed(random: Random, array: bytes, change: Callable[[bytes], bytes]) -> bytes:
     """If it is squeezed, mostly the words that it stands for."""
-    words = unsqueeze(array) if random.random() < 0.9 else None
+    words = decompress(array) if random.random() < 0.9 else None
     if words is None:
         return change(array)
     changed = change(words.tobytes())
-    return squeeze(np.frombuffer(changed, np.int64, len(changed) // 8).copy()).tobytes()
+    return compress(np.frombuffer(changed, np.int64, len(changed) // 8).copy()).tobytes()

@@ -14,19 +14,19 @@ from pipeline.cli.output.tables import describe_version
 from pipeline.config.settings import Model, Settings
 from pipeline.errors import FormatError
 from pipeline.formats.migrations import first_digest_of
-from pipeline.join.by_user import Delivery
+from pipeline.join.by_user import EventBatch
 from pipeline.join.state_table import MemoryStore
 from pipeline.join.step import Join
 from pipeline.model.state import checksum, digest_of
 from pipeline.monitor.facts import Facts
 from pipeline.monitor.overview import Overview
-from pipeline.monitor.step import Monitor, Saved
-from pipeline.monitor.time_series import CLOCK_KEY, Cell
-from pipeline.serving.disk_cache import DiskCopy
+from pipeline.monitor.step import Monitor, MonitorProgress
+from pipeline.monitor.time_series import CLOCK_KEY, BucketKey
+from pipeline.serving.disk_cache import DiskCache
 from pipeline.storage.model_file import read_model
 from pipeline.training.merge import Merge
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Manifest, Version
+from pipeline.training.versions import LoadedModel, Manifest, Version
 from pipeline.types.instances import START, InstanceBatch
 from tests.features.worlds import with_vectors
 from tests.formats.catalogue import FOLDERS
@@ -52,12 +52,12 @@ def deliveries() -> Target:
 
     def run(data: bytes) -> None:
         try:
-            delivery = Delivery.unpack(data)
+            delivery = EventBatch.unpack(data)
         except FormatError:
             return
         store = MemoryStore()
         # A restart comes between the two, and the second meets what the first left in the window.
-        for arrived in [delivery], [Delivery.unpack(sound), Delivery.unpack(data)]:
+        for arrived in [delivery], [EventBatch.unpack(sound), EventBatch.unpack(data)]:
             join = Join(specimens.SETTINGS, store, 1)
             while arrived or join.has_work:
                 for batch in join.step(arrived):
@@ -113,14 +113,14 @@ def weights() -> Target:
         try:
             version = Version.unpack(data + zlib.crc32(data).to_bytes(_CRC_BYTES, "little"))
             if version.is_snapshot and version.manifest.features.bits == loaded.model.bits:
-                loaded = Loaded(version.manifest.recipe)
+                loaded = LoadedModel(version.manifest.recipe)
             elif parent := parents.get(version.manifest.checksum):
-                loaded = Loaded.of(parent)
+                loaded = LoadedModel.of(parent)
             loaded.advance(_with_fitting_checksum(version, loaded))
         except FormatError:
             return
         assert loaded.manifest.checksum_kind == 1 or loaded.model.checksum() == loaded.manifest.checksum
-        score(Loaded.of(Version.unpack(loaded.whole().pack())), USES_EVERY_SETTING)
+        score(LoadedModel.of(Version.unpack(loaded.whole().pack())), USES_EVERY_SETTING)
         bits, method = loaded.manifest.kind
         trainer = Trainer(Settings(models={"default": Model(bits=bits, method=method)}), "default", loaded)
         for instances in taught:
@@ -139,7 +139,7 @@ def manifests() -> Target:
             return
         assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
         assert describe_version(msgspec.to_builtins(manifest)).isprintable()
-        score(Loaded(manifest.recipe), USES_EVERY_SETTING)
+        score(LoadedModel(manifest.recipe), USES_EVERY_SETTING)
 
     versions = *specimens.versions(), _snapshot_with_every_setting()
     seeds = [msgspec.json.encode(version.manifest) for version in versions]
@@ -154,7 +154,7 @@ def files() -> Target:
     def run(data: bytes) -> None:
         file = Path(folder.name, "model")
         file.write_bytes(data)
-        if kept := DiskCopy(file).read():
+        if kept := DiskCache(file).read():
             score(kept.loaded, USES_EVERY_SETTING)
         with suppress(FormatError):
             score(read_model(file), USES_EVERY_SETTING)
@@ -173,7 +173,7 @@ def facts() -> Target:
             heard = Facts.unpack(data)
         except FormatError:
             return
-        monitor, overview = Monitor(release.settings, Saved()), Overview()
+        monitor, overview = Monitor(release.settings, MonitorProgress()), Overview()
         monitor.hear_scores(heard)
         monitor.hear_instances(release.batch)
         window, changed = monitor.step()
@@ -190,7 +190,7 @@ def sums() -> Target:
     """A record of the `quality` topic."""
     records = dict(Release(FOLDERS[-1]).records("quality"))
     clock = records.pop(CLOCK_KEY)
-    key = next(key for key in records if Cell.of(key).span == "30d")
+    key = next(key for key in records if BucketKey.of(key).span == "30d")
 
     def run(data: bytes) -> None:
         overview = Overview()
@@ -216,7 +216,7 @@ def _snapshot_with_every_setting() -> Version:
     return trainer.publish(0)
 
 
-def _with_fitting_checksum(version: Version, loaded: Loaded) -> Version:
+def _with_fitting_checksum(version: Version, loaded: LoadedModel) -> Version:
     cells, numbers = loaded.model.cells.copy(), np.arange(len(loaded.model.cells), dtype=np.uint32)
     cells.put(version.numbers, version.cells, mode="clip")
     if version.manifest.checksum_kind == 1:

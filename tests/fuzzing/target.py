@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.model.state import CELL, digest_of
 from pipeline.scoring.scores import score_one
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from tests.ingest.parsing import request
 
 USES_EVERY_SETTING = request(
@@ -46,5 +46,5 @@ def instrument() -> None:
                 item.__code__ = atheris.patch_code(item.__code__, trace_dataflow=False)
 
 
-def score(loaded: Loaded, record: bytes) -> None:
+def score(loaded: LoadedModel, record: bytes) -> None:
     assert all(0 < ad["pctr"] < 1 for ad in score_one({"default": loaded}, record)["ads"])

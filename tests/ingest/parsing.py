@@ -7,7 +7,7 @@ from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import VALID
 from pipeline.types.ads import HEADER_WORDS, ids_of
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 NOW_MS = 1_790_000_000_000
 OMIT = object()
@@ -41,7 +41,7 @@ def dense_request(ads, values_each, **members):
 
 
 def parse_one(record, stream=REQUESTS, written_ms=NOW_MS):
-    (parsed,) = parse(Texts.of([record]), stream, written_ms)
+    (parsed,) = parse(RawRecords.of([record]), stream, written_ms)
     return parsed
 
 

@@ -15,12 +15,12 @@ from pipeline.config.loading import dump_settings, load_settings, undump_setting
 from pipeline.config.settings import Settings, Topics
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
-from pipeline.ingest.mapping import Translator
+from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.kafka.topics import TopicNames, refusal_to_write, require_writable_inputs
 from pipeline.types.counts import under
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, callback, request
 from tests.support.mapped import MAPPING, PAGE_VIEW, framed, theirs
 from tests.support.traffic import traffic, write_folder
@@ -37,7 +37,7 @@ class Read:
     def __init__(self, settings, records, stream=REQUESTS):
         self.counts = Counter()
         ingest, times = Ingest(["click"], Selection(), self.counts), np.full(len(records), NOW_MS)
-        self.stretches = list(ingest.read(Translator(settings).translate(Texts.of(records), stream), times))
+        self.stretches = list(ingest.read(Mapper(settings).translate(RawRecords.of(records), stream), times))
         self.events = Events.of([part.events for stretch in self.stretches for _, part in stretch.parts])
         self.reasons = {at: reason for stretch in self.stretches for at, reason in stretch.rejections.items()}
 
@@ -77,8 +77,8 @@ def test_the_manuals_examples_are_read_as_it_says(tmp_path, number):
 
 
 def test_with_no_mapping_a_batch_is_passed_on_untouched():
-    texts = Texts.of([request(), request()])
-    (share,) = Translator(Settings()).translate(texts, REQUESTS).shares
+    texts = RawRecords.of([request(), request()])
+    (share,) = Mapper(Settings()).translate(texts, REQUESTS).shares
     assert share.texts is texts
 
 
@@ -128,7 +128,7 @@ def test_a_commit_in_the_middle_of_a_batch_has_every_stream_up_to_the_same_recor
     wide = ids | {"user": {"tags": list(range(900))}, "ads": [{"ad_id": ad} for ad in range(MAX_ADS)]}
     records = [theirs(IMPRESSIONS, ids | {"ad_id": 1}), theirs(REQUESTS, wide), PAGE_VIEW] * 4
     counts, ends = Counter(), []
-    translation = Translator(SHARED).translate(Texts.of(records), REQUESTS)
+    translation = Mapper(SHARED).translate(RawRecords.of(records), REQUESTS)
     for stretch in Ingest(["click"], Selection(), counts).read(translation, np.full(12, NOW_MS)):
         ends.append(stretch.end)
         done = [counts[name] for name in ("impressions.read", "requests.read", "unclaimed_types.page view")]

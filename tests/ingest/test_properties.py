@@ -12,13 +12,13 @@ from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import EMPTY, NOT_JSON, VALID
 from pipeline.times import HOUR_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.generating import any_event, any_spelling, any_value, damaged, is_json
 from tests.ingest.parsing import NOW_MS, content, dense_request, request
 
 
 def verdicts_of(records):
-    return np.concatenate([parsed.verdicts for parsed in parse(Texts.of(records), REQUESTS, NOW_MS)])
+    return np.concatenate([parsed.verdicts for parsed in parse(RawRecords.of(records), REQUESTS, NOW_MS)])
 
 
 @pytest.mark.parametrize("stream", [REQUESTS, ENGAGEMENTS])
@@ -49,7 +49,7 @@ def test_no_record_is_completed_by_the_one_after_it():
 
 def outcome(records, stream, written_ms):
     """The number of parts, each record's rejection, and the events."""
-    texts = Texts.of(records)
+    texts = RawRecords.of(records)
     parts = list(parse(texts, stream, written_ms))
     rejections = [
         None if verdict["fault"] == VALID else explain(verdict, texts.record(number)).text
@@ -87,6 +87,6 @@ def test_a_batch_gives_what_its_records_give_one_by_one(stream, large, in_parts)
 
 
 def test_a_part_with_few_events_does_not_keep_the_parsers_buffers_alive():
-    (parsed,) = parse(Texts.of([b"x"] * 1000 + [request()]), REQUESTS, NOW_MS)
+    (parsed,) = parse(RawRecords.of([b"x"] * 1000 + [request()]), REQUESTS, NOW_MS)
     for array in parsed.events:
         assert np.asarray(array.base).nbytes == array.nbytes

@@ -8,7 +8,7 @@ from pipeline.ingest.parse import parse
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.types.counts import under
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, OMIT, callback, dense_request, request
 
 
@@ -18,7 +18,7 @@ class Ingester:
         self._ingest = Ingest(targets, Selection(**selection), self.counts)
 
     def read(self, stream, records, **options):
-        self.parts = list(self._ingest.step(Texts.of(records), stream, NOW_MS, **options))
+        self.parts = list(self._ingest.step(RawRecords.of(records), stream, NOW_MS, **options))
         self.rows = Events.of([part.events for part in self.parts]).rows
         self.times = [time for part in self.parts for time in part.times.tolist()]
         self.rejected = [(number, reason.code) for part in self.parts for number, reason in part.rejections]
@@ -109,7 +109,7 @@ def test_dense_requests_come_in_parts_of_bounded_size_and_rejections_keep_their_
 def test_a_request_with_no_ads_still_has_its_arm_and_fingerprints():
     request = {"user_id": "u", "request_id": "r", "timestamp": 1790000000000}
     records = [request | {"ads": [], "arm": "é"}, request | {"ads": [{"ad_id": 1}]}, request | {"ads": [], "arm": 7}]
-    (parsed,) = parse(Texts.of([json.dumps(record).encode() for record in records]), REQUESTS, 1790000000000)
+    (parsed,) = parse(RawRecords.of([json.dumps(record).encode() for record in records]), REQUESTS, 1790000000000)
     table = parsed.requests_table(parsed.verdicts["fault"] == 0)
     assert [table.arms[code] for code in table.arm] == ["é", "", "7"]
     assert table.ads.tolist() == [0, 1, 0]

@@ -10,7 +10,7 @@ from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER, HOUR_MS
 from pipeline.types.ads import BID, HEADER_WORDS, NO_POSITION
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, OMIT, Raw, callback, content, events_of, features, ids, reason_for, request
 
 
@@ -137,7 +137,7 @@ def test_other_text_is_not_a_time(text):
 @pytest.mark.parametrize("digits", ["1790000000", "1790000000000", "1790000000000000", r"\u0031790000000000000000"])
 def test_an_epoch_time_may_be_in_quotes(digits):
     record = request(timestamp="TIME").replace(b"TIME", digits.encode())
-    (parsed,) = parse(Texts.of([record]), REQUESTS, 1_790_000_000_000)
+    (parsed,) = parse(RawRecords.of([record]), REQUESTS, 1_790_000_000_000)
     assert parsed.events.rows["time"].tolist() == [1_790_000_000_000]
 
 

@@ -4,24 +4,26 @@ import pytest
 
 from pipeline.errors import FormatError
 from pipeline.ingest.parse import parse
-from pipeline.join.by_user import Delivery, by_user
-from pipeline.join.progress import SOURCE, Source
+from pipeline.join.by_user import EventBatch, by_user
+from pipeline.join.progress import SOURCE, ProgressTracker
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.ads import NO_AD, ids_of
 from pipeline.types.events import IMPRESSIONS, REQUESTS, Events
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import EPOCH_MS
 
 
 def events_of(stream, count, users):
     common = {"timestamp": EPOCH_MS, "ad_id": "a", "ads": [{"ad_id": "a"}, {"ad_id": "b"}]}
     texts = [orjson.dumps({"user_id": number % users, "request_id": number} | common) for number in range(count)]
-    return Events.of([part.events for part in parse(Texts.of(texts), stream, FOREVER)])
+    return Events.of([part.events for part in parse(RawRecords.of(texts), stream, FOREVER)])
 
 
 def delivery():
-    sources = np.array([Source(REQUESTS, 1, 40).as_row(NEVER)], SOURCE)
-    return Delivery(np.array([2, 1, 1]), sources, Events.of([events_of(REQUESTS, 2, 2), events_of(IMPRESSIONS, 2, 2)]))
+    sources = np.array([ProgressTracker(REQUESTS, 1, 40).as_row(NEVER)], SOURCE)
+    return EventBatch(
+        np.array([2, 1, 1]), sources, Events.of([events_of(REQUESTS, 2, 2), events_of(IMPRESSIONS, 2, 2)])
+    )
 
 
 @pytest.mark.parametrize("partitions", [1, 3, 8, 300])
@@ -46,7 +48,7 @@ def test_users_are_spread_evenly(partitions):
 
 def test_a_delivery_survives_packing():
     sent = delivery()
-    received = Delivery.unpack(sent.pack())
+    received = EventBatch.unpack(sent.pack())
     assert [part.tolist() for part in (*received[:2], *received.events)] == [
         part.tolist() for part in (*sent[:2], *sent.events)
     ]
@@ -56,7 +58,7 @@ def test_a_delivery_that_is_cut_short_is_refused():
     packed = delivery().pack()
     for length in range(len(packed)):
         with pytest.raises(FormatError):
-            Delivery.unpack(packed[:length])
+            EventBatch.unpack(packed[:length])
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_rows_that_the_join_could_not_trust_are_refused(row, field, value):
     damaged = delivery()
     damaged.events.rows[field][row] = value
     with pytest.raises(FormatError):
-        Delivery.unpack(damaged.pack())
+        EventBatch.unpack(damaged.pack())
 
 
 @pytest.mark.parametrize(("field", "value"), [("stream", 3), ("stream", -1), ("partition", -1)])
@@ -83,4 +85,4 @@ def test_word_of_an_input_partition_that_does_not_exist_is_refused(field, value)
     damaged = delivery()
     damaged.sources[field] = value
     with pytest.raises(FormatError):
-        Delivery.unpack(damaged.pack())
+        EventBatch.unpack(damaged.pack())

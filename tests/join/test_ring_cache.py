@@ -1,10 +1,10 @@
 import numpy as np
 
-from pipeline.join.ring_cache import Ring
+from pipeline.join.ring_cache import RingCache
 
 
 def test_what_it_finds_is_what_was_put_and_the_newest_is_found():
-    chance, ring, runs = np.random.default_rng(1), Ring(500, 64), {}
+    chance, ring, runs = np.random.default_rng(1), RingCache(500, 64), {}
     for _ in range(300):
         keys = chance.choice(1000, chance.integers(1, 30), replace=False)
         keys = keys[~np.isin(keys, list(runs))]

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, NEVER, SECOND_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.types.instances import Mark
+from pipeline.types.instances import Watermark
 from tests.join.logs import chunks, disordered, singles, steady_log, time_of
 from tests.support.driver import EPOCH_MS, Topology, Training, expected, replayed, settings_with
 
@@ -44,7 +44,7 @@ def test_an_empty_partition_does_not_keep_a_backfill_from_expiring():
 def test_with_no_input_at_all_every_partition_says_that_it_is_done():
     topology = Topology(SETTINGS, inputs=(2, 1, 3), user_partitions=3)
     topology.settle()
-    assert topology.marks() == [Mark(NEVER, 1)] * 3
+    assert topology.marks() == [Watermark(NEVER, 1)] * 3
 
 
 def test_a_lull_releases_everything_and_takes_the_clock_no_further():

@@ -19,9 +19,9 @@ from pipeline.kafka.catalogue import catalogue
 from pipeline.kafka.topics import TopicNames, require_writable_inputs
 from pipeline.scoring.scores import score_stream
 from pipeline.times import FOREVER
-from pipeline.training.instance_filter import Learned, Sieve
+from pipeline.training.instance_filter import InstanceFilter, LearnedRange
 from pipeline.training.versions import Manifest
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.formats.catalogue import FOLDERS
 from tests.ingest.parsing import NOW_MS, OMIT, reason_for, request, spell
 from tests.support import specimens
@@ -107,12 +107,12 @@ def test_the_schema_and_the_parser_agree_on_events_that_are_changed_at_random(to
 def written_models():
     """An earlier release's stay in the topic, so they must fit too."""
     snapshot, delta = (version.manifest for version in specimens.versions())
-    imported = msgspec.structs.replace(delta, sieve=Sieve(learned=Learned(NOW_MS, NOW_MS, NOW_MS - 1)))
+    imported = msgspec.structs.replace(delta, sieve=InstanceFilter(learned=LearnedRange(NOW_MS, NOW_MS, NOW_MS - 1)))
     return [snapshot, imported, *(json.loads((folder / "manifest.json").read_bytes()) for folder in FOLDERS)]
 
 
 def written_predictions():
-    texts = Texts.of([request(user_id=7), request(ads=[])])
+    texts = RawRecords.of([request(user_id=7), request(ads=[])])
     (scored,) = score_stream({"default": specimens.prior()}, texts, np.full(2, NOW_MS), Selection(), 1)
     return list(map(json.loads, scored.records))
 

@@ -16,7 +16,7 @@ from pipeline.kafka import clients, releases, transactions
 from pipeline.kafka.clients import Cluster
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.model_admin import Releasing
+from pipeline.ops.model_admin import ModelAdmin
 from tests.support.commands import callback, request, send, status_when
 from tools.harness import RunningWorker, output, wait_for
 
@@ -69,10 +69,10 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
     with RunningWorker(settings, settings.state_dir, "train", PYTHONPATH=path) as worker:
         wait_for(lambda: stored(settings), "the first pieces", timeout_s=30)
         worker.roles()["train"].kill()
-        assert Releasing(settings, "default").newest is None
+        assert ModelAdmin(settings, "default").newest is None
         status_when(settings, lambda s: s["models"].get("default", {}).get("checksum") == expected, "the checksum")
 
-        releasing, chains = Releasing(settings, "default"), stored(settings)
+        releasing, chains = ModelAdmin(settings, "default"), stored(settings)
         assert chains == {f"default/{number}" for number in range(releasing._state.shelf.next_piece)}
         assert len(chains) > 30
 
@@ -84,12 +84,12 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
         patch.setattr(releases, "now_ms", lambda: 0)
         patch.setattr(transactions, "send", interrupted_at(8))
         releasing.pin(releasing.newest.version)
-    assert Releasing(settings, "default").pinned is None
+    assert ModelAdmin(settings, "default").pinned is None
     assert stored(settings) > chains
     with RunningWorker(settings, settings.state_dir, "train") as worker:
         wait_for(lambda: stored(settings) == chains, "the trainer to delete a copy that was abandoned long ago")
         worker.kill()
 
     releasing.pin(releasing.newest.version)
-    pinned = Releasing(settings, "default")
+    pinned = ModelAdmin(settings, "default")
     assert pinned.load(pinned.pinned.manifest.version).manifest.checksum == expected

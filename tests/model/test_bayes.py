@@ -8,10 +8,10 @@ from pipeline.features.coordinates import COORDINATE, LASTING, MAX_COORDINATES_P
 from pipeline.features.expand import Examples
 from pipeline.features.field_names import key_of
 from pipeline.model import bayes
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import measure
 from pipeline.model.priors import TUNE_EVERY
-from pipeline.model.state import Model
+from pipeline.model.state import ModelState
 from pipeline.model.updates import LATE_CLICK, UPDATE
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SESSION_PAIR
@@ -36,7 +36,7 @@ def sigmoid(log_odds):
 
 class Worked:
     def __init__(self):
-        self.model, self._examples = Model.prior(10), Examples.empty()
+        self.model, self._examples = ModelState.prior(10), Examples.empty()
 
     def learn(self, kind, ad, skipped=(), at_ms=0, requested_ms=None, weight=1.0):
         self._hold(ad, skipped)
@@ -202,7 +202,7 @@ def test_a_bot_that_clicks_everything_barely_changes_what_others_are_told():
         with replayed(log) as history:
             users, counts = np.unique(history.shown["user"], return_counts=True)
             people = history.scored & np.isin(history.shown["user"], users[counts == 1])
-            pctr = history.predict(Recipe.of(settings_for(), "default")).pctr
+            pctr = history.predict(ModelSpec.of(settings_for(), "default")).pctr
             return measure(pctr[people], history.labels()[people], history.shown["request"][people])
 
     alone, beside_bot = quality_for_people(0), quality_for_people(5000)

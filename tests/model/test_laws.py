@@ -10,10 +10,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 from pipeline.config.settings import METHOD_NAMES
 from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.tuning.search import tune
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.times import HOUR_MS
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from pipeline.types.instances import SERVED, Instances
 from tests.model.worlds import EVERY_METHOD, before, feed
 from tests.support.driver import EPOCH_MS, history_of
@@ -50,20 +50,20 @@ def pieces(history, count):
 
 def load(records):
     versions = list(map(Version.unpack, records))
-    loaded = Loaded(versions[0].manifest.recipe)
+    loaded = LoadedModel(versions[0].manifest.recipe)
     for version in versions:
         loaded.apply(version, loaded.verify(version))
     return loaded
 
 
 def test_it_learns_what_there_is_to_learn(history, settings, name):
-    quality = history.quality(history.predict(Recipe.of(settings, name)).pctr)
+    quality = history.quality(history.predict(ModelSpec.of(settings, name)).pctr)
     assert quality.nrig > 0.02
     assert quality.auc > 0.6
 
 
 def test_it_finds_nothing_in_noise(noise, name):
-    quality = noise.quality(noise.predict(Recipe.of(tune(noise, EVERY_METHOD, [name]).settings, name)).pctr)
+    quality = noise.quality(noise.predict(ModelSpec.of(tune(noise, EVERY_METHOD, [name]).settings, name)).pctr)
     assert -0.02 < quality.nrig < 0.002
     assert quality.auc == pytest.approx(0.5, abs=0.04)
 
@@ -71,14 +71,14 @@ def test_it_finds_nothing_in_noise(noise, name):
 @pytest.mark.parametrize("cut_ms", [WARMUP_MS, WARMUP_MS + 62_000, 17 * HOUR_MS + 2500])
 def test_cutting_the_log_after_the_warm_up_changes_no_earlier_prediction(history, settings, name, cut_ms):
     with history_of(EVERY_METHOD, before(LOG, EPOCH_MS + cut_ms), WARMUP_MS) as cut:
-        earlier = cut.predict(Recipe.of(tune(cut, EVERY_METHOD, [name]).settings, name)).pctr
+        earlier = cut.predict(ModelSpec.of(tune(cut, EVERY_METHOD, [name]).settings, name)).pctr
     assert len(earlier) > 1000
-    np.testing.assert_array_equal(earlier, history.predict(Recipe.of(settings, name)).pctr[: len(earlier)])
+    np.testing.assert_array_equal(earlier, history.predict(ModelSpec.of(settings, name)).pctr[: len(earlier)])
 
 
 def test_batching_changes_nothing(history, settings, name):
     def learned(batches):
-        learner = Learner(Recipe.of(settings, name))
+        learner = Learner(ModelSpec.of(settings, name))
         return np.concatenate([learner.learn(batch)[1] for batch in batches]), learner.model.checksum()
 
     np.testing.assert_equal(learned(pieces(history, 60)), learned(pieces(history, 1)))
@@ -90,7 +90,7 @@ def test_batching_changes_nothing_when_instances_of_one_time_are_late_by_differe
     for column in "learn_ms", "time", "request_time", "skipped_request_time":
         rows[column] -= rows[column] % HOUR_MS
     rows["request_time"] = rows["time"]
-    at_once, by_turn = (Learner(Recipe.of(settings, name)) for _ in range(2))
+    at_once, by_turn = (Learner(ModelSpec.of(settings, name)) for _ in range(2))
     at_once.learn(Instances(rows, heap))
     for start in range(0, len(rows), 20):
         by_turn.learn(Instances(rows[start : start + 20], heap))
@@ -98,25 +98,25 @@ def test_batching_changes_nothing_when_instances_of_one_time_are_late_by_differe
 
 
 def test_a_restart_from_published_versions_continues_exactly(history, settings, name):
-    trainer, published = Trainer(settings, name, Loaded(Recipe.of(settings, name))), []
+    trainer, published = Trainer(settings, name, LoadedModel(ModelSpec.of(settings, name))), []
     for number, batch in enumerate(pieces(history, 9)):
         if number % 3 == 2:
             trainer = Trainer(settings, name, load(published))
         trainer.step(batch)
         version = trainer.publish(0 if trainer.snapshot_is_due else None)
         published = [*([] if version.is_snapshot else published), version.pack()]
-    assert version.manifest.checksum == history.predict(Recipe.of(settings, name)).checksum
+    assert version.manifest.checksum == history.predict(ModelSpec.of(settings, name)).checksum
     assert version.manifest.metrics.clicks > 0
 
 
 def test_a_published_version_scores_as_the_replay_predicted(history, settings, name):
     (whole,) = pieces(history, 1)
     row = np.flatnonzero(whole.rows["kind"] == SERVED)[3000]
-    trainer = Trainer(settings, name, Loaded(Recipe.of(settings, name)))
+    trainer = Trainer(settings, name, LoadedModel(ModelSpec.of(settings, name)))
     # The request teaches nothing, but it tells the time, by which earlier ads have waited long enough.
     trainer.step(whole.take(np.arange(row + 1)))
     score = load([trainer.publish(0).pack()]).learner.predict(whole.heap, whole.rows["place"][[row]].astype(np.int64))
-    progressive = history.predict(Recipe.of(settings, name)).pctr[history.shown["key"] == whole.rows["key"][row]]
+    progressive = history.predict(ModelSpec.of(settings, name)).pctr[history.shown["key"] == whole.rows["key"][row]]
     assert score.tolist() == progressive.tolist()
 
 

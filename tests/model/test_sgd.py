@@ -10,8 +10,8 @@ from pipeline.config.settings import Model, Settings
 from pipeline.features.coordinates import LASTING, USER_FADING
 from pipeline.features.expand import Examples
 from pipeline.model import state
-from pipeline.model.learner import Recipe
-from pipeline.model.methods import METHODS, Learning
+from pipeline.model.learner import ModelSpec
+from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.times import HOUR_MS, Duration
 from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR
 from tests.model.worlds import feed
@@ -29,7 +29,7 @@ def sigmoid(score):
 class Worked:
     def __init__(self, method, **settings):
         model = Model(method=method, **{"learning_rate": 0.1, "l2": 0.0} | settings)
-        self.learning, self.model = Learning.of(Settings(models={"m": model}), "m"), state.Model.prior(10)
+        self.learning, self.model = Hyperparameters.of(Settings(models={"m": model}), "m"), state.ModelState.prior(10)
 
     def learn(self, kind, ad, skipped=None, fading=LASTING, gap_ms=0, formed_by_click=True):
         examples, rows, count = Examples.empty(), np.zeros(1, INSTANCE), 0
@@ -126,7 +126,7 @@ def test_the_wildest_settings_still_give_probabilities(l2):
     wild = Model(bits=10, learning_rate=10, l2=l2, pair_weight=1000, pseudo_weight=1000, platt_slope=1000)
     settings = Settings(models={"pseudo": wild})
     with history_of(settings, feed(300)) as history:
-        pctr = history.predict(Recipe.of(settings, "pseudo")).pctr
+        pctr = history.predict(ModelSpec.of(settings, "pseudo")).pctr
     assert ((pctr > 0) & (pctr < 1)).all()
 
 
@@ -135,4 +135,4 @@ def test_the_wildest_settings_still_give_probabilities(l2):
 def test_a_version_with_a_setting_out_of_range_is_refused(key, value):
     damaged = msgspec.json.encode(msgspec.structs.replace(Worked("pseudo").learning, **{key: value}))
     with pytest.raises(msgspec.ValidationError, match=key):
-        msgspec.json.decode(damaged, type=Learning)
+        msgspec.json.decode(damaged, type=Hyperparameters)

@@ -11,7 +11,7 @@ from pipeline.evaluation.comparison import compare
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.report.breakdown import curve_of
 from pipeline.evaluation.report.page import Contents, render
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from pipeline.types.instances import Instances
 from tests.support.driver import EPOCH_MS, history_of
@@ -79,7 +79,7 @@ def scores_of_the_attacked_ad(user=None, clicks=150):
     log = in_order(people() + clicked("bot", clicks, ATTACK_MS, ad=ATTACKED, user=user and (lambda _: user)))
     with history_of(SETTINGS, log) as history:
         rows, heap = Instances.of(list(history.batches())).in_learning_order()
-    learner, found = Learner(Recipe.of(SETTINGS, "default")), []
+    learner, found = Learner(ModelSpec.of(SETTINGS, "default")), []
     edges = np.searchsorted(rows["time"], ATTACK_MS + 5 * SECOND_MS * np.arange(252))
     for part in np.split(rows, edges)[:-1]:
         learner.learn(Instances(part, heap).take(np.arange(len(part))))

@@ -14,7 +14,7 @@ from pipeline.monitor.overview import MOST_ARMS
 from pipeline.monitor.time_series import SPANS
 from pipeline.monitor.window import MOST_UNKNOWN_ARMS
 from pipeline.times import DAY_MS, HOUR_MS
-from pipeline.training.instance_filter import Learned, Sieve
+from pipeline.training.instance_filter import InstanceFilter, LearnedRange
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from tests.join.logs import steady_log, time_of
 from tests.support.driver import EPOCH_MS, settings_with
@@ -196,8 +196,8 @@ def test_in_a_backfill_a_version_is_never_judged_on_an_ad_that_it_has_passed():
 def test_an_imported_version_is_not_judged_on_the_log_that_it_came_from():
     live, log = Monitored(SETTINGS), steady_log(60, 1000)
     live.publish()
-    learned = Learned(time_ms=EPOCH_MS + HOUR_MS, request_ms=EPOCH_MS + 39_000)
-    live.models["default"].manifest = replace(live.models["default"].manifest, sieve=Sieve(learned=learned))
+    learned = LearnedRange(time_ms=EPOCH_MS + HOUR_MS, request_ms=EPOCH_MS + 39_000)
+    live.models["default"].manifest = replace(live.models["default"].manifest, sieve=InstanceFilter(learned=learned))
     assert counted(live.serve(log)) == (20, 40)
 
 

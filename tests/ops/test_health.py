@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.cli.commands.status import describe
-from pipeline.kafka.checkpoints import RECENT_MS, Trail
+from pipeline.kafka.checkpoints import RECENT_MS, CheckpointHistory
 from pipeline.monitor import time_series as monitor
 from pipeline.ops.health import CHECKS
 from pipeline.ops.routes import SPANS
@@ -226,7 +226,7 @@ def test_the_terminal_says_what_is_served_through_an_outage():
 
 
 def test_a_trail_tells_what_a_task_did_lately_from_what_it_did_before():
-    trail = Trail()
+    trail = CheckpointHistory()
     for second in range(3600):
         trail.add(second * SECOND_MS, second)
     assert trail.at(FOREVER).record == 3599
@@ -236,7 +236,7 @@ def test_a_trail_tells_what_a_task_did_lately_from_what_it_did_before():
 
 
 def test_a_young_trail_goes_back_to_its_first_checkpoint():
-    trail = Trail()
+    trail = CheckpointHistory()
     for time_ms in range(5):
         trail.add(DAY_MS + time_ms, time_ms)
     assert (trail.at(0).record, trail.at(FOREVER).record) == (0, 4)

@@ -9,7 +9,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from pipeline.errors import PctrError
-from pipeline.runtime.record_batches import Answer
+from pipeline.runtime.record_batches import FetchResponse
 from pipeline.times import FOREVER
 
 CONTROL, BROKERS_TIME = 1 << 5, 1 << 3
@@ -61,7 +61,7 @@ def test_every_record_is_read_once_whatever_the_codec_the_room_and_the_cut(seed)
     cut_short = value(len(written), b"x" * 50)[: chance.randrange(100)]
     start, limit = sorted(chance.sample(range(len(written) + 50), 2))
 
-    answer, found = Answer(data + cut_short, [], start), []
+    answer, found = FetchResponse(data + cut_short, [], start), []
     while answer.has_more and answer.next_fetch_offset < limit:
         found += read(answer, chance.choice([1, 50_000]), limit)
 
@@ -81,21 +81,21 @@ def test_only_the_records_of_an_aborted_transaction_are_left_out():
         value(8, b"lost", producer=1),
         marker(9, 1, commit=False),
     ]
-    answer = Answer(b"".join(data), [(1, 8), (1, 0)], 0)
+    answer = FetchResponse(b"".join(data), [(1, 8), (1, 0)], 0)
     assert [(record[0], record[3]) for record in read(answer)] == [(1, b"kept"), (2, b"plain"), (6, b"again")]
     assert answer.next_fetch_offset == 10
 
 
 def test_a_topic_that_stamps_records_itself_gives_them_all_its_time():
     data = batch_of(0, [(5, None, b"a", []), (9, None, b"b", [])], attributes=BROKERS_TIME)
-    assert [record[1] for record in read(Answer(data, [], 0))] == [9, 9]
+    assert [record[1] for record in read(FetchResponse(data, [], 0))] == [9, 9]
 
 
 def test_a_changed_byte_is_noticed():
     data = bytearray(value(0, b"click"))
     data[-3] ^= 1
     with pytest.raises(CorruptRecordException):
-        read(Answer(bytes(data), [], 0))
+        read(FetchResponse(bytes(data), [], 0))
 
 
 def test_lengths_that_lie_never_lead_outside_the_batch():
@@ -104,7 +104,7 @@ def test_lengths_that_lie_never_lead_outside_the_batch():
         data = bytearray(batch_of(0, [(1, b"key", b"value" * 30, [])] * 3))
         data[chance.randrange(61, 72)] = chance.randrange(256)
         try:
-            records = Answer(sealed(data), [], 0).take(1, FOREVER)
+            records = FetchResponse(sealed(data), [], 0).take(1, FOREVER)
         except CorruptRecordException:
             refused += 1
         else:
@@ -116,4 +116,4 @@ def test_the_format_of_an_ancient_kafka_is_named():
     data = bytearray(value(0, b"click"))
     data[16] = 1
     with pytest.raises(PctrError, match=r"Kafka 0\.10"):
-        read(Answer(bytes(data), [], 0))
+        read(FetchResponse(bytes(data), [], 0))

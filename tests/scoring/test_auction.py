@@ -7,18 +7,18 @@ from pipeline.config.arms import bin_of
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Arm, Auction, Model, Settings
 from pipeline.ingest.parse import parse
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.scoring.auction import Auctioneer
 from pipeline.scoring.scores import BadRequest, UnknownModel, score_one
 from pipeline.times import HOUR_MS
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, OMIT, request
 
 
 def opinionated(seed):
-    loaded = Loaded(Recipe.of(Settings(models={"default": Model(bits=12)}), "default"))
+    loaded = LoadedModel(ModelSpec.of(Settings(models={"default": Model(bits=12)}), "default"))
     loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0, 0.1, len(loaded.model.cells))
     return loaded
 
@@ -57,7 +57,7 @@ def test_training_sees_the_features_that_serving_saw_however_they_were_spelled()
     assert answer["request_id"] == "7"
     assert b"\n" not in event
     assert event.count(b"%d" % big) == 4
-    (parsed,) = parse(Texts.of([event]), REQUESTS, NOW_MS)
+    (parsed,) = parse(RawRecords.of([event]), REQUESTS, NOW_MS)
     learned = MODELS["default"].learner.predict(parsed.events.heap, parsed.events.rows["place"])
     assert learned.tolist() == [winner["pctr"] for winner in answer["winners"]]
     written = json.loads(event)

@@ -6,18 +6,20 @@ import pytest
 
 from pipeline.config.settings import Model, Settings
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.scoring import scores
 from pipeline.scoring.scores import BadRequest, UnknownModel, score_stream
 from pipeline.times import HOUR_MS
-from pipeline.training.versions import Loaded
-from pipeline.types.raw_records import Texts
+from pipeline.training.versions import LoadedModel
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, OMIT, dense_request, request
 
 
 def opinionated(default_position=1):
     """With random weights, so that every feature moves a prediction."""
-    loaded = Loaded(Recipe.of(Settings(slots=(default_position,), models={"default": Model(bits=12)}), "default"))
+    loaded = LoadedModel(
+        ModelSpec.of(Settings(slots=(default_position,), models={"default": Model(bits=12)}), "default")
+    )
     loaded.model.cells["weight"] = np.random.default_rng(0).normal(0, 0.05, len(loaded.model.cells))
     return loaded
 
@@ -32,7 +34,7 @@ def pctr_of(loaded, record):
 
 def streamed(loaded, records, **selection):
     parts = score_stream(
-        {"default": loaded}, Texts.of(records), np.full(len(records), NOW_MS), Selection(**selection), 2
+        {"default": loaded}, RawRecords.of(records), np.full(len(records), NOW_MS), Selection(**selection), 2
     )
     return [orjson.loads(record) for part in parts for record in part.records]
 
@@ -40,7 +42,7 @@ def streamed(loaded, records, **selection):
 def test_before_any_version_the_prior_answers_as_version_0():
     prior = pytest.approx(1 / (1 + math.exp(4)))
     assert score_one(
-        Loaded(Recipe.of(Settings(), "default")), request(ads=[{"ad_id": 7}, {"ad_id": "é", "text": "Tyres"}])
+        LoadedModel(ModelSpec.of(Settings(), "default")), request(ads=[{"ad_id": 7}, {"ad_id": "é", "text": "Tyres"}])
     ) == {
         "model": "default",
         "version": 0,
@@ -118,7 +120,7 @@ def test_the_stream_passes_over_requests_before_its_start():
 def test_the_stream_has_a_record_for_each_request_and_model_keyed_by_user():
     models = {"default": opinionated(), "shadow": opinionated(default_position=4)}
     requests = {"u1": request(), 'a "quoted"\n\u00e9': request(user_id='a "quoted"\n\u00e9')}
-    (scored,) = score_stream(models, Texts.of(list(requests.values())), np.full(2, NOW_MS), Selection(), 2)
+    (scored,) = score_stream(models, RawRecords.of(list(requests.values())), np.full(2, NOW_MS), Selection(), 2)
     assert [(key.decode(), orjson.loads(record)) for key, record in zip(scored.keys, scored.records, strict=True)] == [
         (user, {"request_id": "r1", "user_id": user, **score_one(loaded, record), "model": name})
         for name, loaded in models.items()

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from pipeline.config.arms import Terms
+from pipeline.config.arms import AuctionTerms
 from pipeline.scoring.second_price import Candidates, sell
 
 
 def terms(reserve=0.0, floor=0.0, random_share=0.0):
-    return Terms(None, "default", reserve, floor, random_share)
+    return AuctionTerms(None, "default", reserve, floor, random_share)
 
 
 def hashes(rng, count):

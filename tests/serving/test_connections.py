@@ -12,7 +12,7 @@ import uvloop
 from aiohttp import web
 
 from pipeline.config.settings import Http, Settings
-from pipeline.runtime.worker_options import HTTP, Orders
+from pipeline.runtime.worker_options import HTTP, WorkerOptions
 from pipeline.serving import connections
 from pipeline.serving.bodies import body_of
 from pipeline.serving.listening import listen
@@ -31,7 +31,7 @@ def test_more_idle_connections_than_the_process_may_have_files_keep_no_caller_ou
         process = spawn(limited, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
         stack.callback(stop, [process], 10)
         with process.stdin as pipe:
-            pipe.write(Orders(Settings(), listener=listener.fileno()).encode())
+            pipe.write(WorkerOptions(Settings(), listener=listener.fileno()).encode())
 
         def status_on(caller):
             caller.request("GET", "/healthz")

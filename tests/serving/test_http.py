@@ -17,7 +17,7 @@ from pipeline.config.settings import Http, Settings, Topics
 from pipeline.errors import KafkaTrouble
 from pipeline.serving.bodies import body_of
 from pipeline.serving.connections import accepting
-from pipeline.serving.event_writer import EventLog, NotOurs
+from pipeline.serving.event_writer import EventWriter, NotOurs
 from pipeline.serving.listening import listen, url_of
 from pipeline.serving.middleware import answer, guarded
 from pipeline.types.events import IMPRESSIONS, REQUESTS
@@ -136,7 +136,7 @@ def silent_address():
 
 def test_while_kafka_is_silent_a_write_fails_and_the_next_ones_do_not_wait(silent_address):
     async def run():
-        with closing(EventLog(Settings(bootstrap_servers=silent_address))) as events:
+        with closing(EventWriter(Settings(bootstrap_servers=silent_address))) as events:
             too_many = events.write(REQUESTS, [b"x" * 2**20] * 33)
             with pytest.raises(KafkaTrouble, match="Too many events"):
                 await too_many
@@ -154,7 +154,9 @@ def test_while_kafka_is_silent_a_write_fails_and_the_next_ones_do_not_wait(silen
 
 def test_only_the_topic_that_is_someone_elses_is_refused(silent_address):
     async def run():
-        with closing(EventLog(Settings(bootstrap_servers=silent_address, topics=Topics(requests="theirs")))) as events:
+        with closing(
+            EventWriter(Settings(bootstrap_servers=silent_address, topics=Topics(requests="theirs")))
+        ) as events:
             with pytest.raises(NotOurs, match="write_overridden_inputs"):
                 await events.write(REQUESTS, [b"{}"])
             await events.write(IMPRESSIONS, [])

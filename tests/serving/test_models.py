@@ -20,14 +20,14 @@ from pipeline.kafka.releases import Pin, ReleaseWriter
 from pipeline.kafka.topics import TopicNames, create_topics
 from pipeline.kafka.transactions import Outgoing, Transactor
 from pipeline.runtime.role import Assignment
-from pipeline.runtime.worker_options import Orders
+from pipeline.runtime.worker_options import WorkerOptions
 from pipeline.serving import models as serving_module
 from pipeline.serving.connections import accepting
-from pipeline.serving.disk_cache import DiskCopy
-from pipeline.serving.event_writer import EventLog
+from pipeline.serving.disk_cache import DiskCache
+from pipeline.serving.event_writer import EventWriter
 from pipeline.serving.listening import listen, url_of
 from pipeline.serving.middleware import guarded
-from pipeline.serving.models import Serving
+from pipeline.serving.models import ModelFollower
 from pipeline.serving.routes import Calls
 from pipeline.system import background
 from pipeline.training.trainer import Trainer
@@ -60,7 +60,7 @@ class Publisher:
         self._transactor.commit([*records, Outgoing(self._names.models, 0, b"default", msgspec.json.encode(manifest))])
 
     def serving(self, folder=None):
-        return closing(Serving(self.settings, folder))
+        return closing(ModelFollower(self.settings, folder))
 
     def expect(self, serving, version, newest, pinned=None):
         def is_there():
@@ -119,7 +119,7 @@ def test_a_pin_holds_for_a_new_scorer_and_for_one_that_starts_with_kafka_down(pu
         with publisher.serving() as new:
             publisher.expect(new, 1, 3, pinned=1)
 
-        copy = DiskCopy(tmp_path / "default.copy")
+        copy = DiskCache(tmp_path / "default.copy")
         pinned = wait_for(lambda: (kept := copy.read()).label.is_pinned and kept, "the copy")
         writer.unpin()
         publisher.expect(serving, 3, 3)
@@ -130,13 +130,13 @@ def test_a_pin_holds_for_a_new_scorer_and_for_one_that_starts_with_kafka_down(pu
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         down = replace(publisher.settings, bootstrap_servers=f"127.0.0.1:{deaf.getsockname()[1]}")
-        DiskCopy(tmp_path / "same" / "default.copy").start(
+        DiskCache(tmp_path / "same" / "default.copy").start(
             replace(pinned.label, servers=down.bootstrap_servers), pinned.loaded
         )
         with (
-            closing(Serving(down, tmp_path)) as other_cluster,
-            closing(Serving(replace(down, prefix="other."), tmp_path / "same")) as other_prefix,
-            closing(Serving(down, tmp_path / "same")) as restarted,
+            closing(ModelFollower(down, tmp_path)) as other_cluster,
+            closing(ModelFollower(replace(down, prefix="other."), tmp_path / "same")) as other_prefix,
+            closing(ModelFollower(down, tmp_path / "same")) as restarted,
         ):
             publisher.expect(restarted, 1, 1, pinned=1)
             assert restarted.report()["default"].answered_ms is None
@@ -186,7 +186,7 @@ def test_every_kind_of_scorer_refuses_while_it_cannot_follow_and_then_recovers(p
     publisher.publish()
     fault, settings = Fault(monkeypatch, "newest_of", left=0), publisher.settings
     asked = {"user_id": "u", "ads": [{"ad_id": "a"}]}
-    role = ScoreRole("score", Orders(settings))
+    role = ScoreRole("score", WorkerOptions(settings))
     revoked = Assignment(0, {}, None, Cluster(settings), is_revoked=lambda: True)
 
     def check(url, scorer):
@@ -214,7 +214,7 @@ def test_every_kind_of_scorer_refuses_while_it_cannot_follow_and_then_recovers(p
         wait_for(lambda: not refusal_of(role.open, revoked), "the score role to recover")
 
     async def run():
-        with closing(role.serving), publisher.serving() as serving, closing(EventLog(settings)) as events:
+        with closing(role.serving), publisher.serving() as serving, closing(EventWriter(settings)) as events:
             app, listener = guarded(Http(), Calls(settings, serving, events).routes()), listen(Http(port=0))
             async with accepting(app, listener, last_calls_s=0.1):
                 with Scorer.follow(settings) as scorer:
@@ -225,7 +225,7 @@ def test_every_kind_of_scorer_refuses_while_it_cannot_follow_and_then_recovers(p
 
 
 def test_events_are_still_written_after_a_fault_in_the_thread_that_hears_from_kafka(publisher, monkeypatch):
-    faults, probe = [MemoryError()], EventLog._probe
+    faults, probe = [MemoryError()], EventWriter._probe
 
     def faulty(self):
         if faults:
@@ -233,10 +233,10 @@ def test_events_are_still_written_after_a_fault_in_the_thread_that_hears_from_ka
         probe(self)
 
     async def run():
-        with closing(EventLog(publisher.settings)) as events:
+        with closing(EventWriter(publisher.settings)) as events:
             await events.write(IMPRESSIONS, [b"{}"])
 
-    monkeypatch.setattr(EventLog, "_probe", faulty)
+    monkeypatch.setattr(EventWriter, "_probe", faulty)
     monkeypatch.setattr(background, "_RETRY_S", 0.01)
     asyncio.run(run())
     assert not faults

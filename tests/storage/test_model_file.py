@@ -8,20 +8,20 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Model, Settings
 from pipeline.errors import FormatError
-from pipeline.model.learner import Recipe
-from pipeline.serving.disk_cache import DiskCopy, Label
-from pipeline.serving.double_buffer import Showcase
+from pipeline.model.learner import ModelSpec
+from pipeline.serving.disk_cache import DiskCache, Label
+from pipeline.serving.double_buffer import DoubleBuffer
 from pipeline.storage.model_file import read_model, write_model
 from pipeline.storage.word_vectors import ready_to_learn
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from tests.support.specimens import told, versions
 
 LABEL = Label(servers="kafka:9092", topic="pctr.models", topic_id="id")
 
 
 def loaded_from(snapshot, *deltas):
-    loaded = Loaded.of(snapshot)
+    loaded = LoadedModel.of(snapshot)
     for delta in deltas:
         loaded.advance(delta)
     return loaded
@@ -37,7 +37,7 @@ def test_a_file_holds_all_that_it_takes_to_go_on_learning(tmp_path):
     loaded = read_model(tmp_path / "model")
     np.testing.assert_equal(loaded.model, saved.model)
     assert len(loaded.learner.pending.rows) == len(saved.learner.pending.rows) > 0
-    assert loaded.learner.recipe == Recipe.of(settings, "default")
+    assert loaded.learner.recipe == ModelSpec.of(settings, "default")
     trainer = Trainer(settings, "default", loaded)
     trainer.step(list(told(5))[-1])
     assert trainer.publish(0).manifest.checksum == last.manifest.checksum
@@ -65,7 +65,7 @@ def test_a_wrong_or_damaged_file_is_refused_by_name(tmp_path, spoil, reason):
 def test_a_copy_that_is_cut_anywhere_gives_a_version_that_was_served_or_none(tmp_path):
     first, second, held, fourth = versions(4)
     file = tmp_path / "default.copy"
-    copy = DiskCopy(file)
+    copy = DiskCache(file)
     copy.start(LABEL, loaded_from(first))
     copy.extend([second])
     copy.extend([held, fourth])
@@ -80,7 +80,7 @@ def test_a_copy_that_is_cut_anywhere_gives_a_version_that_was_served_or_none(tmp
 def test_a_copy_that_cannot_be_written_is_logged_and_takes_no_delta_after_the_gap(tmp_path, caplog):
     first, second, third = versions(3)
     file = tmp_path / "default.copy"
-    copy = DiskCopy(file)
+    copy = DiskCache(file)
     copy.start(LABEL, loaded_from(first))
     file.rename(tmp_path / "away")
     copy.extend([second])
@@ -92,7 +92,7 @@ def test_a_copy_that_cannot_be_written_is_logged_and_takes_no_delta_after_the_ga
 
 def test_a_reader_keeps_its_version_and_makes_no_later_reader_wait():
     first, *deltas = versions(4)
-    showcase = Showcase({"default": loaded_from(first)})
+    showcase = DoubleBuffer({"default": loaded_from(first)})
     writer = threading.Thread(target=showcase.advance, args=["default", deltas[:2]])
     with showcase.current() as slow:
         writer.start()
@@ -109,7 +109,7 @@ def test_a_reader_keeps_its_version_and_makes_no_later_reader_wait():
 
 def test_if_a_later_delta_fails_none_before_it_is_shown():
     first, held, third = versions(3)
-    showcase = Showcase({"default": loaded_from(first)})
+    showcase = DoubleBuffer({"default": loaded_from(first)})
     with pytest.raises(FormatError):
         showcase.advance("default", [held, third._replace(manifest=replace(third.manifest, checksum="0" * 16))])
     np.testing.assert_equal(showcase.models["default"].model, loaded_from(first).model)

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from pipeline.join.state_table import BLOCK, ENTRIES, HELD, Table, make_key, numbers_in
+from pipeline.join.state_table import BLOCK, ENTRIES, HELD, StateTable, make_key, numbers_in
 from pipeline.storage.rocks import DamagedStore, RocksStore
 from pipeline.times import FOREVER, NEVER
 from tests.support.driver import InMemory, OnRocks
@@ -33,14 +33,14 @@ def test_a_range_holds_its_start_and_not_its_end(disk):
 def test_keys_of_one_kind_come_in_the_order_of_their_numbers(disk):
     times = [NEVER, -1, 0, 255, 256, FOREVER]
     disk.commit({make_key(kind, time, 7): b"" for kind in (BLOCK, ENTRIES, HELD) for time in reversed(times)})
-    table = Table(disk.store)
+    table = StateTable(disk.store)
     assert [numbers_in(key) for key in table.committed_keys(ENTRIES)] == [[time, 7] for time in times]
     assert [numbers_in(key)[0] for key in table.committed_keys(ENTRIES, before=255)] == [NEVER, -1, 0]
 
 
 def test_a_table_shows_its_changes_before_they_are_written(disk):
     disk.commit({b"old": b"1"})
-    table = Table(disk.store)
+    table = StateTable(disk.store)
     table.changes |= {b"old": None, b"new": b"2"}
     assert (table.get(b"old"), table[b"new"], disk.store.get(b"new")) == (None, b"2", None)
     with pytest.raises(KeyError):

@@ -7,7 +7,7 @@ import pytest
 from pipeline.errors import PctrError
 from pipeline.features import word_vectors as limits
 from pipeline.features.word_vectors import Vectors
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.storage.word_vectors import load_vectors, ready_to_learn
 from tests.features.worlds import settings_for
 
@@ -83,8 +83,8 @@ def test_a_missing_file_is_not_looked_for_on_the_hub_nor_needed_to_score():
     with pytest.raises(PctrError, match=r"^models\.default\.word_vectors: 'data/vectors\.txt': No such file"):
         ready_to_learn(settings)
     with pytest.raises(PctrError, match="has not been loaded"):
-        Recipe.of(settings, "default")
-    assert Recipe.for_prior(ready_to_learn(settings, ()), "default") == Recipe.of(settings_for(), "default")
+        ModelSpec.of(settings, "default")
+    assert ModelSpec.for_prior(ready_to_learn(settings, ()), "default") == ModelSpec.of(settings_for(), "default")
 
 
 def test_a_static_model_gives_the_vectors_of_its_whole_words(tmp_path):

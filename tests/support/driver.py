@@ -15,21 +15,21 @@ from pipeline.config.streams import STREAMS
 from pipeline.config.targets import all_kinds
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Ingest, Selection
-from pipeline.join.behind import Behind
-from pipeline.join.by_user import Delivery, by_user
-from pipeline.join.progress import QUIET_MS, SOURCE, Source
+from pipeline.join.behind import LagDetector
+from pipeline.join.by_user import EventBatch, by_user
+from pipeline.join.progress import QUIET_MS, SOURCE, ProgressTracker
 from pipeline.join.state_table import MemoryStore
 from pipeline.join.step import Join
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.storage.rocks import RocksStore
 from pipeline.times import DAY_MS, FOREVER, NEVER, Duration
 from pipeline.training.merge import Merge
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from pipeline.types.counts import summarise, total
 from pipeline.types.events import Events
 from pipeline.types.instances import START, InstanceBatch
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support import oracle
 
 EPOCH_MS = 1_790_000_000_000
@@ -74,7 +74,7 @@ def replayed(settings, log, batch=1_000_000):
     with history_of(settings, log, batch=batch) as history:
         parts = (part.in_learning_order() for part in history.batches())
         instances = [oracle.as_tuple(each) for part in parts for each in part.exported()]
-        checksum = history.predict(Recipe.of(settings, "default")).checksum
+        checksum = history.predict(ModelSpec.of(settings, "default")).checksum
     joined = oracle.Joined(sorted(instances), oracle.outcomes(summarise(history.counts, live=False)["events"]))
     return Replayed(joined, checksum, instances)
 
@@ -121,7 +121,7 @@ class Training:
         self.restart()
 
     def restart(self):
-        loaded = Loaded(Recipe.of(self._settings, "default"))
+        loaded = LoadedModel(ModelSpec.of(self._settings, "default"))
         for version in map(Version.unpack, self._versions):
             loaded.apply(version, loaded.verify(version))
         self._trainer, self.merge = Trainer(self._settings, "default", loaded), Merge(len(self._topic), self._done)
@@ -161,8 +161,8 @@ class Topology:
         self.wall_ms = EPOCH_MS + 30 * DAY_MS
         places = [(stream, partition) for stream, count in enumerate(inputs) for partition in range(count)]
         self._inputs = {place: [] for place in places}
-        self._sources = {place: Source(*place, offset=0) for place in places}
-        self._written, self._behind = Counter(), Behind(settings.join)
+        self._sources = {place: ProgressTracker(*place, offset=0) for place in places}
+        self._written, self._behind = Counter(), LagDetector(settings.join)
         self._ingest = Ingest(all_kinds(settings), Selection(), Counter())
         self.partitions = range(user_partitions)
         self._unjoined = [[] for _ in self.partitions]
@@ -178,7 +178,7 @@ class Topology:
 
     def add_input_partition(self, stream):
         place = stream, self._input_counts[stream]
-        self._inputs[place], self._sources[place] = [], Source(*place, offset=0)
+        self._inputs[place], self._sources[place] = [], ProgressTracker(*place, offset=0)
         self._input_counts[stream] += 1
 
     def write(self, log, partition=None):
@@ -228,7 +228,7 @@ class Topology:
         queue, join = self._unjoined[partition], self.joins[partition]
         deliveries = queue[:count]
         del queue[:count]
-        self.instance_topic[partition] += [batch.pack() for batch in join.step(map(Delivery.unpack, deliveries))]
+        self.instance_topic[partition] += [batch.pack() for batch in join.step(map(EventBatch.unpack, deliveries))]
         self.disks[partition].commit(join.take_changes())
 
     def restart_join(self, partition):
@@ -283,8 +283,8 @@ class Topology:
         return [join.joiner.saved().horizon_ms for join in self.joins]
 
     def _packed(self, rows, shares):
-        return Delivery(np.array(self._input_counts), np.array(rows, SOURCE), Events.of(shares)).pack()
+        return EventBatch(np.array(self._input_counts), np.array(rows, SOURCE), Events.of(shares)).pack()
 
 
 def _texts(events):
-    return Texts.of([orjson.dumps(event) for event in events])
+    return RawRecords.of([orjson.dumps(event) for event in events])

@@ -5,22 +5,22 @@ import numpy as np
 import orjson
 
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.monitor.facts import Facts
 from pipeline.monitor.overview import Overview
-from pipeline.monitor.step import Monitor, Saved
+from pipeline.monitor.step import Monitor, MonitorProgress
 from pipeline.scoring.scores import score_stream
 from pipeline.times import FOREVER
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import InstanceBatch
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import Topology
 
 
 def opinionated(settings, name, seed):
     """With random weights, so that every feature moves a prediction."""
-    loaded = Loaded(Recipe.of(settings, name))
+    loaded = LoadedModel(ModelSpec.of(settings, name))
     loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0.05, 0.3, len(loaded.model.cells))
     return loaded
 
@@ -30,12 +30,12 @@ class Task:
 
     def __init__(self, settings, instances, scores):
         self.settings, self._topics = settings, {"instances": instances, "scores": scores}
-        self._checkpoint = msgspec.json.encode(Saved()), dict.fromkeys(self._topics, 0)
+        self._checkpoint = msgspec.json.encode(MonitorProgress()), dict.fromkeys(self._topics, 0)
         self.changelog, self.quality = [], []
         self.restart()
 
     def restart(self):
-        self.monitor = Monitor(self.settings, msgspec.json.decode(self._checkpoint[0], type=Saved))
+        self.monitor = Monitor(self.settings, msgspec.json.decode(self._checkpoint[0], type=MonitorProgress))
         self._read = dict(self._checkpoint[1])
         for window, sums in zip(self.changelog, self.quality, strict=True):
             self.monitor.restore_window(window)
@@ -85,7 +85,7 @@ class Monitored(Topology):
     def score(self, log):
         requests = [orjson.dumps(event) for stream, event in log if stream == REQUESTS]
         written_ms = np.full(len(requests), FOREVER)
-        for scored in score_stream(self.models, Texts.of(requests), written_ms, Selection(), len(self.partitions)):
+        for scored in score_stream(self.models, RawRecords.of(requests), written_ms, Selection(), len(self.partitions)):
             self.predictions += map(orjson.loads, scored.records)
             for partition, facts in scored.facts.items():
                 self.scores[partition].append(facts.pack())

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER
 from pipeline.types.events import IMPRESSIONS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 STREAMS = ("requests", "impressions", "engagements")
 OUTCOMES = ("read", "used", "duplicate", "unmatched", "ignored", "rejected")
@@ -180,5 +180,5 @@ def _as_callback(ad):
 
 
 def _rows(events, stream):
-    texts = Texts.of([json.dumps(event).encode() for event in events])
+    texts = RawRecords.of([json.dumps(event).encode() for event in events])
     return [row for part in parse(texts, stream, FOREVER) for row in part.events.rows]

@@ -5,15 +5,15 @@ import numpy as np
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Selection
-from pipeline.join.by_user import Delivery, by_user
-from pipeline.join.progress import SOURCE, Source
-from pipeline.model.learner import Recipe
+from pipeline.join.by_user import EventBatch, by_user
+from pipeline.join.progress import SOURCE, ProgressTracker
+from pipeline.model.learner import ModelSpec
 from pipeline.times import FOREVER, HOUR_MS, MINUTE_MS
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded
+from pipeline.training.versions import LoadedModel
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS, Events
-from pipeline.types.instances import InstanceBatch, Instances, Mark
-from pipeline.types.raw_records import Texts
+from pipeline.types.instances import InstanceBatch, Instances, Watermark
+from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, callback, events_of, request
 
 SETTINGS = Settings(models={"default": Model(bits=10)})
@@ -31,23 +31,24 @@ STORY = [
 def delivery():
     """It also says that all input has ended, so that a join holds nothing back."""
     sources = [
-        Source(stream, 0, 9, *[NOW_MS + HOUR_MS] * 3, read_ms=NOW_MS).as_row(NOW_MS + HOUR_MS) for stream in range(3)
+        ProgressTracker(stream, 0, 9, *[NOW_MS + HOUR_MS] * 3, read_ms=NOW_MS).as_row(NOW_MS + HOUR_MS)
+        for stream in range(3)
     ]
     ((_, events),) = by_user(Events.of([events_of(record, stream) for stream, record in STORY]), 1)
-    return Delivery(np.ones(3, np.int64), np.array(sources, SOURCE), events)
+    return EventBatch(np.ones(3, np.int64), np.array(sources, SOURCE), events)
 
 
 def instance_batch():
     replay = Replay(SETTINGS, Selection())
     for stream, record in STORY:
-        replay.read(Texts.of([record]), stream, FOREVER, are_lines=False)
+        replay.read(RawRecords.of([record]), stream, FOREVER, are_lines=False)
     instances = Instances.of(list(replay.run(lambda _: None)))
     replay.close()
-    return InstanceBatch(Mark(NOW_MS + HOUR_MS, 2), instances)
+    return InstanceBatch(Watermark(NOW_MS + HOUR_MS, 2), instances)
 
 
 def prior():
-    return Loaded(Recipe.of(SETTINGS, "default"))
+    return LoadedModel(ModelSpec.of(SETTINGS, "default"))
 
 
 def told(times):
@@ -63,7 +64,7 @@ def told(times):
 
 def versions(count=2, settings=SETTINGS):
     """A snapshot, and deltas on it. Each has weights, and rows in the queue."""
-    trainer, published = Trainer(settings, "default", Loaded(Recipe.of(settings, "default"))), []
+    trainer, published = Trainer(settings, "default", LoadedModel(ModelSpec.of(settings, "default"))), []
     first, *rest = told(count + 1)
     trainer.step(first)
     for instances in rest:

@@ -12,7 +12,7 @@ from pipeline.config.settings import ROLES, Settings
 from pipeline.errors import KafkaTrouble
 from pipeline.ops.full_status import recent_figures
 from pipeline.ops.routes import SPANS, routes_of
-from pipeline.ops.status_cache import Watcher
+from pipeline.ops.status_cache import StatusCache
 from pipeline.serving.connections import accepting
 from pipeline.serving.middleware import guarded
 from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
@@ -108,7 +108,7 @@ class Pipeline:
         self.closings += 1
 
     def watcher(self):
-        return Watcher(lambda: self, lambda: {"default": self.served})
+        return StatusCache(lambda: self, lambda: {"default": self.served})
 
     def seen(self):
         """As /v1/status would give it."""

@@ -12,7 +12,7 @@ from pipeline.config.settings import Model, Settings
 from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER, SECOND_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import EPOCH_MS, Topology
 
 SETTINGS = Settings(models={"default": Model(bits=16)})
@@ -61,7 +61,7 @@ def scores(learner, ads=ADS):
     bodies = [
         {"request_id": "q", "user_id": f"u{n}", "timestamp": EPOCH_MS, "ads": list(map(_ad, ads))} for n in range(8)
     ]
-    parts = parse(Texts.of(list(map(orjson.dumps, bodies))), REQUESTS, FOREVER)
+    parts = parse(RawRecords.of(list(map(orjson.dumps, bodies))), REQUESTS, FOREVER)
     return np.concatenate([learner.predict(part.events.heap, part.events.rows["place"]) for part in parts])
 
 

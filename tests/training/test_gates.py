@@ -9,11 +9,11 @@ import pytest
 from pipeline.cli.output.comparison import describe_comparison
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.comparison import compare
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.model.outage import Unlearned
 from pipeline.times import SECOND_MS
 from pipeline.training.trainer import Trainer
-from pipeline.training.versions import Loaded, Version
+from pipeline.training.versions import LoadedModel, Version
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.types.instances import NEGATIVE, Instances
 from tests.support.driver import EPOCH_MS, history_of
@@ -66,7 +66,9 @@ class Releases:
 
     def restart(self, **model):
         self.settings = Settings(models={"default": Model(bits=14, **model)})
-        self.loaded = Loaded(self.manifests[-1].recipe if self.manifests else Recipe.of(self.settings, "default"))
+        self.loaded = LoadedModel(
+            self.manifests[-1].recipe if self.manifests else ModelSpec.of(self.settings, "default")
+        )
         for version in map(Version.unpack, self._records):
             self.loaded.apply(version, self.loaded.verify(version))
         self._trainer = Trainer(self.settings, "default", self.loaded)
@@ -127,7 +129,7 @@ def test_restarts_in_an_outage_keep_it_going_and_give_the_weights_of_a_replay(me
     during = releases.manifests[9:28]
     assert len({manifest.standing["outage_since_ms"] for manifest in during}) == 1
     assert {bool(manifest.held) for manifest in during} == {method == "pointwise"}
-    replay = Learner(Recipe.of(releases.settings, "default"))
+    replay = Learner(ModelSpec.of(releases.settings, "default"))
     replay.learn(traffic(*OUTAGE))
     assert releases.last.checksum == replay.model.checksum()
     if method == "default":

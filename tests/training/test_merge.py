@@ -1,5 +1,5 @@
 from pipeline.training.merge import Merge
-from pipeline.types.instances import START, InstanceBatch, Mark
+from pipeline.types.instances import START, InstanceBatch, Watermark
 from tests.join.logs import steady_log
 from tests.support.driver import Topology, settings_with
 
@@ -12,7 +12,7 @@ def batch(through, *learn_at):
     instances = instances.take(instances.rows["kind"].argsort()[: len(learn_at)])
     for row, mark in zip(instances.rows, learn_at, strict=True):
         row["learn_ms"], row["turn"] = mark
-    return InstanceBatch(Mark(*through), instances)
+    return InstanceBatch(Watermark(*through), instances)
 
 
 def taken(merge):
@@ -32,11 +32,11 @@ def test_an_instance_waits_until_every_partition_is_past_it():
     assert taken(merge) == []
     merge.add(1, 1, batch((40, 4)))
     assert taken(merge) == [(30, 0)]
-    assert merge.done == Mark(30, 2)
+    assert merge.done == Watermark(30, 2)
 
 
 def test_a_late_instance_waits_for_its_turn_though_the_clocks_agree():
-    merge = Merge(2, Mark(10, 2))
+    merge = Merge(2, Watermark(10, 2))
     merge.add(0, 0, batch((10, 8), (10, 4), (10, 8)))
     merge.add(1, 0, batch((10, 6)))
     assert taken(merge) == [(10, 4)]
@@ -73,7 +73,7 @@ def test_an_epoch_is_learned_whole_before_the_next_though_its_times_are_later():
     assert by_epoch(merge) == [[(80, 0), (85, 0)]]
     merge.add(1, 1, batch((15, 4, 1), (15, 0)))
     assert by_epoch(merge) == [[(90, 0)], [(10, 0), (15, 0)]]
-    assert merge.done == Mark(15, 4, 1)
+    assert merge.done == Watermark(15, 4, 1)
 
 
 def test_a_partition_may_have_nothing_in_an_epoch():
@@ -95,4 +95,4 @@ def test_a_restart_between_epochs_takes_each_instance_once():
     next(merge.take())
     assert merge.resume_offset(0) == 1
     assert by_epoch(merge_from(merge.done)) == [[(20, 0)]]
-    assert by_epoch(merge_from(Mark(20, 4, 1))) == []
+    assert by_epoch(merge_from(Watermark(20, 4, 1))) == []

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS
-from pipeline.training.retention import Shelf
+from pipeline.training.retention import VersionRetention
 from pipeline.training.versions import Address, Chain
 from tests.support import specimens
 
@@ -14,7 +14,7 @@ class Publisher:
     """A version every `pause_ms`, of two pieces, and a snapshot at least every seventh."""
 
     def __init__(self):
-        self.shelf, self.now_ms, self.version, self.good = Shelf(), 1000 * DAY_MS, 0, None
+        self.shelf, self.now_ms, self.version, self.good = VersionRetention(), 1000 * DAY_MS, 0, None
         self.pieces, self.published = {}, {}
 
     def run(self, duration_ms, pause_ms=5 * MINUTE_MS, *, held=False):

@@ -13,15 +13,15 @@ from pipeline.errors import PctrError
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.scoring.scores import score_one
 from pipeline.times import DAY_MS, FOREVER
-from pipeline.training.instance_filter import Sieve
-from pipeline.training.run import Course, Restart, Saved, sieve_elsewhere
-from pipeline.training.versions import Bookmark, Loaded, Version
+from pipeline.training.instance_filter import InstanceFilter
+from pipeline.training.run import Restart, RunState, TrainingRun, filter_for_import
+from pipeline.training.versions import Bookmark, LoadedModel, Version
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import NEGATIVE, START, InstanceBatch, Instances
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tests.support.driver import Topology, by_stream, history_of, settings_with
 from tests.support.oracle import as_tuple
 from tests.support.timeline import Timeline, instant, negative, positive
@@ -36,7 +36,7 @@ POISONED = in_order(CLEAN + traffic(300, 400, bots=True))
 def replayed(log, skipped=()):
     with closing(Replay(SETTINGS, Selection(), skipped)) as replay:
         for stream, events in enumerate(by_stream(log)):
-            replay.read(Texts.of(list(map(orjson.dumps, events))), stream, FOREVER, are_lines=True)
+            replay.read(RawRecords.of(list(map(orjson.dumps, events))), stream, FOREVER, are_lines=True)
         return trained_on(replay.history(0), SETTINGS, "default", skipped)
 
 
@@ -54,30 +54,30 @@ class Live:
 
     def __init__(self, topic, settings=SETTINGS):
         self.topic, self.versions, self._settings = topic, {}, settings
-        self._committed = msgspec.json.encode(Saved()), [0] * len(topic)
+        self._committed = msgspec.json.encode(RunState()), [0] * len(topic)
         self.crash()
 
     def crash(self):
-        saved, self.offsets = msgspec.json.decode(self._committed[0], type=Saved), list(self._committed[1])
+        saved, self.offsets = msgspec.json.decode(self._committed[0], type=RunState), list(self._committed[1])
         start = self.load(saved.manifest.version if saved.manifest else 0)
-        self.course = Course(self._settings, "default", saved, start, len(self.topic))
+        self.course = TrainingRun(self._settings, "default", saved, start, len(self.topic))
 
     def load(self, version):
         if not version:
-            return Loaded(Recipe.of(self._settings, "default"))
-        return Loaded.of(Version.unpack(self.versions[version]))
+            return LoadedModel(ModelSpec.of(self._settings, "default"))
+        return LoadedModel.of(Version.unpack(self.versions[version]))
 
     def obey(self, start, restart):
         self.crash()
         goes_back, self.offsets = any(self.offsets), list(restart.bookmark.offsets)
-        self.course = Course.restarted(
+        self.course = TrainingRun.restarted(
             self._settings, "default", self.course.saved, start, restart, goes_back=goes_back
         )
         return self.publish()
 
     def import_from_elsewhere(self, loaded):
         start = Bookmark("topic", (0,) * len(self.topic), 0)
-        return self.obey(loaded, Restart(kind="import", sieve=sieve_elsewhere(loaded), bookmark=start, through=None))
+        return self.obey(loaded, Restart(kind="import", sieve=filter_for_import(loaded), bookmark=start, through=None))
 
     def rewind(self, version, *stretches):
         loaded = self.load(version)
@@ -187,7 +187,7 @@ def test_a_rewind_that_ends_in_an_outage_serves_a_retrained_version_and_not_the_
 def test_a_rewind_whose_whole_remainder_is_skipped_still_ends_its_hold(poisoned_topic):
     live = Live(poisoned_topic)
     source = last_before(live.run(), WAVE[0])
-    nothing_more = Sieve().skipping([(0, FOREVER)])
+    nothing_more = InstanceFilter().skipping([(0, FOREVER)])
     live.obey(live.load(source.version), replace(Restart.rewind(source, []), sieve=nothing_more))
     assert not live.course.has_news
     live.read(1000)
@@ -203,7 +203,10 @@ def test_a_version_that_has_learned_part_of_the_stretch_is_refused(poisoned_topi
 def test_a_rewind_to_the_prior_with_no_skip_gives_the_same_weights_again(poisoned_topic):
     live = Live(poisoned_topic)
     before = live.run()
-    live.obey(live.load(0), Restart(kind="rewind", sieve=Sieve(), bookmark=Bookmark("topic", (0, 0), 0), through=START))
+    live.obey(
+        live.load(0),
+        Restart(kind="rewind", sieve=InstanceFilter(), bookmark=Bookmark("topic", (0, 0), 0), through=START),
+    )
     last = live.run()[-1]
     assert (last.checksum, last.counts) == (before[-1].checksum, before[-1].counts)
     assert last.version > before[-1].version
@@ -257,7 +260,10 @@ def test_a_stray_timestamp_does_not_change_what_a_saved_model_counts_as_learned(
     first_part, stray = between(CLEAN, 0, 275), moved(traffic(0, 1), by_ms, "stray")
     clean, saved = replayed(first_part), replayed(first_part + stray)
     assert saved.manifest.counts["negative"] == clean.manifest.counts["negative"] + 3
-    assert (sieve_elsewhere(saved), saved.manifest.learned_ms) == (sieve_elsewhere(clean), clean.manifest.learned_ms)
+    assert (filter_for_import(saved), saved.manifest.learned_ms) == (
+        filter_for_import(clean),
+        clean.manifest.learned_ms,
+    )
     live = Live(instance_topic(CLEAN))
     live.import_from_elsewhere(saved)
     counts, whole = live.run()[-1].counts, replayed(CLEAN).manifest.counts
@@ -268,7 +274,7 @@ def test_a_stray_timestamp_does_not_change_what_a_saved_model_counts_as_learned(
 def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
     ahead = replayed(moved(traffic(0, 100, bots=True), 20 * DAY_MS, "ahead"))
     if made_by == "another pipeline":
-        ahead.manifest = replace(ahead.manifest, sieve=Sieve())
+        ahead.manifest = replace(ahead.manifest, sieve=InstanceFilter())
     live, shown, before = Live(instance_topic(CLEAN)), ahead.manifest.counts["negative"], dull_score(ahead)
     live.import_from_elsewhere(ahead)
     last = live.run(Random(0))[-1]
@@ -279,7 +285,9 @@ def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
 
 def left_by_skipping(timeline, start, end):
     with history_of(timeline.settings, timeline.log) as history:
-        instances = Sieve().skipping([(instant(start), instant(end))]).sift(Instances.of(list(history.batches())))
+        instances = (
+            InstanceFilter().skipping([(instant(start), instant(end))]).sift(Instances.of(list(history.batches())))
+        )
         return [as_tuple(each) for each in instances.in_learning_order().exported()]
 
 
@@ -312,6 +320,6 @@ def test_a_later_click_pairs_with_ads_from_outside_the_stretch_alone():
 
 
 def test_stretches_that_touch_are_one_and_too_many_are_refused():
-    assert Sieve().skipping([(5, 9), (1, 3)]).skipping([(3, 6), (20, 30)]).skipped == ((1, 9), (20, 30))
+    assert InstanceFilter().skipping([(5, 9), (1, 3)]).skipping([(3, 6), (20, 30)]).skipped == ((1, 9), (20, 30))
     with pytest.raises(PctrError, match="100 stretches"):
-        Sieve().skipping((2 * number, 2 * number + 1) for number in range(101))
+        InstanceFilter().skipping((2 * number, 2 * number + 1) for number in range(101))

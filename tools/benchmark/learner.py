@@ -19,7 +19,7 @@ from pipeline.evaluation.event_sources import PastEvents
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.spool import Spool
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.model.methods import METHODS
 from pipeline.model.updates import COUNT, LATE_CLICK
 from pipeline.types.instances import NEGATIVE, POSITIVE
@@ -133,7 +133,7 @@ def _learn(spool, see=lambda examples, rows: None):
         update_s += time.process_time() - started
 
     with patch.dict(METHODS, default=method._replace(learn=timed)):
-        learner, started = Learner(Recipe.of(_PLAIN, DEFAULT_MODEL)), time.process_time()
+        learner, started = Learner(ModelSpec.of(_PLAIN, DEFAULT_MODEL)), time.process_time()
         for instances in spool:
             learner.learn(instances)
         return time.process_time() - started, update_s, learner.pending.rows["kind"]

@@ -15,7 +15,7 @@ from pipeline.errors import KafkaTrouble
 from pipeline.kafka.clients import Cluster
 from pipeline.kafka.reader import Reader
 from pipeline.kafka.topics import TopicNames, create_topics
-from pipeline.ops.model_admin import Releasing
+from pipeline.ops.model_admin import ModelAdmin
 from pipeline.times import MINUTE_MS
 from tools.harness import wait_for
 
@@ -43,7 +43,7 @@ def kill_in_rewind(scene, point=None):
     trainer = wait_for(lambda: scene.require_alive() or scene.worker.roles().get("train"), "train")
     # The command is given to a frozen trainer, so that the next one's first commit is the one that obeys it.
     trainer.suspend()
-    releasing = Releasing(scene.settings, DEFAULT_MODEL)
+    releasing = ModelAdmin(scene.settings, DEFAULT_MODEL)
     version = max(0, releasing.newest.version - scene.random.randrange(5))
     releasing.rewind(version, [])
     scene.rewinds.append(f"rewind to version {version}")

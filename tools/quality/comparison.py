@@ -8,9 +8,9 @@ from pipeline.config.streams import STREAMS
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.tuning.search import tune
 from pipeline.ingest.step import Selection
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.types.ads import ids_of
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 from tools.quality.peer import best_of_grid
 
 _LINES_AT_ONCE = 2000
@@ -21,13 +21,13 @@ def replayed(log):
     with closing(Replay(Settings(), Selection())) as replay:
         for stream, name in enumerate(STREAMS):
             for start in range(0, len(log[name]), _LINES_AT_ONCE):
-                texts = Texts.of(log[name][start : start + _LINES_AT_ONCE])
+                texts = RawRecords.of(log[name][start : start + _LINES_AT_ONCE])
                 assert not replay.read(texts, stream, MAX_TIME_MS, are_lines=True)
         yield replay.history()
 
 
 def _quality(history, settings, name):
-    return history.quality(history.predict(Recipe.of(settings, name)).pctr)
+    return history.quality(history.predict(ModelSpec.of(settings, name)).pctr)
 
 
 def default(history, **settings):

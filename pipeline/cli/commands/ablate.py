@@ -2,8 +2,8 @@
 
 import click
 
-from pipeline.cli.options.history import Source, with_history_options
-from pipeline.cli.options.report import Wishes, with_method_options, with_report_options
+from pipeline.cli.options.history import HistoryOptions, with_history_options
+from pipeline.cli.options.report import ReportOptions, with_method_options, with_report_options
 from pipeline.config.settings import Settings
 
 _EXAMPLES = """\b
@@ -28,12 +28,12 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Prints the results as JSON.")
 @with_history_options
 def command(
-    source: Source,
+    source: HistoryOptions,
     fields: tuple[str, ...],
     groups: bool,
     method: str | None,
     tune: bool,
-    wishes: Wishes,
+    wishes: ReportOptions,
     as_json: bool,
     settings: Settings,
 ) -> None:

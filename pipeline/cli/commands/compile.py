@@ -19,7 +19,7 @@ def command(settings: Settings) -> None:
 
     It takes about half a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
     """
-    from pipeline.cli.precompile import rehearse
+    from pipeline.cli.precompile import precompile
 
-    rehearse()
+    precompile()
     click.echo("The kernels are compiled.")

@@ -61,7 +61,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
     from pipeline.kafka.local_broker import LocalBroker
     from pipeline.kafka.topics import create_topics
     from pipeline.ops.status import Status
-    from pipeline.runtime.worker_options import Orders
+    from pipeline.runtime.worker_options import WorkerOptions
     from pipeline.serving.listening import listen
 
     http = Http(port=settings.http.port)
@@ -86,7 +86,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
         settings = replace(settings, arms=_ARMS, experiment=Experiment(baseline=next(iter(_ARMS))))
     create_topics(settings)
     click.echo("Starting every role. A first run also compiles them...", err=True)
-    worker = stack.enter_context(Worker(list(ROLES), Orders(settings)))
+    worker = stack.enter_context(Worker(list(ROLES), WorkerOptions(settings)))
     url = _wait_until_ready(worker)
 
     status = stack.enter_context(closing(Status(settings)))

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from pipeline.cli.options.common import NumberRange
-from pipeline.cli.options.history import Source, read_into, with_history_options
+from pipeline.cli.options.history import HistoryOptions, read_into, with_history_options
 from pipeline.cli.output.experiment import describe_experiment
 from pipeline.cli.output.progress import progress
 from pipeline.config.settings import DEFAULT_MODEL, Settings
@@ -40,7 +40,7 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Prints the results as JSON.")
 @with_history_options
 def command(
-    source: Source,
+    source: HistoryOptions,
     baseline: str | None,
     split: str | None,
     tolerance: float | None,
@@ -54,14 +54,14 @@ def command(
     requests, which keep all their callbacks. The warm-up applies only to the quality of predictions.
     """
     from pipeline.evaluation.ab.logged import Audit
-    from pipeline.evaluation.ab.results import Plan, results_of
+    from pipeline.evaluation.ab.results import AnalysisOptions, results_of
     from pipeline.ingest.step import Selection
-    from pipeline.model.learner import Recipe
+    from pipeline.model.learner import ModelSpec
 
     if model not in settings.models:
         raise PctrError(f'--model: there is no model "{printable(model)}". Use one of: {", ".join(settings.models)}.')
-    usual, recipe = Plan.of(settings), Recipe.of(settings, model)
-    plan = Plan(
+    usual, recipe = AnalysisOptions.of(settings), ModelSpec.of(settings, model)
+    plan = AnalysisOptions(
         usual.shares if split is None else _shares(split),
         baseline or usual.baseline,
         usual.tolerance if tolerance is None else tolerance,

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from pipeline.cli.options.common import with_kafka_settings
-from pipeline.cli.options.history import Source, read_history, tune_models
+from pipeline.cli.options.history import HistoryOptions, read_history, tune_models
 from pipeline.cli.output.progress import progress
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Settings
@@ -70,9 +70,9 @@ def command(
 
 
 def _served(settings: Settings, name: str) -> tuple["Learner", int]:
-    from pipeline.ops.model_admin import Releasing
+    from pipeline.ops.model_admin import ModelAdmin
 
-    releasing = Releasing(settings, name)
+    releasing = ModelAdmin(settings, name)
     if not releasing.served:
         raise PctrError(f"No version of the model {name!r} has been released. Try --replay FOLDER.")
     loaded = releasing.load(releasing.served)
@@ -81,16 +81,16 @@ def _served(settings: Settings, name: str) -> tuple["Learner", int]:
 
 def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
     """As `pctr replay` would leave it."""
-    from pipeline.evaluation.model_selection import line_up
-    from pipeline.model.learner import Learner, Recipe
+    from pipeline.evaluation.model_selection import select_models
+    from pipeline.model.learner import Learner, ModelSpec
     from pipeline.storage.word_vectors import ready_to_learn
     from pipeline.types.instances import count_kinds
 
-    if name not in (known := line_up(settings, "all")[1]):
+    if name not in (known := select_models(settings, "all")[1]):
         raise PctrError(f"There is no model or method {name[:60]!r}. Use one of: {', '.join(known)}.")
-    settings = ready_to_learn(line_up(settings, name)[0], [name])
-    with read_history(Source(folder), settings) as history:
-        learner = Learner(Recipe.of(tune_models(history, settings, [name]).settings, name))
+    settings = ready_to_learn(select_models(settings, name)[0], [name])
+    with read_history(HistoryOptions(folder), settings) as history:
+        learner = Learner(ModelSpec.of(tune_models(history, settings, [name]).settings, name))
         with progress("Learning", history.size) as advance:
             for instances in history.batches():
                 advance(count_kinds(instances.rows, learner.recipe.learning.target)["negative"])

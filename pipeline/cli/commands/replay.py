@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.options.history import Source, read_history, tune_models, with_history_options
-from pipeline.cli.options.report import Wishes, with_method_options, with_replay_report_options
+from pipeline.cli.options.history import HistoryOptions, read_history, tune_models, with_history_options
+from pipeline.cli.options.report import ReportOptions, with_method_options, with_replay_report_options
 from pipeline.cli.output.comparison import describe_comparison
 from pipeline.cli.output.progress import progress
 from pipeline.cli.output.tables import describe_counts
 from pipeline.config.settings import Settings
-from pipeline.evaluation.model_selection import line_up
+from pipeline.evaluation.model_selection import select_models
 from pipeline.types.counts import summarise, under
 
 _EXAMPLES = """\b
@@ -42,7 +42,7 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Prints the summary as JSON.")
 @with_history_options
 def command(
-    source: Source,
+    source: HistoryOptions,
     method: str | None,
     tune: bool,
     instances: Path | None,
@@ -50,7 +50,7 @@ def command(
     no_pairs: bool,
     predictions: Path | None,
     save_model: Path | None,
-    wishes: Wishes,
+    wishes: ReportOptions,
     as_json: bool,
     settings: Settings,
 ) -> None:
@@ -64,27 +64,27 @@ def command(
     from pipeline.evaluation.exports.rows import Wanted
     from pipeline.evaluation.saving import trained_on
     from pipeline.evaluation.tuning.search import open_settings
-    from pipeline.model.learner import Recipe
+    from pipeline.model.learner import ModelSpec
     from pipeline.storage.atomic_file import replacing
     from pipeline.storage.model_file import model_parts
-    from pipeline.types.raw_records import Texts
+    from pipeline.types.raw_records import RawRecords
 
     source.require_apart(instances, predictions, save_model, wishes.report)
     if (final_labels or no_pairs) and not instances:
         raise click.UsageError("--final-labels and --no-pairs shape an export. Add --instances FILE.")
     instance_file = InstanceFile(instances, Wanted(final_labels, not no_pairs)) if instances else None
     prediction_file = PredictionFile(predictions) if predictions else None
-    settings, names = line_up(settings, method)
+    settings, names = select_models(settings, method)
     to_tune = [name for name in names if tune and open_settings(settings, name)]
     needs_instances = to_tune or instances or predictions or save_model or wishes.needs_instances
-    only = None if needs_instances else [Recipe.of(settings, name) for name in names]
+    only = None if needs_instances else [ModelSpec.of(settings, name) for name in names]
     with ExitStack() as stack:
         instances_out = instances and stack.enter_context(replacing(instances))
         predictions_out = predictions and stack.enter_context(replacing(predictions))
         model_out = save_model and stack.enter_context(replacing(save_model))
         study = stack.enter_context(studying(wishes, source, settings, names, tune))
 
-        def see_requests(requests: Texts) -> None:
+        def see_requests(requests: RawRecords) -> None:
             study.see_requests(requests)
             if instance_file:
                 instance_file.see_requests(requests)

@@ -15,7 +15,7 @@ from pipeline.system import logs
 from pipeline.times import NEVER
 
 if TYPE_CHECKING:
-    from pipeline.agents.catch_up import CatchingUp
+    from pipeline.agents.catch_up import CatchUp
     from pipeline.agents.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -56,25 +56,25 @@ def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings:
 def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Settings) -> None:
     from pipeline.agents.worker import Worker
     from pipeline.kafka.topics import require_topics
-    from pipeline.runtime.worker_options import Orders
+    from pipeline.runtime.worker_options import WorkerOptions
     from pipeline.storage.word_vectors import ready_to_learn
 
     chosen = [role for role in ROLES if role in (roles or ROLES)]
     # Each trainer loads its own vectors. This is so that a mistake is one line, before any process starts.
     ready_to_learn(settings, None if "train" in chosen else ())
     if until_caught_up:
-        from pipeline.agents.catch_up import CatchingUp
+        from pipeline.agents.catch_up import CatchUp
 
         require_topics(settings)
         with (
-            closing(CatchingUp(settings, chosen)) as goal,
-            Worker(chosen, Orders(settings, since, goal.ends)) as worker,
+            closing(CatchUp(settings, chosen)) as goal,
+            Worker(chosen, WorkerOptions(settings, since, goal.ends)) as worker,
         ):
             _announce(chosen, worker)
             _catch_up(worker, goal, logged=settings.log_format == "json")
         log.info("Caught up.")
         return
-    worker = Worker(chosen, Orders(settings, since))
+    worker = Worker(chosen, WorkerOptions(settings, since))
     # On a first start, no answer from Kafka or a missing topic is most likely a mistyped address or prefix.
     worker.holds_roles = worker.has_run_before
     if not worker.holds_roles and (refusal := _trouble(worker, settings)):
@@ -135,7 +135,7 @@ def _announce(roles: list[str], worker: "Worker") -> None:
     log.info("Running %s.%s%s", ", ".join(roles), dashboard, scoring)
 
 
-def _catch_up(worker: "Worker", goal: "CatchingUp", *, logged: bool) -> None:
+def _catch_up(worker: "Worker", goal: "CatchUp", *, logged: bool) -> None:
     answered_at = reminded_at = time.monotonic()
     shown = 0
     with progress("Reading the topics", goal.size, logged=logged) as advance:

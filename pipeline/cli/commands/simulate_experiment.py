@@ -61,7 +61,7 @@ def command(
     published methods, and is left out of the results.
     """
     from pipeline.evaluation.ab.closed_loop import ClosedLoop, with_published_arms
-    from pipeline.evaluation.ab.results import Plan, results_of
+    from pipeline.evaluation.ab.results import AnalysisOptions, results_of
     from pipeline.storage.word_vectors import ready_to_learn
 
     if configured_arms and not settings.arms:
@@ -71,7 +71,7 @@ def command(
         raise click.BadParameter(f"use one of: {', '.join(settings.arms)}.", param_hint="--baseline")
     with progress("Simulating", requests) as advance:
         accounts, tuning = ClosedLoop(settings, requests, seed, advance=advance).run()
-    plan = Plan.of(settings)._replace(warmup_ms=0)
+    plan = AnalysisOptions.of(settings)._replace(warmup_ms=0)
     results = results_of(accounts, plan._replace(baseline=baseline or plan.baseline))
     # The paper also sets its methods against pointwise, head to head.
     has_duel = _RIVAL in results.verdicts and not configured_arms

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.options.history import Source, read_history, tune_models, with_history_options
+from pipeline.cli.options.history import HistoryOptions, read_history, tune_models, with_history_options
 from pipeline.cli.output.comparison import describe_values
 from pipeline.config.loading import load_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.evaluation.model_selection import line_up
+from pipeline.evaluation.model_selection import select_models
 from pipeline.wording import printable
 
 _EXAMPLES = """\b
@@ -36,7 +36,7 @@ Examples:
 )
 @click.option("--output", "-o", type=Path, metavar="FILE", help="Where to write it. [default: standard output]")
 @with_history_options
-def command(source: Source, method: str, cuts: bool, output: Path | None, settings: Settings) -> None:
+def command(source: HistoryOptions, method: str, cuts: bool, output: Path | None, settings: Settings) -> None:
     """Writes a config with settings chosen on the warm-up of the events in FOLDER, or else in the topics.
 
     It has a model for each method, and keeps all that you have set except secrets. `pctr replay` and `pctr run` take it
@@ -51,7 +51,7 @@ def command(source: Source, method: str, cuts: bool, output: Path | None, settin
     source.require_apart(output)
     if output and (lost := _secrets_in_file(output)):
         raise PctrError(f"{output} holds {lost[0]}, and pctr tune writes no secrets. Choose another --output.")
-    given, names = line_up(settings, method)
+    given, names = select_models(settings, method)
     fields = Names()
     with ExitStack() as stack:
         out = output and stack.enter_context(replacing(output))

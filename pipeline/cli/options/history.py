@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from pipeline.evaluation.history import History
     from pipeline.evaluation.replay import Replay
     from pipeline.evaluation.tuning.search import Tuning
-    from pipeline.model.learner import Recipe
-    from pipeline.types.raw_records import Texts
+    from pipeline.model.learner import ModelSpec
+    from pipeline.types.raw_records import RawRecords
 
 
-class Source(NamedTuple):
+class HistoryOptions(NamedTuple):
     folder: Path | None
     """None for the topics."""
     since_ms: int = NEVER
@@ -94,7 +94,7 @@ def with_history_options(command: Command) -> Command:
         from pipeline.storage.word_vectors import ready_to_learn
 
         arguments["settings"] = ready_to_learn(arguments["settings"])
-        source = Source(folder, since, until, warmup, sample_users, arguments.pop("skipped"))
+        source = HistoryOptions(folder, since, until, warmup, sample_users, arguments.pop("skipped"))
         command(source=source, **arguments)
 
     return choose
@@ -102,10 +102,10 @@ def with_history_options(command: Command) -> Command:
 
 @contextmanager
 def read_history(
-    source: Source,
+    source: HistoryOptions,
     settings: Settings,
-    on_requests: Callable[["Texts"], None] | None = None,
-    only: "Sequence[Recipe] | None" = None,
+    on_requests: Callable[["RawRecords"], None] | None = None,
+    only: "Sequence[ModelSpec] | None" = None,
 ) -> Iterator["History"]:
     """`on_requests` sees each batch of requests as it was written, valid or not. For `only`, see `Replay.history`."""
     from pipeline.evaluation.replay import Replay
@@ -135,14 +135,14 @@ def tune_models(history: "History", settings: Settings, names: Sequence[str]) ->
 
 
 def read_into(
-    replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["Texts"], None] | None
+    replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["RawRecords"], None] | None
 ) -> None:
     from pipeline.cli.output.absent_fields import AbsentFields
     from pipeline.evaluation.event_sources import PastEvents
 
     events, report, absent = PastEvents(folder, settings), RejectionReport(), AbsentFields(settings)
 
-    def see(texts: "Texts") -> None:
+    def see(texts: "RawRecords") -> None:
         absent.see(texts)
         if on_requests:
             on_requests(texts)

@@ -9,7 +9,7 @@ import click
 from pipeline.cli.options.common import Command
 
 
-class Wishes(NamedTuple):
+class ReportOptions(NamedTuple):
     report: Path | None = None
     slices: tuple[str, ...] = ()
     sweeps: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ def with_report_options(command: Command) -> Command:
     def wish(report: Path | None, slices: tuple[str, ...], **arguments: Any) -> None:
         if slices and not report:
             raise click.UsageError("--slice adds a table to the report, so it needs --report FILE.html.")
-        command(wishes=Wishes(report, slices), **arguments)
+        command(wishes=ReportOptions(report, slices), **arguments)
 
     return wish
 
@@ -57,7 +57,12 @@ def with_replay_report_options(command: Command) -> Command:
     @click.option("--quick", is_flag=True, help="Leaves out the sweeps and ablations that a small log's report gets.")
     @functools.wraps(command)
     def wish(
-        wishes: Wishes, sweeps: tuple[str, ...], ablate: bool, fields: tuple[str, ...], quick: bool, **arguments: Any
+        wishes: ReportOptions,
+        sweeps: tuple[str, ...],
+        ablate: bool,
+        fields: tuple[str, ...],
+        quick: bool,
+        **arguments: Any,
     ) -> None:
         wishes = wishes._replace(sweeps=sweeps, ablate_groups=ablate, ablate_fields=fields, fill_report=not quick)
         command(wishes=wishes, **arguments)

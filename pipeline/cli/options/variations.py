@@ -9,7 +9,7 @@ from pipeline.config.settings import DEFAULT_MODEL, Join, Model, Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.studies.sweeps import Variation, usual_variations, variants
 from pipeline.evaluation.tuning.search import with_model
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.model.unread_settings import require_all_read, settings_read_by
 from pipeline.storage.word_vectors import ready_to_learn
 
@@ -44,7 +44,7 @@ def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Vari
         if key == "method":
             require_all_read(variant)
         for name in affected:
-            Recipe.of(variant, name)
+            ModelSpec.of(variant, name)
     return variation
 
 

@@ -7,18 +7,18 @@ import click
 from pipeline.config.settings import Settings
 from pipeline.evaluation.names import Names
 from pipeline.features.field_names import POSITION_FIELD, key_of
-from pipeline.features.settings import Features
-from pipeline.types.raw_records import Texts
+from pipeline.features.settings import FeatureSettings
+from pipeline.types.raw_records import RawRecords
 from pipeline.wording import printable
 
 
 class AbsentFields:
     def __init__(self, settings: Settings) -> None:
         self._names = Names()
-        named = (field for name in settings.models for field in Features.of(settings, name).fields)
+        named = (field for name in settings.models for field in FeatureSettings.of(settings, name).fields)
         self._absent = {key: field for field in named if (key := key_of(field)) != POSITION_FIELD}
 
-    def see(self, requests: Texts) -> None:
+    def see(self, requests: RawRecords) -> None:
         if self._absent:
             self._names.see(requests)
             for key in self._names.seen:

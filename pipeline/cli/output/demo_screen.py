@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from pipeline.cli.output.tables import cell, describe_counts
-from pipeline.config.arms import Split
+from pipeline.config.arms import ArmSplit
 from pipeline.config.settings import Settings
 
 _EXAMPLE = {
@@ -29,7 +29,7 @@ def screen(url: str, settings: Settings) -> Iterator[Callable[[float, dict[str, 
     """Gives a function to call with the seconds since the start and the pipeline's status."""
     body, kafka = json.dumps(_EXAMPLE, separators=(",", ":")), f"--bootstrap-servers {settings.bootstrap_servers}"
     baseline = f" --baseline {settings.experiment.baseline}" if settings.experiment.baseline else ""
-    split = ",".join(f"{arm}={Split(settings).share_of(arm):g}" for arm in settings.arms)
+    split = ",".join(f"{arm}={ArmSplit(settings).share_of(arm):g}" for arm in settings.arms)
     click.echo(
         f"Ready. The dashboard is at {url}/\n"
         f"Simulated users are calling the auction, in the arms {' and '.join(settings.arms)}. "

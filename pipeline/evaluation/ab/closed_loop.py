@@ -10,13 +10,13 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.config.arms import BINS, Split
+from pipeline.config.arms import BINS, ArmSplit
 from pipeline.config.settings import DEFAULT_MODEL, Arm, Experiment, Settings
 from pipeline.config.streams import STREAMS
 from pipeline.config.targets import all_kinds
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.history import History
-from pipeline.evaluation.model_selection import line_up
+from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.replay import joined
 from pipeline.evaluation.simulator import START_MS, WEEK_MS
 from pipeline.evaluation.simulator.lines import Event, Sales
@@ -27,13 +27,13 @@ from pipeline.evaluation.spool import Spool
 from pipeline.evaluation.tuning.search import Tuning, tune
 from pipeline.ingest.parse import parse
 from pipeline.ingest.step import Ingest, Selection
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.auction import hold_auctions
 from pipeline.times import DAY_MS, MINUTE_MS
 from pipeline.types.counts import Counts
 from pipeline.types.events import REQUESTS, Events
 from pipeline.types.instances import Instances
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 TICK_MS = 5 * MINUTE_MS
 OPENING_MS = START_MS + DAY_MS
@@ -44,7 +44,7 @@ _BASELINE = "random-pointwise"
 
 def with_published_arms(settings: Settings, random_share: float) -> Settings:
     """The paper's three arms and our default, each with a quarter of the users."""
-    settings, models = line_up(settings, f"pointwise,combined,{DEFAULT_MODEL}")
+    settings, models = select_models(settings, f"pointwise,combined,{DEFAULT_MODEL}")
     arms = {_BASELINE: Arm(model="pointwise", random_share=random_share)} | {name: Arm(model=name) for name in models}
     size = BINS // len(arms)
     arms = {name: replace(arm, bins=f"{n * size}-{(n + 1) * size - 1}") for n, (name, arm) in enumerate(arms.items())}
@@ -63,7 +63,7 @@ class ClosedLoop:
         """`on_events` sees all that is logged, and `advance` is told of each request."""
         self._settings, self._on_events, self._advance = settings, on_events, advance
         self._market = Market(requests, seed, START_MS, WEEK_MS, settings.slots)
-        self._split = Split(settings)
+        self._split = ArmSplit(settings)
         self._ledger = Ledger(Selection(since_ms=OPENING_MS), settings.join.label_window)
         self._learners: dict[str, Learner] = {}
         self._warmup, self._tuning = Spool(), Tuning(settings, {}, [])
@@ -95,7 +95,7 @@ class ClosedLoop:
         parts = []
         for stream, name in enumerate(STREAMS):
             if lines := [line for _, kind, _, line in events if kind == name]:
-                texts = Texts.of(lines)
+                texts = RawRecords.of(lines)
                 parts += [ingested.events for ingested in ingest.step(texts, stream, _WRITTEN_MS)]
                 if stream == REQUESTS:
                     self._ledger.add_requests(texts, _WRITTEN_MS)
@@ -107,7 +107,7 @@ class ClosedLoop:
         warmup = self._warmup
         history = History(warmup, lambda: warmup, start_ms=START_MS, scored_from_ms=OPENING_MS, counts=Counts())
         self._tuning = tune(history, self._settings, names)
-        self._learners = {name: Learner(Recipe.of(self._tuning.settings, name)) for name in names}
+        self._learners = {name: Learner(ModelSpec.of(self._tuning.settings, name)) for name in names}
         for instances in warmup:
             self._learn(instances)
 
@@ -122,7 +122,7 @@ class ClosedLoop:
         terms = [self._split.terms_of(f"u{user}") for user in asked.user.tolist()]
         slot, price, pctr = np.full(asked.candidates.size, -1), *np.zeros((2, asked.candidates.size))
         bodies = self._market.calls(asked)
-        for parsed in parse(Texts.of(bodies), REQUESTS, _WRITTEN_MS) if bodies else ():
+        for parsed in parse(RawRecords.of(bodies), REQUESTS, _WRITTEN_MS) if bodies else ():
             theirs = terms[parsed.first : parsed.first + len(parsed.verdicts)]
             for arm in dict.fromkeys(theirs):
                 in_arm = np.array([one == arm for one in theirs])

@@ -12,12 +12,12 @@ from pipeline.ingest.parse import parse
 from pipeline.ingest.step import Selection
 from pipeline.native.kernels import Array, kernel
 from pipeline.scoring.second_price import MAX_BID
-from pipeline.training.instance_filter import Stretch
+from pipeline.training.instance_filter import TimeRange
 from pipeline.training.scoreboard import find
 from pipeline.types.ads import PRICE, SERVED_PCTR, WORD, amounts_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 NO_ARM = ""
 
@@ -41,14 +41,14 @@ class Accounts(NamedTuple):
 class Ledger:
     """Memory holds 26 bytes for each record of a request, and some 56 for each ad."""
 
-    def __init__(self, selection: Selection, label_window_ms: int, skipped: Sequence[Stretch] = ()) -> None:
+    def __init__(self, selection: Selection, label_window_ms: int, skipped: Sequence[TimeRange] = ()) -> None:
         self._selection, self._label_window_ms, self._skipped = selection, label_window_ms, skipped
         self._arms: dict[str, int] = {}
         self._requests: list[Array] = []
         self._ads: list[Array] = []
         self._keys: dict[int, list[Array]] = {NEGATIVE: [], POSITIVE: []}
 
-    def add_requests(self, texts: Texts, written_ms: Array | int) -> None:
+    def add_requests(self, texts: RawRecords, written_ms: Array | int) -> None:
         """From the records themselves, since a request with no ads never reaches the join."""
         for parsed in parse(texts, REQUESTS, written_ms):
             wanted, times = self._selection.holds(parsed.verdicts), parsed.verdicts["time"]

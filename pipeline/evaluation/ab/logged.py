@@ -7,28 +7,28 @@ from pipeline.config.settings import Settings
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Rejection, Selection
-from pipeline.model.learner import Learner, Recipe
+from pipeline.model.learner import Learner, ModelSpec
 from pipeline.native.kernels import Array
-from pipeline.training.instance_filter import Stretch
+from pipeline.training.instance_filter import TimeRange
 from pipeline.types.events import REQUESTS
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 
 class Audit(Replay):
     """The selection is of requests. Their callbacks count from outside it too, or the last would lose their clicks."""
 
-    def __init__(self, settings: Settings, selection: Selection, skipped: Sequence[Stretch] = ()) -> None:
+    def __init__(self, settings: Settings, selection: Selection, skipped: Sequence[TimeRange] = ()) -> None:
         window_ms = settings.join.label_window
         wider = selection._replace(since_ms=selection.since_ms - window_ms, until_ms=selection.until_ms + window_ms)
         super().__init__(settings, wider, skipped)
         self._ledger = Ledger(selection, window_ms, skipped)
 
-    def read(self, texts: Texts, stream: int, written_ms: Array | int, **options: Any) -> list[Rejection]:
+    def read(self, texts: RawRecords, stream: int, written_ms: Array | int, **options: Any) -> list[Rejection]:
         if stream == REQUESTS:
             self._ledger.add_requests(texts, written_ms)
         return super().read(texts, stream, written_ms, **options)
 
-    def accounts(self, recipe: Recipe, advance: Callable[[float], None] = lambda _: None) -> Accounts:
+    def accounts(self, recipe: ModelSpec, advance: Callable[[float], None] = lambda _: None) -> Accounts:
         """The recipe's model learns from the start of the log, and its targets say what a click is."""
         learner = Learner(recipe)
         for instances in self.run(advance):

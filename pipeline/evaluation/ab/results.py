@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from pipeline.config.arms import Split
+from pipeline.config.arms import ArmSplit
 from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.ab.ledger import NO_ARM, Accounts
 from pipeline.evaluation.ab.ratios import Ratio
 from pipeline.evaluation.ab.split import SplitCheck, check_split
-from pipeline.evaluation.ab.verdicts import TOLERANCE, Verdict, judge
+from pipeline.evaluation.ab.verdicts import TOLERANCE, ArmVerdict, judge
 from pipeline.evaluation.significance import Interval
 from pipeline.evaluation.warmup import default_warmup_ms
 from pipeline.model.metrics import Quality, measure
@@ -23,7 +23,7 @@ from pipeline.wording import printable
 _USUAL_BASELINES = ("control", "baseline")
 
 
-class Plan(NamedTuple):
+class AnalysisOptions(NamedTuple):
     """What is asked of the data."""
 
     shares: Mapping[str, float]
@@ -35,8 +35,8 @@ class Plan(NamedTuple):
     warmup_ms: int | None = None
 
     @classmethod
-    def of(cls, settings: Settings) -> "Plan":
-        split = Split(settings)
+    def of(cls, settings: Settings) -> "AnalysisOptions":
+        split = ArmSplit(settings)
         return cls({arm: split.share_of(arm) for arm in settings.arms}, settings.experiment.baseline)
 
 
@@ -80,7 +80,7 @@ class Results(Struct, frozen=True, kw_only=True):
     days: dict[str, dict[str, Figures]]
     """By the request's date in UTC, and then by arm."""
     split: SplitCheck
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, ArmVerdict]
     winners: list[str]
     model: str
     warmup_ms: int
@@ -114,14 +114,14 @@ class _Group:
             ads_per_request=_metric(self.ads_per_request, baseline.ads_per_request if baseline else None),
         )
 
-    def verdict(self, baseline: "_Group", challengers: int, tolerance: float) -> Verdict:
+    def verdict(self, baseline: "_Group", challengers: int, tolerance: float) -> ArmVerdict:
         ratios = {"CTR": (self.ctr, baseline.ctr)}
         if self.revenue is not None and baseline.revenue is not None:
             ratios["RPMq"] = self.rpmq, baseline.rpmq
         return judge(ratios, challengers, tolerance)
 
 
-def results_of(accounts: Accounts, plan: Plan) -> Results:
+def results_of(accounts: Accounts, plan: AnalysisOptions) -> Results:
     requests, names = accounts.requests, accounts.arms
     if not len(requests):
         raise PctrError("There are no valid requests, or none in the stretch or sample asked for.")
@@ -148,7 +148,7 @@ def results_of(accounts: Accounts, plan: Plan) -> Results:
     split = check_split({arm: arms[arm].users for arm in order}, plan.shares)
     verdicts = {arm: arms[arm].verdict(arms[order[0]], len(order) - 1, plan.tolerance) for arm in order[1:]}
     if split.ok is False:
-        verdicts = dict.fromkeys(verdicts, Verdict("invalid", "the users are not split as planned"))
+        verdicts = dict.fromkeys(verdicts, ArmVerdict("invalid", "the users are not split as planned"))
     days = ((day, figures(groups(rows))) for day, rows in _grouped(requests["time"] // DAY_MS))
     first_ms, last_ms = int(requests["time"].min()), int(requests["time"].max())
     warmup_ms = default_warmup_ms(last_ms - first_ms) if plan.warmup_ms is None else int(plan.warmup_ms)
@@ -185,7 +185,7 @@ def _grouped(keys: Array) -> Iterator[tuple[int, Array]]:
     return zip(distinct.tolist(), np.split(order, starts)[1:], strict=True)
 
 
-def _baseline(arms: Mapping[str, _Group], plan: Plan) -> str | None:
+def _baseline(arms: Mapping[str, _Group], plan: AnalysisOptions) -> str | None:
     if plan.baseline is None:
         named = [arm for arm in arms if arm.lower() in _USUAL_BASELINES]
         planned = [arm for arm in plan.shares if arm in arms]

@@ -20,25 +20,27 @@ Outcome = Literal["wins", "loses", "trade-off", "undecided", "too few", "invalid
 _Trend = Literal["rises", "falls", "holds", "unsure"]
 
 
-class Verdict(Struct, frozen=True):
+class ArmVerdict(Struct, frozen=True):
     outcome: Outcome
     reason: str
 
 
-def judge(ratios: Mapping[str, tuple[Ratio, Ratio]], challengers: int, tolerance: float = TOLERANCE) -> Verdict:
+def judge(ratios: Mapping[str, tuple[Ratio, Ratio]], challengers: int, tolerance: float = TOLERANCE) -> ArmVerdict:
     """`ratios` has the arm's "CTR" and the baseline's, and their "RPMq" too if both have prices."""
     tested = {metric: _trend(*both, RISK / challengers, tolerance) for metric, both in ratios.items()}
     findings = {metric: finding for metric, finding in tested.items() if finding}
     trends = {trend for trend, _ in findings.values()}
     if len(findings) < len(ratios) and "falls" not in trends:
-        return Verdict("too few", f"it and the baseline each need {FEWEST_USERS} users who clicked, and paid if priced")
+        return ArmVerdict(
+            "too few", f"it and the baseline each need {FEWEST_USERS} users who clicked, and paid if priced"
+        )
     reason = ", and ".join(f"{metric} {words}" for metric, (_, words) in findings.items())
     if "RPMq" not in ratios:
         trends.add("unsure")
         reason += ", and RPMq is unknown without prices"
     if "falls" in trends:
-        return Verdict("trade-off" if "rises" in trends else "loses", reason)
-    return Verdict("wins" if "rises" in trends and "unsure" not in trends else "undecided", reason)
+        return ArmVerdict("trade-off" if "rises" in trends else "loses", reason)
+    return ArmVerdict("wins" if "rises" in trends and "unsure" not in trends else "undecided", reason)
 
 
 def _trend(ratio: Ratio, baseline: Ratio, risk: float, tolerance: float) -> tuple[_Trend, str] | None:

@@ -15,7 +15,7 @@ from pipeline.evaluation.exports.vw import VwText
 from pipeline.evaluation.exports.wide import Heading, WideTable, plain_headings
 from pipeline.evaluation.history import History
 from pipeline.native.kernels import Array
-from pipeline.types.raw_records import Texts
+from pipeline.types.raw_records import RawRecords
 
 _PARQUET, _VW = ".parquet", ".vw"
 _OTHER_FORMATS = {_VW, _PARQUET, ".csv", ".tsv", ".xlsx", ".avro", ".arrow", ".feather", ".orc", ".pq", ".gz", ".zst"}
@@ -30,7 +30,7 @@ class InstanceFile:
         self._file, self._wanted, self._names = file, wanted, names_for_export()
         self._format = _format_of(file, _PARQUET, _VW)
 
-    def see_requests(self, requests: Texts) -> None:
+    def see_requests(self, requests: RawRecords) -> None:
         if self._format:
             self._names.see(requests)
 

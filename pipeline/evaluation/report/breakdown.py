@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
-from pipeline.evaluation.slices import Curve, Part, Scored, by_number, by_time, by_value, count_earlier
+from pipeline.evaluation.slices import Curve, Part, ScoredRows, by_number, by_time, by_value, count_earlier
 from pipeline.features.field_names import POSITION_FIELD, full_name, key_of
 from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_POSITION, WORD, base_features
@@ -64,9 +64,9 @@ def slicings_of(
     ]
 
 
-def _scored(history: History, rows: Sequence[Row], ads: Array | slice) -> Scored:
+def _scored(history: History, rows: Sequence[Row], ads: Array | slice) -> ScoredRows:
     predictions = {row.name: row.pctr[ads] for row in rows}
-    return Scored(history.labels(rows[0].target)[ads], history.shown["request"][ads], predictions)
+    return ScoredRows(history.labels(rows[0].target)[ads], history.shown["request"][ads], predictions)
 
 
 def _columns(history: History, keys: set[int]) -> dict[int, _Column]:

@@ -58,7 +58,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-class Pen(NamedTuple):
+class SeriesStyle(NamedTuple):
     """How one model is drawn everywhere. The marker tells it apart on paper, and for readers who confuse colours."""
 
     colour: str
@@ -70,8 +70,10 @@ _COLOURS = ("#0b63ce", "#d55e00", "#009e73", "#b8589a", "#b58900", "#344054", "#
 _MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"), ("P", "✚"))
 
 
-def pens_for(models: Iterable[str]) -> dict[str, Pen]:
-    return {name: Pen(_COLOURS[n % len(_COLOURS)], *_MARKERS[n % len(_MARKERS)]) for n, name in enumerate(models)}
+def styles_for(models: Iterable[str]) -> dict[str, SeriesStyle]:
+    return {
+        name: SeriesStyle(_COLOURS[n % len(_COLOURS)], *_MARKERS[n % len(_MARKERS)]) for n, name in enumerate(models)
+    }
 
 
 def _chart(draw: Callable[Concatenate[Axes, _Drawn], None]) -> Callable[_Drawn, Markup]:
@@ -96,7 +98,7 @@ def _chart(draw: Callable[Concatenate[Axes, _Drawn], None]) -> Callable[_Drawn, 
     return drawn
 
 
-def _plot(axes: Axes, x: Any, y: Any, pen: Pen, **style: Any) -> None:
+def _plot(axes: Axes, x: Any, y: Any, pen: SeriesStyle, **style: Any) -> None:
     """A pen with no marker draws a faint line, for comparison."""
     look = (
         {"marker": pen.marker if len(x) <= _MOST_MARKERS else "."} if pen.marker else {"linestyle": ":", "zorder": 1.5}
@@ -113,7 +115,7 @@ def _numbers(values: Iterable[float | None]) -> list[float]:
 
 
 def _plot_metric(
-    axes: Axes, x: Sequence[Any], models: Sequence[Mapping[str, Quality]], metric: str, pens: Mapping[str, Pen]
+    axes: Axes, x: Sequence[Any], models: Sequence[Mapping[str, Quality]], metric: str, pens: Mapping[str, SeriesStyle]
 ) -> None:
     for name, pen in reversed(list(pens.items())):
         _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), pen)
@@ -125,7 +127,7 @@ def _plot_metric(
 
 
 @_chart
-def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, Pen]) -> None:
+def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, SeriesStyle]) -> None:
     """Each model's NRIG, with its interval."""
     for place, row in enumerate(rows):
         _plot(axes, _numbers([row.quality.nrig]), [place], pens[row.name], markersize=7)
@@ -139,7 +141,7 @@ def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, Pen]) -> None:
 
 
 @_chart
-def learning_curve(axes: Axes, curve: Curve, metric: str, scored_from_ms: int, pens: Mapping[str, Pen]) -> None:
+def learning_curve(axes: Axes, curve: Curve, metric: str, scored_from_ms: int, pens: Mapping[str, SeriesStyle]) -> None:
     """Each point is in the middle of its period, and the warm-up is shaded."""
     middles = [_instant(start_ms + curve.period_ms // 2) for start_ms in curve.starts_ms]
     _plot_metric(axes, middles, [part.models for part in curve.parts], metric, pens)
@@ -158,7 +160,7 @@ def _instant(time_ms: int) -> Any:
 
 
 @_chart
-def calibration(axes: Axes, bins: Sequence[Bin], pen: Pen) -> None:
+def calibration(axes: Axes, bins: Sequence[Bin], pen: SeriesStyle) -> None:
     """Observed click rates against predicted ones, each with Wilson's 95% interval."""
     if not any(each.clicks for each in bins):
         return
@@ -175,7 +177,7 @@ def calibration(axes: Axes, bins: Sequence[Bin], pen: Pen) -> None:
 
 
 @_chart
-def sweep(axes: Axes, swept: Sweep, metric: str, pens: Mapping[str, Pen]) -> None:
+def sweep(axes: Axes, swept: Sweep, metric: str, pens: Mapping[str, SeriesStyle]) -> None:
     """The values are evenly spaced, since they may be durations or words as well as numbers."""
     places = range(len(swept.points))
     pens = {name: pen._replace(marker="") if name in swept.unaffected else pen for name, pen in pens.items()}

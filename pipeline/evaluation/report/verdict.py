@@ -22,7 +22,7 @@ Tone = Literal["better", "worse", "unclear"]
 TONES: dict[int, Tone] = {1: "better", -1: "worse", 0: "unclear"}
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
     tone: Tone
     headline: str
     points: list[str]
@@ -34,10 +34,10 @@ def subject_of(comparison: Comparison) -> Row:
     return min(models, key=lambda row: (row.name != DEFAULT_MODEL, row.name == comparison.baseline))
 
 
-def verdict_on(comparison: Comparison, counts: Counts) -> Verdict:
+def verdict_on(comparison: Comparison, counts: Counts) -> Conclusion:
     subject, rows = subject_of(comparison), {row.name: row for row in comparison.rows}
     if reason := _why_unjudged(subject.quality):
-        return Verdict("unclear", "This log is too thin to judge a model by.", [reason, *_losses(counts)])
+        return Conclusion("unclear", "This log is too thin to judge a model by.", [reason, *_losses(counts)])
     rivals = [rows[name] for name in (comparison.incumbent, comparison.baseline) if name in subject.versus]
     judged = [rival for rival in rivals if rival.quality.nrig is not None and not _why_unjudged(rival.quality)]
     if judged:
@@ -57,7 +57,7 @@ def verdict_on(comparison: Comparison, counts: Counts) -> Verdict:
         *_losses(counts),
         *_reservations(subject, judged, comparison),
     ]
-    return Verdict(TONES[side], headline, points)
+    return Conclusion(TONES[side], headline, points)
 
 
 def _title(row: Row, comparison: Comparison) -> str:

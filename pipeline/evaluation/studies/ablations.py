@@ -9,7 +9,7 @@ from msgspec import Struct
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.history import History
 from pipeline.evaluation.significance import Interval, interval
-from pipeline.evaluation.studies.trials import Outcome, Trial, run_trials
+from pipeline.evaluation.studies.trials import Trial, TrialResult, run_trials
 from pipeline.evaluation.tuning.search import with_model
 from pipeline.features.families import GROUPS, KINDS, NAMED_CROSS
 from pipeline.model.metrics import Quality
@@ -83,7 +83,7 @@ def ablate(
     return Ablation(name, full.quality, [_effect(removal.name, full, *outcomes) for removal, *outcomes in each])
 
 
-def _effect(name: str, full: Outcome, without: Outcome, alone: Outcome) -> Effect:
+def _effect(name: str, full: TrialResult, without: TrialResult, alone: TrialResult) -> Effect:
     before, after = full.quality.nrig, without.quality.nrig
     change = None if before is None or after is None else after - before
     return Effect(name, without.quality, alone.quality, change, interval(without.resampled_nrig - full.resampled_nrig))

@@ -7,7 +7,7 @@ from pipeline.config.settings import Settings
 from pipeline.evaluation.comparison import judged
 from pipeline.evaluation.history import History, PerAd
 from pipeline.evaluation.tuning import search
-from pipeline.model.learner import Recipe
+from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import Quality
 from pipeline.native.kernels import Array
 
@@ -20,7 +20,7 @@ class Trial(NamedTuple):
     model: str
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     quality: Quality
     resampled_nrig: Array
     parameters: Mapping[str, float | str]
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 def run_trials(
     history: History, trials: Sequence[Trial], *, tune: bool, advance: Callable[[float], None]
-) -> list[Outcome]:
+) -> list[TrialResult]:
     """With `tune`, each is tuned afresh: a rate that suits one variant would be unfair to the next.
 
     Equal trials run once. `advance` is told of 1 for each trial.
@@ -40,10 +40,10 @@ def run_trials(
         batch = distinct[start : start + _AT_ONCE]
         if tune:
             batch = [Trial(search.tune(history, settings, [model]).settings, model) for settings, model in batch]
-        predictions = history.predict_all([Recipe.of(*trial) for trial in batch], advance, with_checksums=False)
+        predictions = history.predict_all([ModelSpec.of(*trial) for trial in batch], advance, with_checksums=False)
         outcomes += [_score(history, trial, each.answers) for trial, each in zip(batch, predictions, strict=True)]
     return [outcomes[distinct.index(trial)] for trial in trials]
 
 
-def _score(history: History, trial: Trial, answers: PerAd) -> Outcome:
-    return Outcome(*judged(history, Recipe.of(*trial).learning.target, answers), search.parameters_of(*trial))
+def _score(history: History, trial: Trial, answers: PerAd) -> TrialResult:
+    return TrialResult(*judged(history, ModelSpec.of(*trial).learning.target, answers), search.parameters_of(*trial))

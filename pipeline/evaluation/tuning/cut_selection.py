@@ -9,7 +9,7 @@ from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.evaluation.tuning.cuts import fit_cuts
 from pipeline.evaluation.tuning.search import best_of, can_tune, with_model
-from pipeline.features.settings import Features
+from pipeline.features.settings import FeatureSettings
 
 Cuts = dict[str, tuple[float, ...]]
 
@@ -21,7 +21,7 @@ def helpful_cuts(history: History, settings: Settings, models: Sequence[str], na
     for name in models:
         if not can_tune(warmup, settings, name):
             continue
-        model, features = settings.models[name], Features.of(settings, name)
+        model, features = settings.models[name], FeatureSettings.of(settings, name)
         decided = {*dict(features.cuts), *features.drop, *features.ids}
         if new := {field: at for field, at in fitted(target_tag(settings, name)).items() if field not in decided}:
             with_cuts = with_model(settings, name, cuts=model.cuts | new)

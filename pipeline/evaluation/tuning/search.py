@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.history import History
-from pipeline.model.learner import Recipe
-from pipeline.model.methods import METHODS, Learning
+from pipeline.model.learner import ModelSpec
+from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.metrics import entropy
 from pipeline.times import Duration
 
@@ -52,7 +52,7 @@ def open_settings(settings: Settings, name: str) -> tuple[str, ...]:
 
 def parameters_of(settings: Settings, name: str) -> dict[str, float | str]:
     """The values that a model learns with, by their names in the config."""
-    learning = Learning.of(settings, name)
+    learning = Hyperparameters.of(settings, name)
     values: dict[str, float | str] = {key: getattr(learning, key) for key in METHODS[learning.method].defaults}
     return values | ({"pseudo_window": str(Duration(learning.pseudo_window_ms))} if learning.pseudo_weight else {})
 
@@ -79,13 +79,13 @@ def tune(
 
 
 def can_tune(warmup: History, settings: Settings, name: str) -> bool:
-    clicked = warmup.labels(Learning.of(settings, name).target)[warmup.scored]
+    clicked = warmup.labels(Hyperparameters.of(settings, name).target)[warmup.scored]
     return bool(FEWEST_CLICKS <= clicked.sum() < len(clicked))
 
 
-def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: dict[Recipe, float]) -> Settings:
+def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: dict[ModelSpec, float]) -> Settings:
     """The first is kept unless another is clearly better. `known` remembers each recipe's gain in log likelihood."""
-    recipes = [Recipe.of(settings, name) for settings in candidates]
+    recipes = [ModelSpec.of(settings, name) for settings in candidates]
     fresh = list(dict.fromkeys(recipe for recipe in recipes if recipe not in known))
     for recipe, predicted in zip(fresh, warmup.predict_all(fresh, with_checksums=False), strict=True):
         quality = warmup.quality(predicted.pctr, recipe.learning.target)
@@ -100,7 +100,7 @@ def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: d
 def _climb(warmup: History, settings: Settings, name: str, keys: Sequence[str]) -> Settings:
     start = _START | {"pseudo_window": min(_START["pseudo_window"], settings.join.pseudo_window)}
     settings = with_model(settings, name, **{key: start[key] for key in keys})
-    known: dict[Recipe, float] = {}
+    known: dict[ModelSpec, float] = {}
     for _ in range(_MOST_ROUNDS):
         before = settings
         for key in keys:
@@ -133,7 +133,7 @@ def _calibrate(warmup: History, settings: Settings, name: str) -> Settings:
     from pipeline.evaluation.tuning.platt import fit_platt
 
     model = settings.models[name]
-    recipe = Recipe.of(with_model(settings, name, platt_slope=1.0, platt_intercept=0.0), name)
+    recipe = ModelSpec.of(with_model(settings, name, platt_slope=1.0, platt_intercept=0.0), name)
     pctr, clicked = warmup.predict(recipe).pctr[warmup.scored], warmup.labels(recipe.learning.target)[warmup.scored]
     line = fit_platt(np.log(pctr) - np.log1p(-pctr), clicked, model.platt_slope, model.platt_intercept)
     fitted = {key: round(value, _PLATT_DIGITS) for key, value in zip(_PLATT, line, strict=True)}

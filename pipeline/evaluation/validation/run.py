@@ -11,12 +11,12 @@ import numpy as np
 from pipeline.config.settings import Settings
 from pipeline.evaluation.event_sources import NoEvents, PastEvents
 from pipeline.evaluation.replay import Replay
-from pipeline.evaluation.validation.validator import Checkup
+from pipeline.evaluation.validation.validator import Validator
 from pipeline.evaluation.validation.volumes import check_paths
-from pipeline.ingest.mapping import Share
+from pipeline.ingest.mapping import MappedRecords
 from pipeline.ingest.rejections import Reason
-from pipeline.ingest.step import Ingested, Selection
-from pipeline.kafka.input_topics import Records
+from pipeline.ingest.step import IngestedEvents, Selection
+from pipeline.kafka.input_topics import TopicRecords
 from pipeline.kafka.reader import place_of
 from pipeline.native.kernels import Array
 from pipeline.storage.event_folder import Lines
@@ -30,7 +30,7 @@ _WITHIN_SOURCE = re.compile(r":\d+$|\[\d+\]@\d+$")
 
 def validate(folder: Path | None, selection: Selection, settings: Settings, progress: Progress) -> dict[str, Any]:
     """What `pctr validate --json` prints."""
-    events, checkup = PastEvents(folder, settings), Checkup(settings, is_live=folder is None)
+    events, checkup = PastEvents(folder, settings), Validator(settings, is_live=folder is None)
     rejected: dict[tuple[str, str], dict[str, Any]] = {}
 
     def reject(place: str, reason: Reason) -> None:
@@ -42,7 +42,7 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
         if group["events"] <= _EXAMPLES_PER_REASON:
             group["examples"].append({"place": place, "reason": reason.text})
 
-    def see(part: Lines | Records, share: Share, ingested: Ingested) -> None:
+    def see(part: Lines | TopicRecords, share: MappedRecords, ingested: IngestedEvents) -> None:
         sources = {name: holds[share.numbers] for name, holds in _sources(part).items()}
         checkup.see(share.stream, ingested, lambda number: part.place(int(share.numbers[number])), sources)
 
@@ -61,7 +61,7 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
     }
 
 
-def _sources(part: Lines | Records) -> dict[str, Array]:
+def _sources(part: Lines | TopicRecords) -> dict[str, Array]:
     """For the file or each partition, which of the records are its own."""
     if isinstance(part, Lines):
         return {part.file.name: np.ones(len(part.texts.starts), np.bool_)}

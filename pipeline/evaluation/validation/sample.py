@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.ingest.step import Ingested
+from pipeline.ingest.step import IngestedEvents
 from pipeline.times import FOREVER, NEVER
 
 MOST_ADS = 5000
@@ -46,7 +46,7 @@ class Sample:
         self.population, self.first_ms, self.last_ms = 0, FOREVER, NEVER
         """Of all the events that reach the join, sampled or not."""
 
-    def add(self, ingested: Ingested, place: Callable[[int], str]) -> None:
+    def add(self, ingested: IngestedEvents, place: Callable[[int], str]) -> None:
         """`place` says where one of the ingested texts came from."""
         rows, parsed = ingested.events.rows, ingested.parsed
         keys, times = (rows[name][rows["first"] != 0] for name in ("ad", "time"))

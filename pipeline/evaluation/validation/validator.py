@@ -14,7 +14,7 @@ from pipeline.evaluation.validation.findings import Finding
 from pipeline.evaluation.validation.sample import Sample
 from pipeline.evaluation.validation.search import Search, Traced
 from pipeline.evaluation.validation.unmatched import explain_unmatched
-from pipeline.ingest.step import Ingested
+from pipeline.ingest.step import IngestedEvents
 from pipeline.native.kernels import Array
 from pipeline.types.counts import Counts
 from pipeline.types.instances import SERVED, Instances
@@ -23,7 +23,7 @@ QUANTILES = {"p1": 0.01, "p10": 0.1, "p50": 0.5, "p90": 0.9, "p99": 0.99}
 _CALLBACKS = STREAMS[1:]
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     rates: dict[str, float | None]
     periods: dict[str, dict[str, int] | None]
     delays_ms: dict[str, dict[str, int] | None]
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     """Problems first."""
 
 
-class Checkup:
+class Validator:
     """Let it `see` all that is ingested, and then `conclude` from what the join makes of that."""
 
     def __init__(self, settings: Settings, *, is_live: bool) -> None:
@@ -41,7 +41,9 @@ class Checkup:
         self._samples = {stream: Sample(of_callbacks=stream in _CALLBACKS) for stream in STREAMS}
         self._disorder: dict[tuple[int, str], Disorder] = {}
 
-    def see(self, stream: int, ingested: Ingested, place: Callable[[int], str], sources: dict[str, Array]) -> None:
+    def see(
+        self, stream: int, ingested: IngestedEvents, place: Callable[[int], str], sources: dict[str, Array]
+    ) -> None:
         """`sources` has, for each file or partition, a flag for each of the ingested texts that came from it."""
         self._samples[STREAMS[stream]].add(ingested, place)
         first, verdicts = ingested.parsed.first, ingested.parsed.verdicts
@@ -50,7 +52,7 @@ class Checkup:
                 self._disorder[stream, name] = Disorder(STREAMS[stream], self._settings.join.max_disorder)
             self._disorder[stream, name].observe(verdicts["time"][ingested.kept & holds[first : first + len(verdicts)]])
 
-    def conclude(self, joined: Iterable[Instances], counts: Counts) -> Verdict:
+    def conclude(self, joined: Iterable[Instances], counts: Counts) -> ValidationResult:
         """`counts` must be whole once `joined` has ended."""
         sampled = {name: [each for copies in self._samples[name].copies for each in copies] for name in STREAMS}
         search, served = Search(sampled["impressions"] + sampled["engagements"], self._settings.join.label_window), 0
@@ -70,7 +72,7 @@ class Checkup:
             *(each for name in STREAMS for each in volumes.check_duplicates(name, counts, self._samples[name])),
             *volumes.check_disorder(disorder, self._settings.join.max_disorder, is_live=self._is_live),
         ]
-        return Verdict(
+        return ValidationResult(
             self._rates(counts, served),
             {
                 name: {"first": sample.first_ms, "last": sample.last_ms} if sample.population else None

@@ -7,11 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.cli.main import main
-from pipeline.config.arms import Split
+from pipeline.config.arms import ArmSplit
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.ab import closed_loop
 from pipeline.evaluation.ab.closed_loop import OPENING_MS, ClosedLoop, with_published_arms
-from pipeline.evaluation.ab.results import Plan, results_of
+from pipeline.evaluation.ab.results import AnalysisOptions, results_of
 from pipeline.times import HOUR_MS
 
 SETTINGS = with_published_arms(Settings(models={"default": Model(bits=18)}), random_share=0.5)
@@ -28,7 +28,7 @@ def _long_ticks():
 def week():
     events = []
     accounts, tuning = ClosedLoop(SETTINGS, 20_000, seed=0, on_events=events.extend).run()
-    return results_of(accounts, Plan.of(SETTINGS)), tuning, events
+    return results_of(accounts, AnalysisOptions.of(SETTINGS)), tuning, events
 
 
 def test_the_loop_reports_what_pctr_experiment_makes_of_its_events(week, tmp_path):
@@ -49,7 +49,7 @@ def test_the_loop_reports_what_pctr_experiment_makes_of_its_events(week, tmp_pat
 
 def test_each_user_gets_the_auction_of_their_arm_and_responds_only_to_its_winners(week):
     *_, events = week
-    split, sent, at_reserve = Split(SETTINGS), set(), defaultdict(list)
+    split, sent, at_reserve = ArmSplit(SETTINGS), set(), defaultdict(list)
     for request in (json.loads(line) for _, stream, _, line in events if stream == "requests"):
         sent |= {(request["request_id"], ad["ad_id"]) for ad in request["ads"]}
         if request["timestamp"] >= OPENING_MS:
