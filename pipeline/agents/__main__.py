@@ -1,4 +1,4 @@
-"""A worker's process: `python -m pipeline.agents NAME`, with its orders on standard input. `pctr run` starts it."""
+"""A worker's process: `python -m pipeline.agents NAME`, with its options on standard input. `pctr run` starts it."""
 
 import gc
 import logging
@@ -18,23 +18,23 @@ from pipeline.system import logs
 log = logging.getLogger("pipeline")
 
 
-def _work_of(name: str, orders: WorkerOptions) -> Callable[[], Awaitable[None]]:
+def _work_of(name: str, options: WorkerOptions) -> Callable[[], Awaitable[None]]:
     """Each process imports only what it runs."""
     if name == HTTP:
         from pipeline.agents.http import HttpProcess
 
-        return HttpProcess(orders).run
+        return HttpProcess(options).run
 
     from pipeline.runtime.process import Runtime
 
     kind = name.partition(".")[0]
-    return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, orders)).run
+    return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, options)).run
 
 
-async def _run(name: str, orders: WorkerOptions) -> NoReturn:
+async def _run(name: str, options: WorkerOptions) -> NoReturn:
     status = 0
     try:
-        work = _work_of(name, orders)
+        work = _work_of(name, options)
         # Collections would otherwise walk every object that Faust and numba have made, many times a second.
         gc.freeze()
         if name != HTTP:  # where rare long pauses are worse than frequent short ones
@@ -42,7 +42,7 @@ async def _run(name: str, orders: WorkerOptions) -> NoReturn:
         await work()
     except PctrError as error:
         log.error("%s", error)
-        can_wait = isinstance(error, KafkaTrouble) or (isinstance(error, MissingTopic) and not orders.ends)
+        can_wait = isinstance(error, KafkaTrouble) or (isinstance(error, MissingTopic) and not options.ends)
         status = EXIT_WITHOUT_KAFKA if can_wait else EXIT_FATAL
     except OSError as error:
         log.error("%s", error)
@@ -57,9 +57,9 @@ async def _run(name: str, orders: WorkerOptions) -> NoReturn:
 
 def main() -> None:
     name = sys.argv[1]
-    orders = WorkerOptions.decode(sys.stdin.buffer.read())
-    logs.configure(orders.settings, name)
-    uvloop.run(_run(name, orders))
+    options = WorkerOptions.decode(sys.stdin.buffer.read())
+    logs.configure(options.settings, name)
+    uvloop.run(_run(name, options))
 
 
 if __name__ == "__main__":

@@ -107,9 +107,9 @@ class CatchUp:
 
         def is_done(join: JoinState) -> bool:
             if join.is_stalled:
-                return join.mark.turn >= turn
+                return join.watermark.turn >= turn
             # It has released everything; or more input has come, through another worker, and it has got past ours.
-            return join.mark.turn > turn and (join.mark.turn % 2 == 1 or join.mark.time_ms > reach_ms)
+            return join.watermark.turn > turn and (join.watermark.turn % 2 == 1 or join.watermark.time_ms > reach_ms)
 
         while True:
             joins = [state_of(checkpoint, JoinState) for checkpoint in self._checkpoints.of("join").values()]

@@ -1,6 +1,6 @@
 """Tells every partition of the join how far this worker's input partitions have got, and which are quiet or behind.
 
-A bulletin needs no transaction. It speaks only of what has been committed, so it lands after those events in each
+A heartbeat needs no transaction. It speaks only of what has been committed, so it lands after those events in each
 partition, and it stays true whoever owns the input by then.
 """
 
@@ -101,10 +101,10 @@ class Heartbeats:
         if time.monotonic() - self._active_at > _LINGER_S + self._settings.join.max_disorder / SECOND_MS:
             return
         for start in range(0, len(rows), _ROWS_PER_RECORD):
-            bulletin = EventBatch(self._input_partitions, rows[start : start + _ROWS_PER_RECORD], Events.of([])).pack()
+            heartbeat = EventBatch(self._input_partitions, rows[start : start + _ROWS_PER_RECORD], Events.of([])).pack()
             for partition in range(self._user_partitions):
                 with suppress(KafkaException):
-                    self._producer.produce(self._names.by_user, bulletin, partition=partition)
+                    self._producer.produce(self._names.by_user, heartbeat, partition=partition)
 
     def _judge(self, reports: list[CommittedProgress], caught_up_ms: list[int], now: int) -> bool:
         """False until every partition is known, as after a restart. None may be called quiet before that."""

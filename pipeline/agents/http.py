@@ -21,11 +21,11 @@ _SWITCH_S = 0.0002
 
 
 class HttpProcess:
-    def __init__(self, orders: WorkerOptions) -> None:
-        self._orders, settings = orders, orders.settings
+    def __init__(self, options: WorkerOptions) -> None:
+        self._options, settings = options, options.settings
         serving, self._held = None, ExitStack()
         self.routes = [web.get("/healthz", _status("alive"))]
-        if "score" in orders.roles:
+        if "score" in options.roles:
             from pipeline.serving.event_writer import EventWriter
             from pipeline.serving.models import ModelFollower
             from pipeline.serving.routes import Calls
@@ -43,8 +43,8 @@ class HttpProcess:
         sys.setswitchinterval(_SWITCH_S)
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-        app = guarded(self._orders.settings.http, self.routes)
-        async with accepting(app, socket.socket(fileno=self._orders.listener), _LAST_CALLS_S):
+        app = guarded(self._options.settings.http, self.routes)
+        async with accepting(app, socket.socket(fileno=self._options.listener), _LAST_CALLS_S):
             await stopping.wait()
         self._held.close()
 

@@ -36,9 +36,9 @@ _MOST_LEAD_MS = HOUR_MS
 class IngestRole(Role):
     compresses, watches_for_quiet = False, True
 
-    def __init__(self, name: str, orders: WorkerOptions) -> None:
-        super().__init__(name, orders)
-        self.bulletins = Heartbeats(self.settings)
+    def __init__(self, name: str, options: WorkerOptions) -> None:
+        super().__init__(name, options)
+        self.heartbeats = Heartbeats(self.settings)
         self.translator = Mapper(self.settings)
 
     @property
@@ -53,17 +53,17 @@ class IngestRole(Role):
         return _IngestTask(self, assignment)
 
     async def serve(self, stopping: asyncio.Event) -> None:
-        await self.bulletins.run(stopping)
+        await self.heartbeats.run(stopping)
 
 
 class _IngestTask(Task):
     def __init__(self, role: IngestRole, assignment: Assignment) -> None:
-        self._names, self._bulletins, self._translator = role.names, role.bulletins, role.translator
+        self._names, self._heartbeats, self._translator = role.names, role.heartbeats, role.translator
         self._disorder_ms = role.settings.join.max_disorder
         counts = assignment.cluster.partition_counts([*role.reads, role.names.by_user])
         self._user_partitions = counts.pop(role.names.by_user)
         self._input_partitions = np.array([counts[topic] for topic in role.names.inputs])
-        state = assignment.saved(IngestState) or IngestState(role.orders.since_ms, self._user_partitions, [])
+        state = assignment.saved(IngestState) or IngestState(role.options.since_ms, self._user_partitions, [])
         require_same_partitions(role.names.by_user, self._user_partitions, state.user_partitions)
 
         self._since_ms, saved = state.since_ms, {source.stream: source for source in state.sources}
@@ -104,7 +104,7 @@ class _IngestTask(Task):
         translation = self._translator.translate(batch.texts, min(sources))
         for parts, rejections, end in self._ingest.read(translation, written_ms):
             for stream, part in parts:
-                watermark_ms = self._bulletins.behind.watermark_for(sources[stream])
+                watermark_ms = self._heartbeats.behind.watermark_for(sources[stream])
                 sources[stream].observe(part.times, batch.read_ms, watermark_ms, self._disorder_ms)
             self._move(batch.feed, int(batch.records.rows["offset"][end - 1]) + 1)
             letters = [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in sorted(rejections.items())]
@@ -143,7 +143,7 @@ class _IngestTask(Task):
                 )
                 for source in sources.values()
             ]
-        row_of = self._bulletins.behind.row_of
+        row_of = self._heartbeats.behind.row_of
         rows = np.array([row_of(source, caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
             delivery = EventBatch(self._input_partitions, rows, Events.of(shares))
@@ -153,7 +153,7 @@ class _IngestTask(Task):
             read={feed.place: source.offset - feed.base for feed, source, _ in reports},
             state=IngestState(self._since_ms, self._user_partitions, [report.source for report in reports]),
             counts=self._ingest.counts,
-            then=lambda _: self._bulletins.report(reports, self._input_partitions, self._user_partitions),
+            then=lambda _: self._heartbeats.report(reports, self._input_partitions, self._user_partitions),
         )
 
 

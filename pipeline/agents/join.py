@@ -14,7 +14,7 @@ from pipeline.runtime.role_states import JoinState, require_same_partitions
 from pipeline.storage.rocks import DamagedStore, RocksStore
 
 _IDLE_COMMIT_EVERY_S = 60.0
-"""Bulletins that change nothing still move the position, which must not fall behind retention."""
+"""Heartbeats that change nothing still move the position, which must not fall behind retention."""
 
 
 class JoinRole(Role):
@@ -37,7 +37,7 @@ class JoinRole(Role):
         try:
             store.restore(self.settings, cluster, (names.join_changelog, assignment.number), assignment.is_revoked)
             join = Join(self.settings, store, partitions)
-            if state and join.joiner.mark != state.mark:
+            if state and join.joiner.watermark != state.watermark:
                 raise PctrError(
                     f"{names.join_changelog}[{assignment.number}] does not hold the window that the join left there. "
                     "It has been emptied or made again. To start afresh, use a new --prefix."
@@ -66,7 +66,7 @@ class _JoinTask(Task):
         # Input waits in Kafka, not in the table, while the join works through what it holds.
         self._feed.held = self._join.has_work
         is_stalled = bool(join.waiting_ms) and join.is_idle
-        state = JoinState(self._partitions, joiner.mark, joiner.horizon_ms, join.waiting_ms, is_stalled)
+        state = JoinState(self._partitions, joiner.watermark, joiner.horizon_ms, join.waiting_ms, is_stalled)
         is_due = finishing or time.monotonic() >= self._committed_at + _IDLE_COMMIT_EVERY_S
         if not batches and state == self._state and not is_due:
             return None

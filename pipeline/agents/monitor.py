@@ -32,9 +32,9 @@ class MonitorState(msgspec.Struct):
 
 
 class MonitorRole(Role):
-    def __init__(self, name: str, orders: WorkerOptions) -> None:
-        super().__init__(name, orders)
-        self.is_patient = not orders.ends
+    def __init__(self, name: str, options: WorkerOptions) -> None:
+        super().__init__(name, options)
+        self.is_patient = not options.ends
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -73,7 +73,7 @@ class _MonitorTask(Task):
         self._monitor, self._number, self._topics = monitor, assignment.number, role.writes
         self._instances, self._scores = (assignment.feeds[topic, self._number] for topic in role.reads)
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
-        self._pause_s = _COMMIT_EVERY_S_TO_CATCH_UP if role.orders.ends else _COMMIT_EVERY_S
+        self._pause_s = _COMMIT_EVERY_S_TO_CATCH_UP if role.options.ends else _COMMIT_EVERY_S
         self._due_at, self._has_news = 0.0, True
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:

@@ -21,8 +21,8 @@ _READY_POLL_S = 0.05
 
 
 class ScoreRole(Role):
-    def __init__(self, name: str, orders: WorkerOptions) -> None:
-        super().__init__(name, orders)
+    def __init__(self, name: str, options: WorkerOptions) -> None:
+        super().__init__(name, options)
         self.serving = ModelFollower(self.settings)
 
     @property
@@ -45,7 +45,7 @@ class _ScoreTask(Task):
     def __init__(self, role: ScoreRole, assignment: Assignment) -> None:
         self._names, self._serving, self._models = role.names, role.serving, list(role.settings.models)
         self._user_partitions = assignment.cluster.partition_counts([role.names.scores])[role.names.scores]
-        self._state = assignment.saved(ScoreState) or ScoreState(role.orders.since_ms)
+        self._state = assignment.saved(ScoreState) or ScoreState(role.options.since_ms)
         self._read = {place: feed.position for place, feed in assignment.feeds.items()}
         self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
         self._translator = Mapper(role.settings)

@@ -37,8 +37,8 @@ _LISTEN_EVERY_S = 1.0
 class TrainRole(Role):
     compresses = False
 
-    def __init__(self, name: str, orders: WorkerOptions) -> None:
-        super().__init__(name, orders)
+    def __init__(self, name: str, options: WorkerOptions) -> None:
+        super().__init__(name, options)
         self.settings = ready_to_learn(self.settings, [self.model])
 
     @property
@@ -69,22 +69,22 @@ class TrainRole(Role):
         partitions = len(assignment.feeds)
         state = assignment.saved(TrainState) or TrainState(user_partitions=partitions)
         require_same_partitions(self.names.instances, partitions, state.user_partitions)
-        releases, course, spent = Releases(self.settings, assignment.cluster), None, []
+        releases, training_run, spent = Releases(self.settings, assignment.cluster), None, []
         with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
             if command := releases.command_after(self.model, state.obeyed):
                 state.obeyed, state.refusal, spent = command.id, None, deletion_of(command.copy, self.names)
                 try:
-                    course = self._obey(command, state, weights, assignment)
+                    training_run = self._obey(command, state, weights, assignment)
                     log.info("Model %s starts afresh, from the %s.", self.model, command.title)
                 except KafkaTrouble:
                     raise
                 except PctrError as error:
                     state.refusal = f"The {command.title} was refused. {error}"
                     log.error("%s", state.refusal)
-            if not course:
+            if not training_run:
                 start = weights.load(state.manifest.address) if state.manifest else self._prior()
-                course = TrainingRun(self.settings, self.model, state, start, partitions)
-        return _TrainTask(self, assignment, state, course, releases, spent)
+                training_run = TrainingRun(self.settings, self.model, state, start, partitions)
+        return _TrainTask(self, assignment, state, training_run, releases, spent)
 
     def _prior(self) -> LoadedModel:
         return LoadedModel(ModelSpec.for_prior(self.settings, self.model))
@@ -104,10 +104,10 @@ class TrainRole(Role):
         elif any(offsets[place] < first for place, first in firsts.items()):
             raise PctrError(f"Retention has since deleted instances that it needs from {topic}.")
         goes_back = any(offsets[place] < feed.position for place, feed in feeds.items())
-        course = TrainingRun.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
+        training_run = TrainingRun.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
         for place, feed in feeds.items():
             feed.position = offsets[place]
-        return course
+        return training_run
 
 
 class _TrainTask(Task):
@@ -116,11 +116,16 @@ class _TrainTask(Task):
         role: TrainRole,
         assignment: Assignment,
         state: TrainState,
-        course: TrainingRun,
+        training_run: TrainingRun,
         releases: Releases,
         spent: list[Outgoing],
     ) -> None:
-        self._names, self._cluster, self._state, self._course = role.names, assignment.cluster, state, course
+        self._names, self._cluster, self._state, self._training_run = (
+            role.names,
+            assignment.cluster,
+            state,
+            training_run,
+        )
         self._model, self._topic_id = role.model, assignment.cluster.topic_id(role.names.instances)
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
         self._resume = self._read()
@@ -135,17 +140,17 @@ class _TrainTask(Task):
         self._commands.close()
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
-        if self._course.is_restarting:
+        if self._training_run.is_restarting:
             # The version to go on from is published as it is.
             self._put_off = fetched
             return self._commit()
         if not finishing:
             self._listen()
-        fetched, self._put_off, merge = self._put_off + fetched, [], self._course.merge
+        fetched, self._put_off, merge = self._put_off + fetched, [], self._training_run.merge
         for batch in fetched:
             for offset, message in self._messages[batch.feed].add(batch):
                 merge.add(batch.feed.place[1], offset, InstanceBatch.unpack(message))
-        if self._course.learn():
+        if self._training_run.learn():
             self._unsaved_since = self._unsaved_since or time.monotonic()
         for feed in self._messages:
             feed.held = merge.waiting_bytes(feed.place[1]) > feed.allowance
@@ -164,20 +169,20 @@ class _TrainTask(Task):
         if records := self._commands.poll(0):
             self._releases.hear(records)
             if command := self._releases.command_after(self._model, self._state.obeyed):
-                # Only a new tenure can read `instances` from another place.
+                # Only a new generation can read `instances` from another place.
                 raise Reopen(f"Model {self._model} has been given the {command.title}.")
         sweep_draft(self._settings, self._cluster, self._releases, self._model)
 
     def _commit(self) -> Commit:
         started, records, self._spent = time.monotonic(), self._spent, []
         pieces: list[Outgoing] = []
-        if self._course.has_news or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
+        if self._training_run.has_news or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
             self._resume, self._unsaved_since = self._unfinished(), None
             pieces, announcement = self._publish()
             records += announcement
         elif self._unsaved_since is None:
             self._resume = self._unfinished()
-            self._course.save()
+            self._training_run.save()
 
         def note_time(_: int) -> None:
             self._committed_at, self._commit_took_s = time.monotonic(), time.monotonic() - started
@@ -191,25 +196,25 @@ class _TrainTask(Task):
         No reader meets pieces that a crash leaves, since the next trainer starts a chain after them. It uses their keys
         again, so compaction removes them.
         """
-        names, state, shelf, now = self._names, self._state, self._state.shelf, now_ms()
+        names, state, retention, now = self._names, self._state, self._state.retention, now_ms()
         ends: Offsets = {}
-        if self._course.snapshot_is_due or shelf.is_new_hour(now):
+        if self._training_run.snapshot_is_due or retention.is_new_hour(now):
             ends = self._cluster.end_offsets([names.weights, names.models], committed=False)
         servable = state.manifest.servable if state.manifest else None, state.fit
         offsets = [offset for _, offset in sorted(self._resume.items())]
-        version = self._course.publish(ends.get((names.weights, 0)), self._topic_id, offsets, now)
+        version = self._training_run.publish(ends.get((names.weights, 0)), self._topic_id, offsets, now)
         manifest, packed = version.manifest, version.pack()
         # A snapshot is as large as the model, so it is let go before Kafka's client makes its own copy.
         del version
 
-        pieces, records = piece_records(names.weights, self._model, shelf.next_piece, packed), []
-        for numbers in shelf.add(manifest, len(pieces), servable, ends.get((names.models, 0), 0)):
+        pieces, records = piece_records(names.weights, self._model, retention.next_piece, packed), []
+        for numbers in retention.add(manifest, len(pieces), servable, ends.get((names.models, 0), 0)):
             records += tombstones(names.weights, self._model, numbers)
         return pieces, [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
 
     def _unfinished(self) -> Offsets:
         """Where to read from to get every batch that is not done."""
-        waiting = {place: self._course.merge.resume_offset(place[1]) for place in self._resume}
+        waiting = {place: self._training_run.merge.resume_offset(place[1]) for place in self._resume}
         return self._read() | {place: offset for place, offset in waiting.items() if offset is not None}
 
     def _read(self) -> Offsets:

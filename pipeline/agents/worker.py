@@ -36,30 +36,30 @@ class _Child:
 
 
 class Worker:
-    def __init__(self, roles: list[str], orders: WorkerOptions, logs: IO[bytes] | None = None) -> None:
+    def __init__(self, roles: list[str], options: WorkerOptions, logs: IO[bytes] | None = None) -> None:
         self.holds_roles = False
         """While it is set, only HTTP is started."""
-        self._orders, self._logs = replace(orders, roles=tuple(roles)), logs
-        listens = orders.settings.http.port is not None or "score" in roles or "monitor" in roles
-        self._children = {name: _Child() for name in [HTTP] * listens + process_names(orders.settings, roles)}
+        self._options, self._logs = replace(options, roles=tuple(roles)), logs
+        listens = options.settings.http.port is not None or "score" in roles or "monitor" in roles
+        self._children = {name: _Child() for name in [HTTP] * listens + process_names(options.settings, roles)}
         self._resources = ExitStack()
         self.url: str | None = None
-        self.outlasts_roles = "score" in roles and not orders.ends
+        self.outlasts_roles = "score" in roles and not options.ends
         """Whether it goes on answering calls, and restarting its roles, whatever becomes of them."""
 
     @property
     def has_run_before(self) -> bool:
         """Whether the state folder holds something of an earlier start's. Ask before entering."""
-        return any((Path(self._orders.settings.state_dir) / name / _LOCK).exists() for name in self._children)
+        return any((Path(self._options.settings.state_dir) / name / _LOCK).exists() for name in self._children)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             for role in self._children:
-                stack.enter_context(_locked(Path(self._orders.settings.state_dir) / role))
+                stack.enter_context(_locked(Path(self._options.settings.state_dir) / role))
             if HTTP in self._children:
                 # Held here, so that callers queue instead of being refused while the process restarts.
-                listener = stack.enter_context(listen(self._orders.settings.http))
-                self._orders, self.url = replace(self._orders, listener=listener.fileno()), url_of(listener)
+                listener = stack.enter_context(listen(self._options.settings.http))
+                self._options, self.url = replace(self._options, listener=listener.fileno()), url_of(listener)
             stack.callback(self._stop)
             self.tend()
             self._resources = stack.pop_all()
@@ -101,7 +101,7 @@ class Worker:
             raise PctrError(trouble if is_hopeless else f"{trouble} Giving up.")
 
     def _start(self, role: str, child: _Child) -> None:
-        listener = self._orders.listener if role == HTTP else None
+        listener = self._options.listener if role == HTTP else None
         child.starts_at = time.monotonic()
         child.process = spawn(
             # -P, so that a folder named "pipeline" where the user stands is not taken for this package.
@@ -114,7 +114,7 @@ class Worker:
         )
         assert child.process.stdin
         with suppress(BrokenPipeError), child.process.stdin as pipe:
-            pipe.write(self._orders.encode())
+            pipe.write(self._options.encode())
 
     def _stop(self) -> None:
         stop([child.process for child in self._children.values() if child.process], _STOP_GRACE_S)

@@ -37,7 +37,7 @@ def precompile() -> None:
         models = {name: LoadedModel(ModelSpec.of(_SETTINGS, name)) for name in _SETTINGS.models}
         monitor = Monitor(_SETTINGS, MonitorProgress())
         for name, loaded in models.items():
-            history.predict(loaded.learner.recipe)
+            history.predict(loaded.learner.spec)
             trainer = Trainer(_SETTINGS, name, loaded.copy())
             for instances in history.batches():
                 trainer.step(instances)

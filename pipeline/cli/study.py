@@ -55,22 +55,22 @@ class Study:
 
     def __init__(
         self,
-        wishes: ReportOptions,
+        report_options: ReportOptions,
         source: HistoryOptions,
         settings: Settings,
         models: Sequence[str],
         tune: bool,
         out: IO[bytes] | None,
     ) -> None:
-        self._wishes, self._source, self._out = wishes, source, out
+        self._report_options, self._source, self._out = report_options, source, out
         self._settings, self._models, self._tune = settings, models, tune
-        self._variations = [parse_variation(text, settings, models) for text in wishes.sweeps]
-        if wishes.usual_sweeps:
+        self._variations = [parse_variation(text, settings, models) for text in report_options.sweeps]
+        if report_options.usual_sweeps:
             self._variations = self._usual_variations(models)
             if not self._variations:
                 raise PctrError(f"No pairs are learned by {', '.join(models)}. Name a setting with --vary NAME=A,B.")
-        self._fields = list(dict.fromkeys(map(full_name, wishes.ablate_fields)))
-        self._names = Names(["advertiser_id", *wishes.slices] if out else [])
+        self._fields = list(dict.fromkeys(map(full_name, report_options.ablate_fields)))
+        self._names = Names(["advertiser_id", *report_options.slices] if out else [])
 
     def see_requests(self, requests: RawRecords) -> None:
         if self._out or self._fields:
@@ -79,7 +79,7 @@ class Study:
     def run(self, history: History, comparison: Comparison | None) -> Findings:
         """Gives what was asked for by name. A report needs the comparison."""
         present = list(dict.fromkeys([*self._names.seen.values(), "position"]))
-        for field in *self._fields, *map(full_name, self._wishes.slices):
+        for field in *self._fields, *map(full_name, self._report_options.slices):
             _require_present(field, present)
         fields = field_removals(self._fields, present)
         findings = Findings(
@@ -87,18 +87,24 @@ class Study:
             [
                 self._ablate(history, model, removals)
                 for model in self._models
-                if (removals := [*(self._groups(model) if self._wishes.ablate_groups else ()), *fields])
+                if (removals := [*(self._groups(model) if self._report_options.ablate_groups else ()), *fields])
             ],
         )
         if self._out and comparison:
             from pipeline.evaluation.report.page import Contents, render
 
-            shown = self._filled(findings, history, comparison) if self._wishes.fill_report else findings
+            shown = self._filled(findings, history, comparison) if self._report_options.fill_report else findings
             contents = Contents(
-                _title(self._source), self._settings, history, comparison, self._names, self._wishes.slices, *shown
+                _title(self._source),
+                self._settings,
+                history,
+                comparison,
+                self._names,
+                self._report_options.slices,
+                *shown,
             )
             self._out.write(render(contents).encode())
-            click.echo(f"Report: {click.format_filename(str(self._wishes.report))}", err=True)
+            click.echo(f"Report: {click.format_filename(str(self._report_options.report))}", err=True)
         return findings
 
     def _filled(self, asked: Findings, history: History, comparison: Comparison) -> Findings:
@@ -130,26 +136,32 @@ class Study:
 
 @contextmanager
 def studying(
-    wishes: ReportOptions, source: HistoryOptions, settings: Settings, models: Sequence[str], tune: bool
+    report_options: ReportOptions, source: HistoryOptions, settings: Settings, models: Sequence[str], tune: bool
 ) -> Iterator[Study]:
     """`settings` are those from before tuning. A bad option, or a report that cannot be written, fails at once."""
-    source.require_apart(wishes.report)
-    with replacing(wishes.report) if wishes.report else nullcontext() as out:
-        yield Study(wishes, source, settings, models, tune, out)
+    source.require_apart(report_options.report)
+    with replacing(report_options.report) if report_options.report else nullcontext() as out:
+        yield Study(report_options, source, settings, models, tune, out)
 
 
 def run_and_print(
-    wishes: ReportOptions, source: HistoryOptions, settings: Settings, method: str | None, *, tune: bool, as_json: bool
+    report_options: ReportOptions,
+    source: HistoryOptions,
+    settings: Settings,
+    method: str | None,
+    *,
+    tune: bool,
+    as_json: bool,
 ) -> None:
     """All that `pctr sweep` and `pctr ablate` do."""
     settings, models = select_models(settings, method)
     with (
-        studying(wishes, source, settings, models, tune) as study,
+        studying(report_options, source, settings, models, tune) as study,
         read_history(source, settings, study.see_requests) as history,
     ):
         # Also without a report, for its warning that the warm-up is too thin.
         tuning, comparison = tune_models(history, settings, models if tune else []), None
-        if wishes.report:
+        if report_options.report:
             with progress("Comparing", len(models)) as advance:
                 comparison = compare(history, tuning.settings, models, tuning.tuned, advance)
         findings = study.run(history, comparison)

@@ -192,8 +192,8 @@ def _decode(wanted: type, value: Any) -> Any:
 def _nearest(name: str, known: Iterable[str]) -> str:
     """The best match, also for a name that is right but lacks its section."""
 
-    def likeness(candidate: str) -> float:
+    def similarity(candidate: str) -> float:
         spellings = (name, candidate), (name.rpartition(".")[2], candidate.rpartition(".")[2])
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in spellings)
 
-    return max(known, key=likeness)
+    return max(known, key=similarity)

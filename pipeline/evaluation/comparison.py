@@ -83,17 +83,17 @@ def compare(
     advance: Callable[[float], None] = lambda _: None,
 ) -> Comparison:
     """Runs those models as `settings` have them. `advance` is told of 1 for each."""
-    recipes = [ModelSpec.of(settings, name) for name in names]
-    predicted = history.predict_all(recipes, advance)
+    specs = [ModelSpec.of(settings, name) for name in names]
+    predicted = history.predict_all(specs, advance)
     rows = [
-        _row(history, name, answers, recipe.learning.target)._replace(
-            method=recipe.learning.method,
+        _row(history, name, answers, spec.learning.target)._replace(
+            method=spec.learning.method,
             checksum=checksum,
             parameters=parameters_of(settings, name),
             tuned=(tuned or {}).get(name, ()),
             unlearned=unlearned,
         )
-        for name, recipe, (answers, checksum, unlearned) in zip(names, recipes, predicted, strict=True)
+        for name, spec, (answers, checksum, unlearned) in zip(names, specs, predicted, strict=True)
     ]
     unusable = 0
 

@@ -74,7 +74,7 @@ class Subject:
         contributions = [
             Contribution(
                 feature=KINDS[kind].title.format(self._names.field(first), self._names.field(second)),
-                value=self._value(kind, first, second, learner.recipe),
+                value=self._value(kind, first, second, learner.spec),
                 group=KINDS[kind].group,
                 log_odds=part,
             )
@@ -84,21 +84,21 @@ class Subject:
         contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
         return Explanation(self.ad_id, pctr, math.log(pctr) - math.log1p(-pctr), base, contributions)
 
-    def _value(self, kind: int, first: int, second: int, recipe: ModelSpec) -> str:
+    def _value(self, kind: int, first: int, second: int, spec: ModelSpec) -> str:
         if kind in (PROFILE_VECTORS, POSTS_VECTORS):
             ours, theirs = (np.array(self._bags[field], WORD) for field in (first, second))
-            return f"cosine {cosine_of(ours, theirs, recipe.vectors.hashes, recipe.vectors.rows, empty_sums()):.2f}"
+            return f"cosine {cosine_of(ours, theirs, spec.vectors.hashes, spec.vectors.rows, empty_sums()):.2f}"
         if kind in (PROFILE_OVERLAP, POSTS_OVERLAP, USER_MATCH, CONTEXT_MATCH):
             hashes = {feature & VALUE_MASK for feature in self._bags[first]}
             both = [feature for feature in self._bags[second] if feature & VALUE_MASK in hashes]
             return _listed(sorted(map(self._names.value, both))) or "nothing shared"
         fields = [POSITION_FIELD] if kind == POSITION else filter(None, (first, second))
-        return " × ".join(self._values_of(field, recipe) for field in fields)
+        return " × ".join(self._values_of(field, spec) for field in fields)
 
-    def _values_of(self, field: int, recipe: ModelSpec) -> str:
+    def _values_of(self, field: int, spec: ModelSpec) -> str:
         if field == POSITION_FIELD:
             (position,) = positions(self._heap, np.array([self._place]))
-            return str(recipe.features.default_position if position == NO_POSITION else position)
+            return str(spec.features.default_position if position == NO_POSITION else position)
         bag = self._bags[field]
         # A long integer is there twice, and its category has all the digits.
         if [type_of(feature) for feature in bag] == [CATEGORY, REAL] and self._names.value(bag[0])[-10:].isdigit():

@@ -68,8 +68,8 @@ class ScoredShard(NamedTuple):
 
 
 class _Pupil:
-    def __init__(self, recipe: ModelSpec, shards: int, prior: ModelState | None = None) -> None:
-        self.learner, self.answers = Learner(recipe, prior), Shards(shards, _NUMBER)
+    def __init__(self, spec: ModelSpec, shards: int, prior: ModelState | None = None) -> None:
+        self.learner, self.answers = Learner(spec, prior), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
         used, predictions = self.learner.learn(instances)
@@ -92,7 +92,7 @@ class History:
         scored_from_ms: int,
         counts: Counts,
         end_ms: int = FOREVER,
-        recipes: Sequence[ModelSpec] = (),
+        specs: Sequence[ModelSpec] = (),
         shards: int = 1,
     ) -> None:
         """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by.
@@ -101,7 +101,7 @@ class History:
         """
         self.batches, self.start_ms, self.scored_from_ms, self.counts = batches, start_ms, scored_from_ms, counts
         self.end_ms = end_ms
-        pupils = {recipe: _Pupil(recipe, shards) for recipe in recipes}
+        pupils = {spec: _Pupil(spec, shards) for spec in specs}
         served, self._shown, self._shown_among_served = (
             Shards(shards, WORD),
             Shards(shards, SHOWN),
@@ -122,7 +122,7 @@ class History:
                 pupil.learn(instances)
         for shard in range(shards):
             self._shown_among_served.put(shard, find(served[shard], self._shown[shard]["key"]))
-        self._predicted = {recipe: self._predicted_by(pupil) for recipe, pupil in pupils.items()}
+        self._predicted = {spec: self._predicted_by(pupil) for spec, pupil in pupils.items()}
         self._labels: dict[int, PerAd] = {}
         self._spares: dict[int, list[ModelState]] = defaultdict(list)
 
@@ -143,7 +143,7 @@ class History:
         return scored
 
     def labels(self, target: int = DEFAULT_TARGET) -> Array:
-        """Whether each shown ad was ever clicked. `target` is a recipe's `learning.target`."""
+        """Whether each shown ad was ever clicked. `target` is a spec's `learning.target`."""
         return self._labels_for(target).whole
 
     def per_ad(self, values_of: Callable[[int, Array], Array], row_type: np.dtype[Any] = _NUMBER) -> PerAd:
@@ -183,7 +183,7 @@ class History:
     def _predicted_by(self, pupil: _Pupil, *, with_checksum: bool = True) -> Predicted:
         """Every target has the same SERVED rows in the same order, so one index suits all models."""
         answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
-        model, learning = pupil.learner.model, pupil.learner.recipe.learning
+        model, learning = pupil.learner.model, pupil.learner.spec.learning
         return Predicted(
             answers, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels)
         )
@@ -192,39 +192,39 @@ class History:
         """Of predictions for all the shown ads, on those after the warm-up."""
         return measure(pctr[self.scored], self.labels(target)[self.scored], self.shown["request"][self.scored])
 
-    def predict(self, recipe: ModelSpec) -> Predicted:
+    def predict(self, spec: ModelSpec) -> Predicted:
         """Its target must be that of a model in the settings that the log was joined under."""
-        return self.predict_all([recipe])[0]
+        return self.predict_all([spec])[0]
 
     def predict_all(
         self,
-        recipes: Sequence[ModelSpec],
+        specs: Sequence[ModelSpec],
         advance: Callable[[float], None] = lambda _: None,
         *,
         with_checksums: bool = True,
     ) -> list[Predicted]:
-        """Learns several side by side. `advance` is told of 1 for each recipe that is done.
+        """Learns several side by side. `advance` is told of 1 for each spec that is done.
 
         A checksum reads the whole model, which can cost more than learning a warm-up does.
         """
         abandoned = Event()
 
-        def predict(recipe: ModelSpec) -> Predicted:
-            if recipe in self._predicted:
-                return self._predicted[recipe]
-            pupil = _Pupil(recipe, self._shown.count, self._spare_prior(recipe.features.bits))
+        def predict(spec: ModelSpec) -> Predicted:
+            if spec in self._predicted:
+                return self._predicted[spec]
+            pupil = _Pupil(spec, self._shown.count, self._spare_prior(spec.features.bits))
             for instances in self.batches():
                 if abandoned.is_set():
                     raise InterruptedError
                 pupil.learn(instances)
             predicted = self._predicted_by(pupil, with_checksum=with_checksums)
-            self._spares[recipe.features.bits].append(pupil.learner.model)
+            self._spares[spec.features.bits].append(pupil.learner.model)
             return predicted
 
         results = []
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
             try:
-                for result in pool.map(predict, recipes):
+                for result in pool.map(predict, specs):
                     results.append(result)
                     advance(1)
             finally:

@@ -27,7 +27,7 @@ class Replay:
     """`read` all the events, in any order; then take the `history`, or just `run` the join."""
 
     def __init__(self, settings: Settings, selection: Selection, skipped: Iterable[TimeRange] = ()) -> None:
-        self._settings, self._sieve = settings, InstanceFilter().skipping(skipped)
+        self._settings, self._instance_filter = settings, InstanceFilter().skipping(skipped)
         self.counts: Counts = Counter()
         self._ingest = Ingest(all_kinds(settings), selection, self.counts)
         self._sorter, self._spool = TimeSorter(), Spool()
@@ -64,7 +64,7 @@ class Replay:
     def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
         """Gives the instances, a stretch of the learning order at a time."""
         for instances in joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance):
-            yield self._sieve.sift(instances)
+            yield self._instance_filter.sift(instances)
 
     def history(
         self,
@@ -74,7 +74,7 @@ class Replay:
     ) -> History:
         """Runs the join. The history lasts until this is closed.
 
-        With `only`, those recipes learn at once and no instance is stored, so it can predict for no other.
+        With `only`, those specs learn at once and no instance is stored, so it can predict for no other.
         """
 
         def stored() -> Iterator[Instances]:
@@ -96,7 +96,7 @@ class Replay:
             end_ms=end_ms,
             scored_from_ms=start_ms + warmup_ms,
             counts=self.counts,
-            recipes=only or (),
+            specs=only or (),
             shards=shards_for(self.rows),
         )
 

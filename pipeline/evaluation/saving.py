@@ -31,5 +31,7 @@ def trained_on(
             time_ms = int(rows["time"].max(initial=time_ms, where=rows["request_time"] <= request_ms))
             advance(int(((rows["kind"] == NEGATIVE) & (rows["target"] == DEFAULT_TARGET)).sum()))
     version = trainer.publish(0)
-    sieve = InstanceFilter(learned=LearnedRange(time_ms, request_ms, first_ms)).skipping(skipped)
-    return LoadedModel.of(version._replace(manifest=replace(version.manifest, sieve=sieve, published_ms=now_ms())))
+    instance_filter = InstanceFilter(learned=LearnedRange(time_ms, request_ms, first_ms)).skipping(skipped)
+    return LoadedModel.of(
+        version._replace(manifest=replace(version.manifest, instance_filter=instance_filter, published_ms=now_ms()))
+    )

@@ -12,7 +12,7 @@ from pipeline.times import FOREVER, NEVER
 from pipeline.types.ads import WORD
 from pipeline.types.events import EVENT, Events
 
-_FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), squeezed=True)
+_FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), compressed=True)
 _RUN_BYTES = 32 << 20
 _BATCH_BYTES = 16 << 20
 _PAGE_BYTES = 256 << 10

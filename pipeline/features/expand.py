@@ -81,8 +81,8 @@ def _expand_ad(
 ) -> int:
     features, position = features_of(heap, place), position_of(heap, place)
     position = plan.default_position if position == NO_POSITION or not plan.reads_position else position
-    if len(plan.treatments.rules):
-        features = out.treated[: transform(features, plan.treatments, out.treated)]
+    if len(plan.transforms.rules):
+        features = out.treated[: transform(features, plan.transforms, out.treated)]
     find_fields(features, fields)
     count = put(sink, count, family_of(BIAS, 0, 0), 0, 1.0, LASTING)
     count = put(sink, count, family_of(POSITION, 0, 0), position, 1.0, LASTING)

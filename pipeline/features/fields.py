@@ -153,7 +153,7 @@ def put_fields(features: Array, fields: Fields, sink: Sink, count: int) -> int:
     """At most four for each value."""
     for index in range(len(features)):
         word, term = features[index], fields.terms[index]
-        # Posts are many words, the same for every ad: they count only through their likeness to it. Ids are history.
+        # Posts are many words, the same for every ad: they count only through their similarity to it. Ids are history.
         if term.field in (POSTS, USER_ID, AD_ID):
             continue
         kind = _kind_of(word)

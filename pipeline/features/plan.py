@@ -19,7 +19,7 @@ class FeaturePlan(NamedTuple):
     """A bit for each kind of family that is in use."""
     default_position: int
     reads_position: bool
-    treatments: Transforms
+    transforms: Transforms
     crosses: Array
     word_hashes: Array
     word_vectors: Array
@@ -37,7 +37,7 @@ class FeaturePlan(NamedTuple):
             kinds=sum(1 << kind for kind in kinds),
             default_position=features.default_position,
             reads_position=POSITION_FIELD not in dropped,
-            treatments=Transforms.of(features),
+            transforms=Transforms.of(features),
             crosses=np.array([cross for cross in crosses if dropped.isdisjoint(cross)], CROSS),
             word_hashes=vectors.hashes,
             word_vectors=vectors.rows,

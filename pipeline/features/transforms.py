@@ -37,9 +37,9 @@ class Transforms(NamedTuple):
 
 
 @inner
-def transform(features: Array, treatments: Transforms, out: Array) -> int:
+def transform(features: Array, transforms: Transforms, out: Array) -> int:
     """Gives the number of features in `out`, which is never more than there were."""
-    rules, count, rule, start = treatments.rules, 0, 0, 0
+    rules, count, rule, start = transforms.rules, 0, 0, 0
     while start < len(features):
         field, end = field_of(features[start]), start + 1
         while end < len(features) and field_of(features[end]) == field:
@@ -53,7 +53,7 @@ def transform(features: Array, treatments: Transforms, out: Array) -> int:
         elif rules[rule].action == _CODE:
             count = _as_codes(features[start:end], out, count)
         elif rules[rule].action != _DROP:
-            count = _as_amounts(features[start:end], rules[rule], treatments.edges, out, count)
+            count = _as_amounts(features[start:end], rules[rule], transforms.edges, out, count)
         start = end
     return count
 

@@ -20,30 +20,30 @@ _MOST_BITS = 15
 def compress(array: Array) -> Array:
     """The size of its rows must be a multiple of 8."""
     words = np.ascontiguousarray(array).view(np.int64)
-    out, ends = _squeezed(words, np.array([0, len(words)]))
+    out, ends = _compressed(words, np.array([0, len(words)]))
     return out[: ends[1]].view(np.uint8)
 
 
 def compress_each(words: Array, cuts: Array) -> list[bytes]:
     """The words from each cut to the next, as `compress` would give them."""
-    out, ends = _squeezed(words, cuts)
+    out, ends = _compressed(words, cuts)
     return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]
 
 
-def decompress(squeezed: bytes | memoryview) -> Array | None:
+def decompress(compressed: bytes | memoryview) -> Array | None:
     """The words, or None if that is not what it holds."""
-    count = int.from_bytes(squeezed[:8], "little")
-    if len(squeezed) % 8 or len(squeezed) < 8 + 8 * _code_words(count):
+    count = int.from_bytes(compressed[:8], "little")
+    if len(compressed) % 8 or len(compressed) < 8 + 8 * _code_words(count):
         return None
-    stored = memoryview(squeezed).toreadonly()
+    stored = memoryview(compressed).toreadonly()
     codes, new = np.frombuffer(stored, np.uint16, count, 8), np.frombuffer(stored, np.int64)[_code_words(count) :]
     words = np.empty(count, np.int64)
     return words if _unsqueeze(codes, new, np.zeros(_table_size(count), np.int64), words) else None
 
 
-def _squeezed(words: Array, cuts: Array) -> tuple[Array, Array]:
+def _compressed(words: Array, cuts: Array) -> tuple[Array, Array]:
     out, ends = np.empty(3 * len(cuts) + len(words) + _code_words(len(words)), np.int64), np.zeros(len(cuts), np.int64)
-    _squeeze_each(words, cuts, np.empty(_table_size(len(words)), np.int64), out, out.view(np.uint16), ends)
+    _compress_each(words, cuts, np.empty(_table_size(len(words)), np.int64), out, out.view(np.uint16), ends)
     return out, ends
 
 
@@ -61,10 +61,10 @@ def _table_size(count: int) -> int:
 
 
 @kernel
-def _squeeze_each(words: Array, cuts: Array, table: Array, out: Array, codes: Array, ends: Array) -> None:
+def _compress_each(words: Array, cuts: Array, table: Array, out: Array, codes: Array, ends: Array) -> None:
     for part in range(len(cuts) - 1):
         some, at = words[cuts[part] : cuts[part + 1]], ends[part]
-        ends[part + 1] = at + _squeeze(some, table[: _table_size(len(some))], out[at:], codes[4 * (at + 1) :])
+        ends[part + 1] = at + _compress(some, table[: _table_size(len(some))], out[at:], codes[4 * (at + 1) :])
 
 
 @inline
@@ -73,7 +73,7 @@ def _slot_of(word: int, mask: np.uint64) -> np.uint64:
 
 
 @inner
-def _squeeze(words: Array, table: Array, out: Array, codes: Array) -> int:
+def _compress(words: Array, table: Array, out: Array, codes: Array) -> int:
     mask, filled = np.uint64(len(table) - 1), np.uint64(1 + _code_words(len(words)))
     for index in range(len(table)):
         table[index] = 0

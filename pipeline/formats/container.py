@@ -2,7 +2,7 @@
 
 4 bytes  tag        2 bytes  version        2 bytes  number of arrays
 8 bytes  for each array, its length in bytes
-each array's bytes, little-endian, padded to a multiple of 8; or, in a squeezed format, as `squeezing` gives them
+each array's bytes, little-endian, padded to a multiple of 8; or, in a compressed format, as `squeezing` gives them
 """
 
 import struct
@@ -42,14 +42,16 @@ class Format:
     tag: bytes
     version: int
     types: Types
-    squeezed: bool = False
+    compressed: bool = False
 
     def pack(self, *arrays: Array) -> bytes:
         return b"".join(self.parts(*arrays))
 
     def parts(self, *arrays: Array) -> list[bytes | memoryview]:
         assert tuple(array.dtype for array in arrays) == self.types
-        stored = [compress(array) if self.squeezed else np.ascontiguousarray(array).view(np.uint8) for array in arrays]
+        stored = [
+            compress(array) if self.compressed else np.ascontiguousarray(array).view(np.uint8) for array in arrays
+        ]
         parts: list[bytes | memoryview] = [
             _HEAD.pack(self.tag, self.version, len(arrays)),
             struct.pack(f"<{len(arrays)}Q", *map(len, stored)),
@@ -75,7 +77,7 @@ class Format:
             self.require(at + size <= len(packed))
             stored = memoryview(packed)[at : at + size]
             # Kernels are compiled for writable arrays; a read-only one would compile each of them again.
-            array = decompress(stored) if self.squeezed else np.frombuffer(stored, np.uint8).copy()
+            array = decompress(stored) if self.compressed else np.frombuffer(stored, np.uint8).copy()
             self.require(array is not None and array.nbytes % wanted.itemsize == 0)
             arrays.append(cast(Array, array).view(np.uint8).view(wanted))
             at += size + -size % 8

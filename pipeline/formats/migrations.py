@@ -59,7 +59,7 @@ def _finish_events(old: list[Array], new: list[Array]) -> None:
 
 
 def _finish_instances(old: list[Array], new: list[Array]) -> None:
-    """The mark gains its epoch."""
+    """The watermark gains its epoch."""
     new[0] = np.insert(old[0], min(2, len(old[0])), 0)
 
 

@@ -33,7 +33,7 @@ def convert(
                 table = stage(files, database, advance)
             with progress("Checking columns", len(table.cells)) as advance:
                 plan = make_plan(table, choices, options, advance)
-                census = count_joins(table, choices, plan, label_window)
+                join_counts = count_joins(table, choices, plan, label_window)
             with progress("Writing events", 1) as advance:
                 write_events(table, plan, draft, advance)
     except duckdb.IOException as error:
@@ -44,4 +44,4 @@ def convert(
         raise PctrError(
             f"{paths[0]}: the import ran out of memory or scratch space. Import fewer rows or columns at a time."
         ) from None
-    return [*describe_columns(table, choices, plan), *describe_events(census, output, label_window)]
+    return [*describe_columns(table, choices, plan), *describe_events(join_counts, output, label_window)]

@@ -37,27 +37,27 @@ def describe_columns(table: StagedTable, choices: Choices, plan: ImportPlan) -> 
         yield f"Left out {quoted(name)}, which gives the label away: {reason}. --keep makes it a feature anyway."
 
 
-def describe_events(census: JoinCounts, output: Path, label_window: Duration) -> Iterator[str]:
-    if census.first_repeat:
-        request, ad = map(quoted, census.first_repeat)
+def describe_events(join_counts: JoinCounts, output: Path, label_window: Duration) -> Iterator[str]:
+    if join_counts.first_repeat:
+        request, ad = map(quoted, join_counts.first_repeat)
         yield (
-            f"An ad comes again in its request in {counted(census.repeats, 'row')}, such as ad {ad} in request "
+            f"An ad comes again in its request in {counted(join_counts.repeats, 'row')}, such as ad {ad} in request "
             f"{request}. Each row is written, but within {label_window} the join counts the ad once, as clicked if "
             "any of its rows is. Drop --request to count every row."
         )
-    if census.untimed_clicks:
-        yield f"With no click time, and so placed by --click-delay: {counted(census.untimed_clicks, 'click')}."
-    if census.unclicked_with_time:
-        yield f"Not clicked, so the click time is not used: {counted(census.unclicked_with_time, 'row')}."
-    if census.distant_clicks:
+    if join_counts.untimed_clicks:
+        yield f"With no click time, and so placed by --click-delay: {counted(join_counts.untimed_clicks, 'click')}."
+    if join_counts.unclicked_with_time:
+        yield f"Not clicked, so the click time is not used: {counted(join_counts.unclicked_with_time, 'row')}."
+    if join_counts.distant_clicks:
         yield (
-            f"The join will not match {counted(census.distant_clicks, 'click')} more than {label_window} from the "
+            f"The join will not match {counted(join_counts.distant_clicks, 'click')} more than {label_window} from the "
             "row's time. Raise join.label_window to count them."
         )
     yield (
-        f"Wrote {counted(census.requests, 'request')}, {counted(census.impressions, 'impression')} and "
-        f"{counted(census.clicks, 'click')} ({census.clicks / census.impressions:.2%}), from "
-        f"{format_instant(census.first_ms)} to {format_instant(census.last_ms)}, to {output}."
+        f"Wrote {counted(join_counts.requests, 'request')}, {counted(join_counts.impressions, 'impression')} and "
+        f"{counted(join_counts.clicks, 'click')} ({join_counts.clicks / join_counts.impressions:.2%}), from "
+        f"{format_instant(join_counts.first_ms)} to {format_instant(join_counts.last_ms)}, to {output}."
     )
 
 

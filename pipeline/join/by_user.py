@@ -13,13 +13,13 @@ from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_AD, WORD, is_heap_of
 from pipeline.types.events import EVENT, REQUESTS, Events
 
-_FORMAT = Format("a batch of events", b"PCEV", 2, (WORD, SOURCE, EVENT, WORD), squeezed=True)
+_FORMAT = Format("a batch of events", b"PCEV", 2, (WORD, SOURCE, EVENT, WORD), compressed=True)
 _MOST_OFFSET = 2**48
 """The join adds up the offsets of all sources, in 64 bits."""
 
 
 class EventBatch(NamedTuple):
-    """With no events it is a *bulletin*, which ingest sends to every partition."""
+    """With no events it is a *heartbeat*, which ingest sends to every partition."""
 
     partition_counts: Array
     """Of the three input topics, so that the join can wait for a partition that it has not heard of."""

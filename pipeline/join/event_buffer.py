@@ -12,7 +12,7 @@ from pipeline.types.events import EVENT, in_time_order
 
 _RUN_ROWS = 4096
 _REMNANT_SHARE = 16
-_FORMAT = Format("a run of held events", b"PCHE", 1, (EVENT,), squeezed=True)
+_FORMAT = Format("a run of held events", b"PCHE", 1, (EVENT,), compressed=True)
 
 
 class _Run(NamedTuple):

@@ -49,7 +49,7 @@ class JoinBounds(NamedTuple):
 class JoinerState(msgspec.Struct):
     """All that the table does not hold."""
 
-    mark: Watermark = START
+    watermark: Watermark = msgspec.field(default=START, name="mark")
     horizon_ms: int = NEVER
     next_block: int = 0
     next_run: int = 0
@@ -68,7 +68,7 @@ def retention_ms(settings: Join) -> int:
 
 class Joiner:
     def __init__(self, settings: Settings, table: StateTable, saved: JoinerState, cache_bytes: int) -> None:
-        self.mark, self._ad_bytes, self._trust = saved.mark, saved.ad_bytes, saved.trust
+        self.watermark, self._ad_bytes, self._trust = saved.watermark, saved.ad_bytes, saved.trust
         self.counts: Counts = Counter(saved.counts)
         self._retention_ms = retention_ms(settings.join)
         self._held = EventBuffer(table, saved.next_run)
@@ -81,7 +81,7 @@ class Joiner:
 
     def saved(self) -> JoinerState:
         return JoinerState(
-            mark=self.mark,
+            watermark=self.watermark,
             horizon_ms=self.horizon_ms,
             next_block=self._blocks.next_number,
             next_run=self._held.next_serial,
@@ -99,21 +99,21 @@ class Joiner:
         return self._window.expiry.horizon_ms
 
     def has_work(self, limits: JoinBounds) -> bool:
-        time_ms, turn, epoch = self.mark
+        time_ms, turn, epoch = self.watermark
         return limits.release_ms > time_ms or limits.turn + limits.quiet > turn or limits.epoch > epoch
 
     def would_join_ahead(self, arrived: list[Events], limits: JoinBounds) -> bool:
-        """Whether a step in a lull would join events that the clock does not reach."""
-        clock_ms = max(self.mark.time_ms if limits.epoch == self.mark.epoch else NEVER, limits.release_ms)
+        """Whether a step in a idle period would join events that the clock does not reach."""
+        clock_ms = max(self.watermark.time_ms if limits.epoch == self.watermark.epoch else NEVER, limits.release_ms)
         return self._held.has_any_after(clock_ms) or any((part.rows["time"] > clock_ms).any() for part in arrived)
 
     def step(self, arrived: Events, limits: JoinBounds) -> InstanceBatch:
         """Call again while it `has_work`. The heap of `arrived` must hold just its ads, in order; its rows change."""
-        if limits.epoch > self.mark.epoch:
-            self._count(arrived.rows[arrived.rows["time"] <= self.mark.time_ms], "late")
-            self._held.rewind(self.mark.time_ms)
-            self.mark = Watermark(NEVER, self.mark.turn, limits.epoch)
-        clock_ms, passed = self.mark.time_ms, np.empty(0, np.int64)
+        if limits.epoch > self.watermark.epoch:
+            self._count(arrived.rows[arrived.rows["time"] <= self.watermark.time_ms], "late")
+            self._held.rewind(self.watermark.time_ms)
+            self.watermark = Watermark(NEVER, self.watermark.turn, limits.epoch)
+        clock_ms, passed = self.watermark.time_ms, np.empty(0, np.int64)
         if clock_ms < self.horizon_ms and (arrived.rows["time"] < self.horizon_ms).any():
             self._window.reopen(self._blocks.next_number)
         if ads := int((arrived.rows["stream"] == REQUESTS).sum()):
@@ -136,10 +136,10 @@ class Joiner:
             parts, passed = parts + formed, due["time"][:taken]
 
         flush = limits.quiet and through_ms >= limits.release_ms
-        self.mark = Watermark(through_ms, max(self.mark.turn, limits.turn + flush), self.mark.epoch)
+        self.watermark = Watermark(through_ms, max(self.watermark.turn, limits.turn + flush), self.watermark.epoch)
         if flush and self._held:
             # The clock does not follow these few, since they may be strays.
-            parts += self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.mark, "ahead")
+            parts += self._join_out_of_turn(self._held.due(through_ms, FOREVER), self.watermark, "ahead")
             self._held.release(FOREVER)
         self._held.save()
 
@@ -148,7 +148,7 @@ class Joiner:
         horizon_ms = min(limits.expiry_ms, trusted_ms) - self._retention_ms
         if self._is_sweep_due(horizon_ms):
             self.expire(horizon_ms)
-        return InstanceBatch(self.mark, instances, self.horizon_ms)
+        return InstanceBatch(self.watermark, instances, self.horizon_ms)
 
     def expire(self, horizon_ms: int) -> None:
         self._window.expire(horizon_ms)

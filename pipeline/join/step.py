@@ -55,7 +55,7 @@ class Join:
         batches: list[InstanceBatch] = []
         room = joiner.STEP_ROWS
         for delivery in deliveries:
-            if room > 0 and (limits := self._lull_to_keep(arrived)):
+            if room > 0 and (limits := self._idle_period_to_keep(arrived)):
                 batches.append(self.joiner.step(Events.of(arrived), limits))
                 arrived, room = [], room - len(batches[-1].instances.rows)
             self._clocks.hear(delivery.partition_counts, delivery.sources)
@@ -70,10 +70,10 @@ class Join:
         self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
         return self._table.take_changes()
 
-    def _lull_to_keep(self, arrived: list[Events]) -> joiner.JoinBounds | None:
-        """Events that a lull joins ahead of the clock are learned at the lull, before any that are left for later.
+    def _idle_period_to_keep(self, arrived: list[Events]) -> joiner.JoinBounds | None:
+        """Events that an idle period joins early are learned at that point, before any that are left for later.
 
-        So a partition that has such events must not read past a lull, where the others may have stopped.
+        So a partition that has such events must not read past a idle period, where the others may have stopped.
         """
         if not self._clocks.is_quiet:
             return None

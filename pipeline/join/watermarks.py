@@ -85,7 +85,7 @@ class Watermarks:
         self._reports = {(report.stream, report.partition): report for report in saved.reports}
         self._ageing = saved.ageing
         self._history: list[_Moment] = []
-        self._label_window_ms, self._lull_ms = settings.label_window, max(QUIET_MS, settings.max_disorder)
+        self._label_window_ms, self._idle_period_ms = settings.label_window, max(QUIET_MS, settings.max_disorder)
         self._epoch = max((report.epoch for report in saved.reports), default=0)
         self.waiting_ms: dict[str, int] = {}
         """As of the last `limits`: each stream that is waited for, and the time that it has got to."""
@@ -115,7 +115,7 @@ class Watermarks:
         reports = self._reports.values()
         if len(reports) < sum(self._partition_counts):
             return False
-        since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._lull_ms) for report in reports)
+        since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._idle_period_ms) for report in reports)
         return since_ms >= max(report.read_ms for report in reports)
 
     def limits(self) -> JoinBounds:

@@ -21,7 +21,7 @@ from pipeline.types.instances import INSTANCE, Watermark
 
 _SEGMENT_ROWS = 8192
 _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
-_FORMAT = Format("a segment of the window", b"PCWE", 2, (ENTRY,), squeezed=True)
+_FORMAT = Format("a segment of the window", b"PCWE", 2, (ENTRY,), compressed=True)
 
 
 class Formed(NamedTuple):

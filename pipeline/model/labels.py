@@ -114,7 +114,7 @@ def _schedule(run: _Run, waiting: int, instances: Array, heap: Array, start: int
 
 @inline
 def _is_same_instant(one: Record, other: Record) -> bool:
-    """Late instances may share a time, but a call may end between any two marks."""
+    """Late instances may share a time, but a call may end between any two watermarks."""
     return bool(one.time == other.time and one.learn_ms == other.learn_ms and one.turn == other.turn)
 
 

@@ -50,21 +50,21 @@ class ModelSpec(NamedTuple):
 
 
 class Learner:
-    def __init__(self, recipe: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
+    def __init__(self, spec: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
         """By default it starts from the prior."""
-        self.recipe, self.model, self.pending = (
-            recipe,
-            model or ModelState.prior(recipe.features.bits),
+        self.spec, self.model, self.pending = (
+            spec,
+            model or ModelState.prior(spec.features.bits),
             pending or PendingQueue(),
         )
-        self._plan, self._method = FeaturePlan.of(recipe.features, recipe.vectors), METHODS[recipe.learning.method]
+        self._plan, self._method = FeaturePlan.of(spec.features, spec.vectors), METHODS[spec.learning.method]
 
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
         """Takes all the instances of some stretch of the learning order, in any order. It must end between instants.
 
         Gives its own rows in order, and the prediction for each SERVED one.
         """
-        used = Instances(self.recipe.learning.narrowed(instances.rows), instances.heap).in_learning_order()
+        used = Instances(self.spec.learning.narrowed(instances.rows), instances.heap).in_learning_order()
         if not self._method.waits_for_labels:
             watch(self.model.totals, used.rows)
             return used.rows, self._learn_rows(*used, journal)
@@ -78,13 +78,13 @@ class Learner:
         for rows, coordinates in self._expanded(heap, places_of(ordered), examples):
             if journal:
                 journal.note(examples.coordinates[:coordinates])
-            self._method.learn(self.model, examples, ordered[rows], self.recipe.learning, predictions[rows])
+            self._method.learn(self.model, examples, ordered[rows], self.spec.learning, predictions[rows])
         return predictions
 
     def predict(self, heap: Array, places: Array) -> Array:
         examples, predictions = Examples.empty(), np.empty(len(places))
         for rows, _ in self._expanded(heap, np.column_stack([places, np.full(len(places), NO_AD)]), examples):
-            self._method.predict(self.model, examples, self.recipe.learning, predictions[rows])
+            self._method.predict(self.model, examples, self.spec.learning, predictions[rows])
         return predictions
 
     def contributions(self, heap: Array, place: int) -> tuple[float, dict[tuple[int, int, int], float]]:
@@ -99,7 +99,7 @@ class Learner:
         examples.coordinates[:count] = examples.coordinates[np.argsort(which.reshape(-1), kind="stable")]
         spans, predictions = np.zeros((len(families) + 1, 2, 2), np.int64), np.empty(len(families) + 1)
         spans[1:, 0, 1] = np.cumsum(sizes)
-        self._method.predict(self.model, examples._replace(spans=spans), self.recipe.learning, predictions)
+        self._method.predict(self.model, examples._replace(spans=spans), self.spec.learning, predictions)
         log_odds = np.log(predictions) - np.log1p(-predictions)
         return float(log_odds[0]), dict(zip(map(tuple, families.tolist()), np.diff(log_odds).tolist(), strict=True))
 

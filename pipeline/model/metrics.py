@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 _MARGIN = 1e-15
 """How far a probability is kept from 0 and 1, so that one certain mistake has a finite cost."""
-_SIEVE_CELLS_PER_CLICK = 64
-_MOST_SIEVE_BITS = 26
+_BLOOM_CELLS_PER_CLICK = 64
+_MOST_BLOOM_BITS = 26
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 Part = tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]]
@@ -136,10 +136,10 @@ def _sift_clicked_requests(clicked: NDArray[np.bool_], request: NDArray[np.int64
 
     A one-hash Bloom filter, because an exact test (`np.isin`) would sort all the rows.
     """
-    bits = min((int(np.count_nonzero(clicked)) * _SIEVE_CELLS_PER_CLICK).bit_length(), _MOST_SIEVE_BITS)
+    bits = min((int(np.count_nonzero(clicked)) * _BLOOM_CELLS_PER_CLICK).bit_length(), _MOST_BLOOM_BITS)
     hashed = request.view(np.uint64) * _GOLDEN_RATIO
     hashed >>= np.uint64(64 - bits)
     cells = hashed.view(np.int64)
-    sieve = np.zeros(1 << bits, np.bool_)
-    sieve[cells[clicked]] = True
-    return np.flatnonzero(sieve[cells])
+    bloom_filter = np.zeros(1 << bits, np.bool_)
+    bloom_filter[cells[clicked]] = True
+    return np.flatnonzero(bloom_filter[cells])

@@ -21,7 +21,7 @@ FACT = record_type(
     key="i8",
     request="i8",
     request_time="i8",
-    # A Mark. With REQUESTED, where the request falls in the learning order. With SCORED, how far the versions had got.
+    # A watermark: with REQUESTED, the request's place in the learning order; with SCORED, the versions' progress.
     learn_ms="i8",
     turn="i8",
     # As the ad carried them in its request, or NaN.

@@ -30,7 +30,7 @@ def _layout(row_type: np.dtype[Any], names: tuple[str, ...]) -> Array:
 
 @kernel
 def _break_short_ties(order: Array, keys: Array, words: Array, layout: Array, tied: Array) -> bool:
-    """Marks the long ones as `tied`, and says whether there are any."""
+    """Watermarks the long ones as `tied`, and says whether there are any."""
     start, any_left = 0, False
     while start < len(order):
         end = start + 1

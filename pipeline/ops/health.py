@@ -17,7 +17,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Status = Mapping[str, Any]
 
 _STOPPED_AFTER_MS = _STALE_AFTER_MS = MINUTE_MS
-_LONGEST_LULL_MS = 10 * MINUTE_MS
+_LONGEST_IDLE_PERIOD_MS = 10 * MINUTE_MS
 _VERSIONS_IN_FLIGHT = 10
 _FEWEST_FAULTS = 10
 _MOST_REJECTED, _MOST_LATE = 0.01, 0.05
@@ -68,7 +68,7 @@ def _stale_model(status: Status) -> Iterator[Finding]:
         behind = served["newest"] - served["version"]
         if behind <= 0 or served["held"] or served["pinned"] is not None or status["kafka_error"]:
             continue
-        # After a lull the served version is old, in the moment that it takes to load the next.
+        # After a idle period the served version is old, in the moment that it takes to load the next.
         has_had_time = status["now_ms"] - (served["newest_published_ms"] or 0) > _STALE_AFTER_MS
         if has_had_time or (behind > _VERSIONS_IN_FLIGHT and served["stale_ms"] > _STALE_AFTER_MS):
             yield Finding(
@@ -173,7 +173,9 @@ def _outages(status: Status) -> dict[str, int]:
 
 def _in_training(status: Status) -> dict[str, Any]:
     """The newest versions, but for those of models that were taken out of the settings, whose holds never end."""
-    since_ms = max((manifest["published_ms"] for manifest in status["models"].values()), default=0) - _LONGEST_LULL_MS
+    since_ms = (
+        max((manifest["published_ms"] for manifest in status["models"].values()), default=0) - _LONGEST_IDLE_PERIOD_MS
+    )
     return {
         model: manifest
         for model, manifest in status["models"].items()
@@ -224,7 +226,7 @@ def _pinned(status: Status) -> Iterator[Finding]:
 
 def _calibration(status: Status) -> Iterator[Finding]:
     # The monitor's figures go by event time, so without events they would stay as they are for ever.
-    if _quiet_ms(status) > _LONGEST_LULL_MS:
+    if _quiet_ms(status) > _LONGEST_IDLE_PERIOD_MS:
         return
     for model, settled in status["monitor"]["settled"].items():
         predicted, clicks = settled["predicted"], settled["clicks"]
@@ -267,7 +269,7 @@ def _no_events(status: Status) -> Iterator[Finding]:
     if not any(counts["read"] for counts in status["events"].values()):
         step = "Send some to the topics. To try it: `pctr simulate events`, then `pctr produce events`."
         yield Finding("notice", "No events have arrived yet.", step)
-    elif (quiet_ms := _quiet_ms(status)) > _LONGEST_LULL_MS:
+    elif (quiet_ms := _quiet_ms(status)) > _LONGEST_IDLE_PERIOD_MS:
         yield Finding(
             "notice", f"No events have arrived for {_about(quiet_ms)}.", "If some should, check their senders."
         )

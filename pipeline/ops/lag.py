@@ -59,7 +59,9 @@ class Lag:
             for state in states
             for source in state.sources
         )
-        seen = min(join.mark.turn // 2 for join in joins) if states and len(joins) == states[0].user_partitions else 0
+        seen = (
+            min(join.watermark.turn // 2 for join in joins) if states and len(joins) == states[0].user_partitions else 0
+        )
         read = sum(each.counts.get(f"{stream}.read", 0) for each in ingests for stream in STREAMS)
         return max(0, min(passed_on - seen, read))
 

@@ -117,7 +117,7 @@ class ModelAdmin:
             "versions": [
                 {name: msgspec.to_builtins(getattr(manifest, name)) for name in _LISTED}
                 | {
-                    "skipped": manifest.sieve.skipped,
+                    "skipped": manifest.instance_filter.skipped,
                     "served": version == served,
                     "pinned": bool(pin) and version == served,
                     "can_rewind": _is_kept(manifest.bookmark, firsts),
@@ -150,17 +150,22 @@ class ModelAdmin:
         self._compare_settings(manifest)
         topic_id, firsts, bookmark = self._cluster.topic_id(topic), self._first_offsets(), manifest.bookmark
         if learned_ms is None and bookmark and bookmark.topic_id == topic_id and _is_kept(bookmark, firsts):
-            restart = Restart(kind="import", sieve=manifest.sieve, bookmark=bookmark, through=manifest.through)
+            restart = Restart(
+                kind="import", instance_filter=manifest.instance_filter, bookmark=bookmark, through=manifest.through
+            )
         else:
-            sieve = filter_for_import(loaded, learned_ms)
-            assert sieve.learned
-            if learned_ms is None and sieve.learned.request_ms > now_ms() + HOUR_MS:
+            instance_filter = filter_for_import(loaded, learned_ms)
+            assert instance_filter.learned
+            if learned_ms is None and instance_filter.learned.request_ms > now_ms() + HOUR_MS:
                 raise PctrError(
-                    f"That model has learned up to {format_instant(sieve.learned.request_ms)}, which is in the future, "
+                    f"That model has learned up to {format_instant(instance_filter.learned.request_ms)}, "
+                    "which is in the future, "
                     "so it would pass over all traffic until then. Say how far it really got, with --learned-until."
                 )
-            offsets = self._offsets_after(min(sieve.learned.time_ms, sieve.learned.request_ms))
-            restart = Restart(kind="import", sieve=sieve, bookmark=Bookmark(topic_id, offsets, 0), through=None)
+            offsets = self._offsets_after(min(instance_filter.learned.time_ms, instance_filter.learned.request_ms))
+            restart = Restart(
+                kind="import", instance_filter=instance_filter, bookmark=Bookmark(topic_id, offsets, 0), through=None
+            )
         learned_ms = manifest.learned_ms if learned_ms is None else learned_ms
         self._command(restart, loaded, learned_ms)
         return learned_ms
@@ -173,7 +178,9 @@ class ModelAdmin:
             restart, learned_ms = Restart.rewind(manifest, stretches), manifest.learned_ms
         else:
             start, learned_ms = Bookmark(self._cluster.topic_id(topic), (0,) * len(firsts), 0), NEVER
-            restart = Restart(kind="rewind", sieve=InstanceFilter().skipping(stretches), bookmark=start, through=START)
+            restart = Restart(
+                kind="rewind", instance_filter=InstanceFilter().skipping(stretches), bookmark=start, through=START
+            )
         if not _is_kept(restart.bookmark, firsts):
             raise PctrError(
                 f"Retention has deleted instances that came after version {version} from {topic}. Rewind to a later "
@@ -209,15 +216,15 @@ class ModelAdmin:
             writer.put(self._sent, loaded)
         if waiting:
             log.warning("This replaces the %s, unless the trainer has just begun that.", waiting.title)
-        for stretch in self.newest.sieve.skipped if self.newest else ():
-            if stretch[1] > learned_ms and not restart.sieve.skips(stretch):
+        for stretch in self.newest.instance_filter.skipped if self.newest else ():
+            if stretch[1] > learned_ms and not restart.instance_filter.skips(stretch):
                 span = "..".join(map(format_instant, stretch))
                 log.warning("The newest version skipped %s, and this will learn it. A rewind can skip it again.", span)
 
     def _compare_settings(self, manifest: Manifest) -> None:
         """The trainer's config may not be this one, so a file like its last version is taken too. It checks again."""
         if self.newest and self.newest.kind == manifest.kind:
-            present = self.newest.recipe
+            present = self.newest.spec
         else:
             if self._model not in self._settings.models:
                 raise PctrError(f"The config has no [models.{self._model}] to check the file against. Give --config.")
@@ -229,7 +236,7 @@ class ModelAdmin:
                 )
         differing = [
             name
-            for now, then in zip(present[:2], manifest.recipe[:2], strict=True)
+            for now, then in zip(present[:2], manifest.spec[:2], strict=True)
             for name in now.__struct_fields__
             if getattr(now, name) != getattr(then, name)
         ]
@@ -253,7 +260,7 @@ class ModelAdmin:
         if not self.newest or version > self.newest.version:
             # Another task's open transaction may have hidden the checkpoint of a version that is already out.
             self._state = self._read_state(past_open_transactions=True)
-        if address := self._state.shelf.find(version):
+        if address := self._state.retention.find(version):
             return address
         if not self.newest:
             raise PctrError(f"No version of {self._model} has been published.")
@@ -262,7 +269,7 @@ class ModelAdmin:
                 return address
         if not 0 < version <= self.newest.version:
             raise PctrError(f"{self._model} has no version {version}. Its newest is {self.newest.version}.")
-        earlier = [chain.last for chain in self._state.shelf.chains if chain.last < version]
+        earlier = [chain.last for chain in self._state.retention.chains if chain.last < version]
         nearest = f"The nearest earlier one is {earlier[-1]}. " if earlier else ""
         raise PctrError(
             f"The weights of version {version} of {self._model} have been deleted. {nearest}"
@@ -273,7 +280,7 @@ class ModelAdmin:
         place, key = (self._names.models, 0), self._model.encode()
         first, ends = self._cluster.start_offsets(place[:1])[place], self._cluster.end_offsets(place[:1])
         with Reader(self._settings, batch_records=64) as reader:
-            for start, versions in self._state.shelf.runs():
+            for start, versions in self._state.retention.runs():
                 records = (record for batch in reader.seek({place: max(first, start)}).until(ends) for record in batch)
                 for record in (each for each in records if each.key() == key and offset_of(each) >= start):
                     with suppress(FormatError):

@@ -97,7 +97,7 @@ def _clocks(saved: _Saved) -> dict[str, int | None]:
     joins = [state_of(checkpoint, JoinState) for checkpoint in saved["join"]]
     sources = [source for checkpoint in saved["ingest"] for source in state_of(checkpoint, IngestState).sources]
     times = {
-        "release_ms": min((join.mark.time_ms for join in joins), default=NEVER),
+        "release_ms": min((join.watermark.time_ms for join in joins), default=NEVER),
         "expiry_ms": min((join.horizon_ms for join in joins), default=NEVER),
         "last_event_ms": max((source.read_ms for source in sources), default=NEVER),
     }

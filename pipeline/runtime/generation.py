@@ -1,7 +1,7 @@
 """The life of one assignment of partitions: fence, restore, seek, run, close.
 
-Nothing is ever retried in place. After any failure the outcome of a transaction may be unknown, so the tenure ends,
-the group is asked again who owns what, and the next tenure starts from what Kafka says was committed.
+Nothing is ever retried in place. After any failure the outcome of a transaction may be unknown, so the generation ends,
+the group is asked again who owns what, and the next generation starts from what Kafka says was committed.
 """
 
 import asyncio
@@ -133,7 +133,7 @@ class Generation:
         self, number: int, found: Positions, epoch_ends: Offsets, cluster: Cluster
     ) -> tuple[Assignment, dict[Place, Position]]:
         positions = {place: found.at(place, epoch_ends) for place in self._places[number]}
-        limits = self._role.orders.ends or {}
+        limits = self._role.options.ends or {}
         feeds = {
             place: Feed(place, self._allowance, at.resume, limits.get(place, FOREVER), at.base, at.leader_epoch)
             for place, at in positions.items()
@@ -144,7 +144,7 @@ class Generation:
         return asyncio.get_running_loop().run_in_executor(self._pool, functools.partial(function, *arguments))
 
     async def _all(self, jobs: Iterable[Awaitable[Any]]) -> None:
-        """Waits for every job, since a thread cannot be cancelled. The first failure ends the tenure."""
+        """Waits for every job, since a thread cannot be cancelled. The first failure ends the generation."""
         failure = None
         for job in asyncio.as_completed(list(jobs)):
             try:

@@ -39,7 +39,7 @@ class Positions:
             self._require_present(topic, partition)
         self._starts = cluster.start_offsets(role.reads)
         self._ends = cluster.end_offsets(role.reads, committed=False)
-        for (topic, partition), limit in (role.orders.ends or {}).items():
+        for (topic, partition), limit in (role.options.ends or {}).items():
             if limit > self._ends.get((topic, partition), limit):
                 raise PctrError(f"{topic}[{partition}] has lost records since this run began. Run it again.")
 

@@ -1,4 +1,4 @@
-"""One role's process: a Faust app whose agents hand batches to the tasks of the present tenure."""
+"""One role's process: a Faust app whose agents hand batches to the tasks of the present generation."""
 
 import asyncio
 import gc
@@ -40,7 +40,7 @@ class Runtime:
         self._group = GroupMember(
             self._app, Hooks(role.task_of, self._fail_from_thread, rename, role.watches_for_quiet, role.is_patient)
         )
-        self._tenure = Generation(role, ())
+        self._generation = Generation(role, ())
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
         self._outcome: asyncio.Future[None] = self._loop.create_future()
         self._background: set[asyncio.Future[Any]] = set()
@@ -59,7 +59,7 @@ class Runtime:
         serving = self._start(self._role.serve(stopping))
         self._start(self._run_app())
         await self._outcome
-        self._tenure.end(finish=True)
+        self._generation.end(finish=True)
         await self._running
         await self._show_offsets()
         stopping.set()
@@ -70,7 +70,7 @@ class Runtime:
     async def _agent(self, stream: StreamT[Any]) -> None:
         async for event in stream.events():
             try:
-                self._tenure.deliver(cast(FetchedMessage, event.message.value).content)
+                self._generation.deliver(cast(FetchedMessage, event.message.value).content)
             except KafkaTrouble as error:
                 self._fail(error)
 
@@ -83,7 +83,7 @@ class Runtime:
         self._start(self._watch_topics(cluster))
         while not self._app.should_stop:
             await asyncio.sleep(_CHECK_EVERY_S)
-            if self._tenure.is_stuck:
+            if self._generation.is_stuck:
                 raise OSError("A transaction has neither ended nor failed, long after its timeout.")
             await self._show_offsets()
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
@@ -95,7 +95,7 @@ class Runtime:
                 cluster = await asyncio.to_thread(Cluster, self._role.settings)
                 await asyncio.to_thread(cluster.identities, self._role.topics)
             except (KafkaTrouble, MissingTopic) as error:
-                if isinstance(error, MissingTopic) and self._role.orders.ends:
+                if isinstance(error, MissingTopic) and self._role.options.ends:
                     raise
                 self._say(error)
                 await asyncio.sleep(_CHECK_EVERY_S)
@@ -105,30 +105,30 @@ class Runtime:
                 return cluster
 
     async def _show_offsets(self) -> None:
-        if (offsets := self._tenure.committed) and offsets != self._shown:
+        if (offsets := self._generation.committed) and offsets != self._shown:
             self._shown = offsets
             await self._group.show_offsets(offsets)
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
-        self._tenure.end()
+        self._generation.end()
         await asyncio.wait([self._running], timeout=_HANDOVER_S)
 
     async def _on_assigned(self, *arguments: Any, **_: object) -> None:
         if self._outcome.done():
             return
         _app, assigned = arguments
-        self._tenure.end()
-        self._tenure = Generation(self._role, [(topic, partition) for topic, partition in assigned])
-        self._running = self._start(self._hold(self._tenure, self._running, self._group.generation))
+        self._generation.end()
+        self._generation = Generation(self._role, [(topic, partition) for topic, partition in assigned])
+        self._running = self._start(self._hold(self._generation, self._running, self._group.generation))
 
-    async def _hold(self, tenure: Generation, previous: Awaitable[None], generation: int) -> None:
+    async def _hold(self, generation: Generation, previous: Awaitable[None], generation_id: int) -> None:
         await previous
         # Its windows and producers are tied up in cycles, and collections are rare here.
         gc.collect()
         try:
-            await tenure.run(lambda feeds: self._group.start(feeds, generation), self._group.epoch_ends)
+            await generation.run(lambda feeds: self._group.start(feeds, generation_id), self._group.epoch_ends)
         except KafkaTrouble as error:
-            if tenure is self._tenure:
+            if generation is self._generation:
                 self._fail(error)
 
     async def _watch_topics(self, cluster: Cluster) -> None:
@@ -142,7 +142,7 @@ class Runtime:
                 continue
             self._said, counts = None, {topic: topics[topic].partitions for topic in self._role.reads}
             is_settled = self._group.generation > 0 and not self._app.rebalancing
-            if is_settled and (counts != self._group.partition_counts or self._tenure.is_outdated_by(topics)):
+            if is_settled and (counts != self._group.partition_counts or self._generation.is_outdated_by(topics)):
                 await self._group.rejoin()
 
     def _fail_from_thread(self, error: PctrError) -> None:
@@ -154,14 +154,14 @@ class Runtime:
         if isinstance(error, KafkaTrouble):
             if not isinstance(error, Reopen):
                 self._say(error)
-            self._tenure.end()
-            self._start(self._rejoin_after(self._tenure))
+            self._generation.end()
+            self._start(self._rejoin_after(self._generation))
         else:
             self._outcome.set_exception(error)
 
     async def _rejoin_after(self, failed: Generation) -> None:
         await asyncio.sleep(_RETRY_S)
-        if failed is self._tenure:
+        if failed is self._generation:
             await self._group.rejoin()
 
     def _say(self, error: PctrError) -> None:

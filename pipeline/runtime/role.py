@@ -70,14 +70,14 @@ class Role(ABC):
     watches_for_quiet = False
     """Whether it needs fresh word that a partition is empty, even while all are."""
     compresses = True
-    """Whether Kafka's client is to compress what it writes. It is little use on weights, or on squeezed batches."""
+    """Whether Kafka's client is to compress what it writes. It is little use on weights, or on compressed batches."""
     is_patient = False
     """Whether its input may wait a second at the broker. At a low rate, fetching is most of what a role costs."""
 
-    def __init__(self, name: str, orders: WorkerOptions) -> None:
+    def __init__(self, name: str, options: WorkerOptions) -> None:
         """`name` is that of its process, its group and its checkpoints."""
         self.name = name
-        self.orders, self.settings, self.names = orders, orders.settings, TopicNames.of(orders.settings)
+        self.options, self.settings, self.names = options, options.settings, TopicNames.of(options.settings)
 
     @property
     @abstractmethod

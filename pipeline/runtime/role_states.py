@@ -23,7 +23,7 @@ class IngestState(msgspec.Struct):
 
 class JoinState(msgspec.Struct):
     user_partitions: int
-    mark: Watermark
+    watermark: Watermark = msgspec.field(name="mark")
     horizon_ms: int
     waiting_ms: dict[str, int] = {}
     """Each stream that is behind, and the time that it has got to."""
@@ -33,7 +33,7 @@ class JoinState(msgspec.Struct):
 
 class TrainState(RunState, kw_only=True):
     user_partitions: int
-    shelf: VersionRetention = msgspec.field(default_factory=VersionRetention)
+    retention: VersionRetention = msgspec.field(default_factory=VersionRetention, name="shelf")
     obeyed: str | None = None
     """The id of the last command dealt with."""
     refusal: str | None = None

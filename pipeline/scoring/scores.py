@@ -118,10 +118,10 @@ def _facts(
     rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
     # The furthest of them speaks for all, so that the models are judged on the same ads.
     manifests = [loaded.manifest for loaded in models.values() if loaded.manifest]
-    marks = (manifest.through for manifest in manifests)
-    rows["learn_ms"], rows["turn"], _ = max(marks, key=lambda mark: mark.order, default=START)
+    watermarks = (manifest.through for manifest in manifests)
+    rows["learn_ms"], rows["turn"], _ = max(watermarks, key=lambda watermark: watermark.order, default=START)
     # What a model learned before it was imported has no place in this pipeline's learning order.
-    for learned in filter(None, (manifest.sieve.learned for manifest in manifests)):
+    for learned in filter(None, (manifest.instance_filter.learned for manifest in manifests)):
         rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = (
             FOREVER
         )

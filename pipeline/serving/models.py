@@ -77,7 +77,7 @@ class ModelFollower:
     def __init__(self, settings: Settings, folder: Path | None = None) -> None:
         self.ready = threading.Event()
         self._settings, self._folder, self._names = settings, folder, TopicNames.of(settings)
-        self._showcase = DoubleBuffer(
+        self._double_buffer = DoubleBuffer(
             {name: LoadedModel(ModelSpec.for_prior(settings, name)) for name in settings.models}
         )
         self._tracks: dict[str, _Track] = {}
@@ -96,17 +96,17 @@ class ModelFollower:
 
     @property
     def version(self) -> int:
-        return self._showcase.models[DEFAULT_MODEL].version
+        return self._double_buffer.models[DEFAULT_MODEL].version
 
     def current(self) -> AbstractContextManager[Mapping[str, LoadedModel]]:
         """They do not change within the block, and must not be used after it."""
         if fault := self._thread.fault:
             raise NotFollowing(f"This scorer cannot follow new versions: {fault}. Its log has the traceback.")
-        return self._showcase.current()
+        return self._double_buffer.current()
 
     def report(self) -> dict[str, ServedModel]:
         found = {}
-        for name, loaded in self._showcase.models.items():
+        for name, loaded in self._double_buffer.models.items():
             track, manifest = self._tracks.get(name) or _Track(None), loaded.manifest
             newest = track.newest or manifest
             found[name] = ServedModel(
@@ -129,7 +129,7 @@ class ModelFollower:
         connecting: Future[Cluster] = Future()
         threading.Thread(target=self._connect, args=[connecting], name="connect", daemon=True).start()
         for name in self._settings.models:
-            score_one({DEFAULT_MODEL: self._showcase.models[name]}, _WARM_UP_REQUEST)
+            score_one({DEFAULT_MODEL: self._double_buffer.models[name]}, _WARM_UP_REQUEST)
         try:
             connecting.exception(_DISK_AFTER_S)
         except TimeoutError:
@@ -145,7 +145,7 @@ class ModelFollower:
                     self._connect(connecting := Future())
         for name, track in self._tracks.items():
             if track.disk and not track.disk.is_current and track.source and track.label:
-                track.disk.start(track.label, self._showcase.models[name])
+                track.disk.start(track.label, self._double_buffer.models[name])
 
     def _connect(self, outcome: "Future[Cluster]") -> None:
         try:
@@ -160,7 +160,7 @@ class ModelFollower:
         releases = Releases(self._settings, cluster)
         for track in self._tracks.values():
             track.source = None
-        for name in self._settings.models.keys() - self._showcase.models.keys() - newest.keys():
+        for name in self._settings.models.keys() - self._double_buffer.models.keys() - newest.keys():
             self._serve_prior(name, self._track(name))
         with ExitStack() as stack:
             reader = stack.enter_context(Reader(self._settings, wait_ms=IDLE_FETCH_MS))
@@ -174,7 +174,7 @@ class ModelFollower:
                         weights[name] = WeightsReader(self._settings, cluster, name, IDLE_FETCH_MS)
                         stack.callback(weights[name].close)
                     self._update(name, newest.get(name), releases, weights[name])
-                if DEFAULT_MODEL in self._showcase.models:
+                if DEFAULT_MODEL in self._double_buffer.models:
                     self.ready.set()
                 if records := reader.poll(_POLL_S):
                     self._answered_ms, asked_at = now_ms(), time.monotonic()
@@ -205,7 +205,7 @@ class ModelFollower:
             pin = releases.of(name, Pin)
             track.pinned, wanted = (pin.manifest.version, pin.copy) if pin else (None, track.newest.servable)
             if wanted is None:
-                if track.label or (name in self._settings.models and name not in self._showcase.models):
+                if track.label or (name in self._settings.models and name not in self._double_buffer.models):
                     self._serve_prior(name, track)
             elif wanted != track.source and _chain_of(wanted) != track.damaged:
                 self._move_to(name, track, wanted, weights)
@@ -214,7 +214,7 @@ class ModelFollower:
                 track.damaged, track.source = _chain_of(wanted), None
             # The prior is no answer for a model that has been trained.
             if not track.label and not self.ready.is_set() and not self._serve_from_disk(name):
-                self._showcase.put(name, None)
+                self._double_buffer.put(name, None)
             self._say(error, name)
 
     def _move_to(self, name: str, track: _Track, wanted: Address | Copy, weights: WeightsReader) -> None:
@@ -225,12 +225,12 @@ class ModelFollower:
             and served.weights == wanted.weights
             and served.version < wanted.version
         ):
-            deltas = self._showcase.advance(name, weights.versions(served.version + 1, wanted))
+            deltas = self._double_buffer.advance(name, weights.versions(served.version + 1, wanted))
             if track.disk:
                 track.disk.extend(deltas)
         else:
             loaded = weights.load(wanted) if isinstance(wanted, Address) else weights.load_copy(wanted)
-            self._showcase.put(name, loaded)
+            self._double_buffer.put(name, loaded)
             track.label = replace(self._label, is_pinned=isinstance(wanted, Copy))
             if track.disk:
                 track.disk.start(track.label, loaded)
@@ -238,7 +238,7 @@ class ModelFollower:
 
     def _serve_prior(self, name: str, track: _Track) -> None:
         is_configured = name in self._settings.models
-        self._showcase.put(name, LoadedModel(ModelSpec.for_prior(self._settings, name)) if is_configured else None)
+        self._double_buffer.put(name, LoadedModel(ModelSpec.for_prior(self._settings, name)) if is_configured else None)
         track.label = track.source = None
         if track.disk:
             track.disk.discard()
@@ -252,7 +252,7 @@ class ModelFollower:
         for name in dict.fromkeys([*self._settings.models, *kept]):
             # With no word from Kafka, a model that has no copy may well have been trained.
             if not self._track(name).label and not self._serve_from_disk(name) and name != DEFAULT_MODEL:
-                self._showcase.put(name, None)
+                self._double_buffer.put(name, None)
         if self._track(DEFAULT_MODEL).label:
             self.ready.set()
             log.warning("Kafka does not answer. Serving version %d from %s.", self.version, self._folder)
@@ -264,7 +264,7 @@ class ModelFollower:
         label, loaded = kept
         if (label.servers, label.topic) != (known.servers, known.topic) or known.topic_id not in ("", label.topic_id):
             return False
-        self._showcase.put(name, loaded)
+        self._double_buffer.put(name, loaded)
         track.label, track.pinned = label, loaded.version if label.is_pinned else None
         return True
 
@@ -276,7 +276,7 @@ class ModelFollower:
 
     def _say(self, error: PctrError, name: str) -> None:
         if str(error) != self._said:
-            self._said, loaded = str(error), self._showcase.models.get(name) if self.ready.is_set() else None
+            self._said, loaded = str(error), self._double_buffer.models.get(name) if self.ready.is_set() else None
             served = f"Still serving version {loaded.version}." if loaded else f"Not ready to score with {name}."
             log.error("%s %s", error, served)
 

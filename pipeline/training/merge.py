@@ -40,7 +40,7 @@ class Merge:
     def take(self) -> Iterator[Instances]:
         """All that every partition is past, an epoch at a time. `done` follows each."""
         lasts = (queue[-1].through if queue else self.done for queue in self._queues)
-        through = min(lasts, key=lambda mark: mark.order)
+        through = min(lasts, key=lambda watermark: watermark.order)
         while through.order > self.done.order:
             epoch = min(queue[0].through.epoch for queue in self._queues)
             yield self._take_through(through if epoch == through.epoch else Watermark(FOREVER, FOREVER, epoch))
@@ -61,8 +61,8 @@ class Merge:
         return Instances.of(parts)
 
 
-def at_or_before(rows: Array, mark: Watermark) -> Array:
-    """The rows must be of the mark's epoch."""
+def at_or_before(rows: Array, watermark: Watermark) -> Array:
+    """The rows must be of the watermark's epoch."""
     times = np.ascontiguousarray(rows["learn_ms"])
-    found: Array = (times < mark.time_ms) | (times == mark.time_ms) & (rows["turn"] <= mark.turn)
+    found: Array = (times < watermark.time_ms) | (times == watermark.time_ms) & (rows["turn"] <= watermark.turn)
     return found

@@ -24,23 +24,23 @@ class Restart(msgspec.Struct, frozen=True, kw_only=True):
     """How to go on from a version that is not the last."""
 
     kind: Literal["import", "rewind"]
-    sieve: InstanceFilter
+    instance_filter: InstanceFilter = msgspec.field(name="sieve")
     bookmark: Bookmark
     through: Watermark | None
-    """None for a version from elsewhere. Its marks mean nothing here, so only the sieve says what it has learned."""
+    """None for an imported version, whose watermarks mean nothing here. Its filter says what it has learned."""
 
     @classmethod
     def rewind(cls, manifest: Manifest, stretches: Sequence[TimeRange]) -> "Restart":
         assert manifest.bookmark
         for stretch in stretches:
-            if stretch[0] <= manifest.learned_ms and not manifest.sieve.skips(stretch):
+            if stretch[0] <= manifest.learned_ms and not manifest.instance_filter.skips(stretch):
                 raise PctrError(
                     f"Version {manifest.version} has learned up to {format_instant(manifest.learned_ms)}, and the "
                     f"stretch to skip starts at {format_instant(stretch[0])}. Choose an earlier version: "
                     f"`pctr model list --before {stretch[0]}` shows them."
                 )
-        sieve = manifest.sieve.skipping(stretches)
-        return cls(kind="rewind", sieve=sieve, bookmark=manifest.bookmark, through=manifest.through)
+        instance_filter = manifest.instance_filter.skipping(stretches)
+        return cls(kind="rewind", instance_filter=instance_filter, bookmark=manifest.bookmark, through=manifest.through)
 
 
 def require_fit(settings: Settings, name: str, manifest: Manifest) -> None:
@@ -58,12 +58,12 @@ def filter_for_import(loaded: LoadedModel, learned_ms: int | None = None) -> Ins
     manifest = loaded.manifest
     assert manifest
     if learned_ms is not None:
-        return replace(manifest.sieve, learned=LearnedRange(within_time(learned_ms), within_time(learned_ms)))
-    learned, first_ms = manifest.sieve.learned, within_time(int(loaded.model.totals["first_ms"][0]))
+        return replace(manifest.instance_filter, learned=LearnedRange(within_time(learned_ms), within_time(learned_ms)))
+    learned, first_ms = manifest.instance_filter.learned, within_time(int(loaded.model.totals["first_ms"][0]))
     first_ms = learned.first_ms if learned and learned.first_ms else first_ms
     if not learned or learned.time_ms < manifest.learned_ms:
         learned = LearnedRange(manifest.learned_ms, manifest.learned_ms)
-    return replace(manifest.sieve, learned=replace(learned, first_ms=first_ms))
+    return replace(manifest.instance_filter, learned=replace(learned, first_ms=first_ms))
 
 
 class RunState(msgspec.Struct, kw_only=True):
@@ -87,7 +87,7 @@ class TrainingRun:
     def __init__(self, settings: Settings, name: str, saved: RunState, start: LoadedModel, partitions: int) -> None:
         self.saved, self._trainer = saved, Trainer(settings, name, start)
         self.merge = Merge(partitions, saved.done)
-        self._sieve = saved.manifest.sieve if saved.manifest else InstanceFilter()
+        self._instance_filter = saved.manifest.instance_filter if saved.manifest else InstanceFilter()
         self._passed, self._furthest, self._furthest_passed = saved.passed, saved.furthest, saved.furthest_passed
         self._origin: tuple[str, int] | None = None
 
@@ -103,18 +103,18 @@ class TrainingRun:
         elif newest:
             start.manifest = replace(newest, counts=dict.fromkeys(INSTANCE_KINDS, 0), standing={})
         partitions = len(restart.bookmark.offsets)
-        course = cls(settings, name, saved, start, partitions)
-        course._sieve = restart.sieve
-        course._origin = (f"rewind to version {source}", source) if is_rewind else ("import", 0)
+        training_run = cls(settings, name, saved, start, partitions)
+        training_run._instance_filter = restart.instance_filter
+        training_run._origin = (f"rewind to version {source}", source) if is_rewind else ("import", 0)
         if restart.through is not None:
-            course.merge, course._passed = Merge(partitions, restart.through), restart.bookmark.passed
-            if restart.through.order > course._furthest.order:
-                course._furthest, course._furthest_passed = restart.through, course._passed
+            training_run.merge, training_run._passed = Merge(partitions, restart.through), restart.bookmark.passed
+            if restart.through.order > training_run._furthest.order:
+                training_run._furthest, training_run._furthest_passed = restart.through, training_run._passed
         elif goes_back:
-            course.merge = Merge(partitions, START)
+            training_run.merge = Merge(partitions, START)
         saved.retraining = f"It is being retrained from version {source}." if is_rewind else None
         saved.fit = None
-        return course
+        return training_run
 
     @property
     def is_restarting(self) -> bool:
@@ -134,7 +134,7 @@ class TrainingRun:
         was_behind, has_learned = not self._has_caught_up, False
         for instances in self.merge.take():
             self._count(instances.rows, was_behind=was_behind)
-            if len((sifted := self._sieve.sift(instances)).rows):
+            if len((sifted := self._instance_filter.sift(instances)).rows):
                 self._trainer.step(sifted)
                 has_learned = True
         return has_learned
@@ -156,7 +156,7 @@ class TrainingRun:
             last_good=last_good if held else None,
             published_ms=now_ms,
             origin=origin,
-            sieve=self._sieve,
+            instance_filter=self._instance_filter,
             bookmark=Bookmark(topic_id, tuple(offsets), self._passed),
         )
         self._origin = None

@@ -24,10 +24,10 @@ class Trainer:
     """Goes on from a published version of one model, under the present settings, and publishes the next."""
 
     def __init__(self, settings: Settings, name: str, start: LoadedModel) -> None:
-        recipe, before = ModelSpec.of(settings, name), start.learner.recipe
+        spec, before = ModelSpec.of(settings, name), start.learner.spec
         for setting, now, then in (
-            ("bits", recipe.features.bits, before.features.bits),
-            ("method", recipe.learning.method, before.learning.method),
+            ("bits", spec.features.bits, before.features.bits),
+            ("method", spec.learning.method, before.learning.method),
         ):
             if now != then:
                 raise PctrError(
@@ -35,16 +35,16 @@ class Trainer:
                     "mean nothing. Set it back, and give the new model a name of its own."
                 )
         self._name, self._model, self.manifest = name, start.model, start.manifest
-        self._learner = Learner(recipe, start.model, start.learner.pending)
+        self._learner = Learner(spec, start.model, start.learner.pending)
         self._journal, self._board = Journal(self._model), RecentScoreboard()
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
         self._gates = Gates(
             self._model,
             self.manifest.standing if self.manifest else {},
             are_on=settings.models[name].gates,
-            waits_for_labels=recipe.learning.waits_for_labels,
+            waits_for_labels=spec.learning.waits_for_labels,
         )
-        # A new trainer starts a new chain: it does not know how long the published one is, and its recipe may differ.
+        # A new trainer starts a new chain: it does not know how long the published one is, and its spec may differ.
         self._chain_room = self._published_rows = 0
         self._published_totals = self._model.totals.tobytes()
 
@@ -63,7 +63,7 @@ class Trainer:
         )
 
     def step(self, instances: Instances) -> None:
-        target = self._learner.recipe.learning.target
+        target = self._learner.spec.learning.target
         rows, predictions = self._learner.learn(instances, self._journal)
         self._board.add(rows, predictions)
         self._gates.see(rows, predictions)
@@ -73,7 +73,7 @@ class Trainer:
         """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
         parent = self.manifest.version if self.manifest else 0
         numbers, digest = self._journal.take(self._model)
-        vectors = NO_VECTORS if snapshot_offset is None else self._learner.recipe.vectors
+        vectors = NO_VECTORS if snapshot_offset is None else self._learner.spec.vectors
         pending, queued = self._learner.pending, int(self._model.totals["queued"][0])
         added = pending.last(queued - self._published_rows if snapshot_offset is None else len(pending.rows))
         self._published_rows, added_cells = queued, (added.rows.nbytes + added.heap.nbytes) // CELL.itemsize
@@ -111,7 +111,7 @@ class Trainer:
             checksum_kind=2,
             counts=dict(self._counts),
             metrics=self._board.quality(),
-            features=self._learner.recipe.features,
-            learning=self._learner.recipe.learning,
+            features=self._learner.spec.features,
+            learning=self._learner.spec.learning,
             weights=chain,
         )

@@ -85,7 +85,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     published_ms: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)] = 0
     origin: str | None = None
     """The command that made it, if it was not trained from the version before."""
-    sieve: InstanceFilter = InstanceFilter()
+    instance_filter: InstanceFilter = msgspec.field(default=InstanceFilter(), name="sieve")
     bookmark: Bookmark | None = None
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     checksum_kind: Literal[1, 2] = 1
@@ -98,7 +98,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     weights: Chain
 
     @property
-    def recipe(self) -> ModelSpec:
+    def spec(self) -> ModelSpec:
         """Without its word vectors, which come with the snapshot."""
         return ModelSpec(self.features, self.learning)
 
@@ -110,7 +110,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def learned_ms(self) -> int:
         """It has learned nothing from after this event time."""
-        imported_ms = self.sieve.learned.time_ms if self.sieve.learned else 0
+        imported_ms = self.instance_filter.learned.time_ms if self.instance_filter.learned else 0
         return within_time(max(self.event_time, self.through.time_ms, imported_ms))
 
     @property
@@ -215,15 +215,15 @@ class Version(NamedTuple):
 class LoadedModel:
     """A model at some version. At first that is the prior, as version 0."""
 
-    def __init__(self, recipe: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
-        self.learner = Learner(recipe, model, pending)
+    def __init__(self, spec: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
+        self.learner = Learner(spec, model, pending)
         self.model = self.learner.model
         self.manifest: Manifest | None = None
         self.digest = 0
 
     @classmethod
     def of(cls, snapshot: Version) -> "LoadedModel":
-        loaded = cls(snapshot.manifest.recipe)
+        loaded = cls(snapshot.manifest.spec)
         loaded.advance(snapshot)
         return loaded
 
@@ -234,7 +234,7 @@ class LoadedModel:
     def copy(self) -> "LoadedModel":
         bits, *arrays = self.model
         model = ModelState(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
-        twin = LoadedModel(self.learner.recipe, model, self.learner.pending.copy())
+        twin = LoadedModel(self.learner.spec, model, self.learner.pending.copy())
         twin.manifest, twin.digest = self.manifest, self.digest
         return twin
 
@@ -242,17 +242,17 @@ class LoadedModel:
         """As a snapshot that belongs to no chain, for keeping outside one."""
         assert self.manifest
         manifest = replace(self.manifest, weights=Chain(self.version, 0))
-        vectors, pending = self.learner.recipe.vectors, self.learner.pending
+        vectors, pending = self.learner.spec.vectors, self.learner.pending
         return Version.of(manifest, self.model, cells_in_use(self.model), vectors, pending.last(len(pending.rows)))
 
     def advance(self, version: Version) -> None:
         self.apply(version, self.verify(version))
 
     def verify(self, version: Version) -> int:
-        """The digest that applying it gives. A snapshot applies to the prior, and may bring a new recipe."""
+        """The digest that applying it gives. A snapshot applies to the prior, and may bring a new spec."""
         manifest, model = version.manifest, self.model
-        recipe = self.learner.recipe._replace(vectors=NO_VECTORS)
-        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.recipe != recipe:
+        spec = self.learner.spec._replace(vectors=NO_VECTORS)
+        if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.spec != spec:
             raise FormatError(f"Version {manifest.version} of {manifest.model} does not follow version {self.version}.")
         _WEIGHTS.require(
             version.numbers.max(initial=0) < len(model.cells)
@@ -281,7 +281,7 @@ class LoadedModel:
         pending = self.learner.pending
         pending.advance(version.added, int(version.totals["pending"][0]))
         if len(version.vectors.hashes):
-            self.learner = Learner(self.learner.recipe._replace(vectors=version.vectors), model, pending)
+            self.learner = Learner(self.learner.spec._replace(vectors=version.vectors), model, pending)
         self.manifest, self.digest = version.manifest, digest
 
 

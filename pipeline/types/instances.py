@@ -20,7 +20,7 @@ from pipeline.types.counts import INSTANCE_KINDS
 SERVED, NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR = range(5)
 
 INSTANCE = record_type(
-    # The Mark at which it is learned.
+    # The Watermark at which it is learned.
     learn_ms="i8",
     turn="i8",
     time="i8",
@@ -57,7 +57,7 @@ class Watermark(NamedTuple):
 
     @property
     def order(self) -> tuple[int, int, int]:
-        """What to compare marks by."""
+        """What to compare watermarks by."""
         return self.epoch, self.time_ms, self.turn
 
 
@@ -159,13 +159,13 @@ def weight_within(pair: Record, window_ms: int) -> float:
     return pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0.0
 
 
-_FORMAT = Format("a batch of instances", b"PCIN", 2, (WORD, INSTANCE, WORD), squeezed=True)
+_FORMAT = Format("a batch of instances", b"PCIN", 2, (WORD, INSTANCE, WORD), compressed=True)
 
 
 class InstanceBatch(NamedTuple):
     """A message on the `instances` topic. Its partition will hold nothing more to learn at or before `through`.
 
-    Its instances are all of that mark's epoch.
+    Its instances are all of that watermark's epoch.
     """
 
     through: Watermark

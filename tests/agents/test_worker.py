@@ -74,6 +74,6 @@ def test_a_worker_gives_up_if_it_has_no_calls_to_answer_or_is_only_to_catch_up(
     monkeypatch, tmp_path, roles, ends, name
 ):
     failing(monkeypatch, name, 1)
-    orders = WorkerOptions(Settings(state_dir=str(tmp_path), http=Http(port=0)), ends=ends)
-    with worker.Worker(roles, orders) as running, pytest.raises(PctrError, match="6 times in a row"):
+    options = WorkerOptions(Settings(state_dir=str(tmp_path), http=Http(port=0)), ends=ends)
+    with worker.Worker(roles, options) as running, pytest.raises(PctrError, match="6 times in a row"):
         wait_for(running.tend, "the worker to give up", every_s=0.005)

@@ -52,7 +52,7 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
         assert model.items() <= printed["models"][name].items()
     assert result.models["default"].nrig is not None
     by_api, by_command = (read_model(tmp_path / name).manifest for name in ("api.pctr", "command.pctr"))
-    assert (by_api.checksum, by_api.sieve) == (result.models["default"].checksum, by_command.sieve)
+    assert (by_api.checksum, by_api.instance_filter) == (result.models["default"].checksum, by_command.instance_filter)
     (rejection,) = result.rejections
     assert "impressions.jsonl:" in rejection
     assert rejection.endswith("user_id is missing.")

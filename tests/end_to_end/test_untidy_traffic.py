@@ -224,7 +224,7 @@ def test_a_dozen_events_move_no_watermark_and_no_level(ahead_ms, is_first):
     strays = clicked("fast", 12, EPOCH_MS + 70 * MINUTE_MS + ahead_ms, user=lambda _: "one host")
     for log in (strays, first) if is_first else (first, strays):
         pipeline.send(log)
-        assert max(mark.time_ms for mark in pipeline.marks()) <= time_of(first[-1])
+        assert max(watermark.time_ms for watermark in pipeline.watermarks()) <= time_of(first[-1])
     assert_level_held(pipeline.send(later), since=2)
     assert (pipeline.count("late"), pipeline.used()) == (0, sizes(first + strays + later))
 
@@ -233,10 +233,10 @@ def test_a_watermark_that_went_wrong_comes_back_and_the_window_is_whole():
     (first, later), pipeline = logs(), Pipeline()
     fast, cut = honest("fast", 300, 500, EPOCH_MS + 300 * DAY_MS), len(later) // 2
     pipeline.send(first + later[:cut]).send(fast)
-    assert min(mark.time_ms for mark in pipeline.marks()) > EPOCH_MS + 300 * DAY_MS
+    assert min(watermark.time_ms for watermark in pipeline.watermarks()) > EPOCH_MS + 300 * DAY_MS
     for chunk in chunks(later[cut:], 1000):
         pipeline.send(chunk)
-    assert time_of(later[-100]) < max(mark.time_ms for mark in pipeline.marks()) <= time_of(later[-1])
+    assert time_of(later[-100]) < max(watermark.time_ms for watermark in pipeline.watermarks()) <= time_of(later[-1])
     assert pipeline.used() == sizes(first + fast + later)
     assert_level_held(pipeline)
 
@@ -266,7 +266,7 @@ def test_history_that_trickles_in_beside_live_traffic_joins_with_itself():
     for new, old in zip(chunks(live[4000:], 100), chunks(history, 10), strict=False):
         pipeline.send(old + new)
         assert pipeline.count("unmatched") == 0
-    assert {mark.epoch for mark in pipeline.marks()} == {0}
+    assert {watermark.epoch for watermark in pipeline.watermarks()} == {0}
     assert pipeline.used()[IMPRESSIONS] > 4180
 
 

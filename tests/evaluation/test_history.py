@@ -13,7 +13,7 @@ from tests.model.worlds import EVERY_METHOD, before, feed
 from tests.support.driver import EPOCH_MS, history_of
 
 LOG = feed(400)
-RECIPES = [ModelSpec.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
+SPECS = [ModelSpec.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
 
 
 @pytest.fixture
@@ -35,11 +35,11 @@ def ids_in(history):
 
 def test_models_side_by_side_from_disk_predict_as_each_does_alone(request):
     with history_of(EVERY_METHOD, LOG) as history:
-        alone = [history.predict(recipe) for recipe in RECIPES]
+        alone = [history.predict(spec) for spec in SPECS]
     request.getfixturevalue("in_many_batches")
     with history_of(EVERY_METHOD, LOG) as history:
         assert len(list(history.batches())) > 10
-        np.testing.assert_equal(plain(history.predict_all(RECIPES)), plain(alone))
+        np.testing.assert_equal(plain(history.predict_all(SPECS)), plain(alone))
 
 
 @pytest.mark.usefixtures("in_many_batches")
@@ -52,7 +52,7 @@ def test_the_warm_up_is_the_log_as_it_stood_then():
         warmup = whole.warmup()
         assert ids_in(warmup) == ids_in(cut)
         assert warmup.labels().tolist() == cut.labels().tolist() != whole.labels()[: len(cut.shown)].tolist()
-        np.testing.assert_equal(plain(warmup.predict_all(RECIPES)), plain(cut.predict_all(RECIPES)))
+        np.testing.assert_equal(plain(warmup.predict_all(SPECS)), plain(cut.predict_all(SPECS)))
 
 
 @pytest.mark.usefixtures("in_many_batches")
@@ -73,9 +73,9 @@ def test_ads_users_and_each_targets_labels_line_up():
 
 def test_a_trial_predicts_the_same_without_reading_the_whole_model(monkeypatch):
     with history_of(EVERY_METHOD, LOG) as history:
-        usual = history.predict_all(RECIPES)
+        usual = history.predict_all(SPECS)
         monkeypatch.delattr("pipeline.model.state.ModelState.digest")
-        trials = history.predict_all(RECIPES, with_checksums=False)
+        trials = history.predict_all(SPECS, with_checksums=False)
     np.testing.assert_equal(plain(trials), plain(predicted._replace(checksum=None) for predicted in usual))
 
 

@@ -152,7 +152,7 @@ def test_a_version_with_bad_settings_is_refused(bad):
 
 def test_a_restarted_trainer_goes_on_from_the_old_weights_under_new_settings():
     def loaded_from(*versions):
-        loaded = LoadedModel(versions[0].manifest.recipe)
+        loaded = LoadedModel(versions[0].manifest.spec)
         for version in (Version.unpack(version.pack()) for version in versions):
             loaded.apply(version, loaded.verify(version))
         return loaded
@@ -175,12 +175,10 @@ def test_a_restarted_trainer_goes_on_from_the_old_weights_under_new_settings():
 
 
 def test_a_version_uses_only_the_families_that_it_knew():
-    recipe = ModelSpec.of(USUAL, "default")
-    older = recipe._replace(features=msgspec.structs.replace(recipe.features, kinds=CROSS))
+    spec = ModelSpec.of(USUAL, "default")
+    older = spec._replace(features=msgspec.structs.replace(spec.features, kinds=CROSS))
     (parsed,) = parse(RawRecords.of([specimens.STORY[0][1]]), REQUESTS, NOW_MS, to_score=True)
-    now, then = (
-        {kind for kind, *_ in Learner(each).contributions(parsed.events.heap, 0)[1]} for each in (recipe, older)
-    )
+    now, then = ({kind for kind, *_ in Learner(each).contributions(parsed.events.heap, 0)[1]} for each in (spec, older))
     assert then == {kind for kind in now if kind < CROSS} != now
 
 

@@ -108,7 +108,7 @@ def test_a_scorer_gets_the_vectors_from_the_snapshot_and_refuses_any_others():
             trainer.step(instances)
     delta = trainer.publish(None)
     assert delta.vectors == NO_VECTORS
-    loaded = LoadedModel(snapshot.manifest.recipe)
+    loaded = LoadedModel(snapshot.manifest.spec)
     for version in Version.unpack(snapshot.pack()), Version.unpack(delta.pack()):
         loaded.apply(version, loaded.verify(version))
 

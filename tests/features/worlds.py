@@ -48,11 +48,9 @@ def coordinates(settings, user=None, context=None, user_id="u", **ad):
     """A list of (kind, the keys of its two fields, cell, x)."""
     request = {"user_id": user_id, "user": user, "context": context, "ads": [{"ad_id": "a"} | ad]}
     (parsed,) = parse(RawRecords.of([json.dumps(request).encode()]), REQUESTS, 0, to_score=True)
-    recipe, examples = ModelSpec.of(settings, "default"), Examples.empty(with_origins=True)
+    spec, examples = ModelSpec.of(settings, "default"), Examples.empty(with_origins=True)
     places = np.array([[parsed.events.rows["place"][0], NO_AD]])
-    _, count = expand(
-        parsed.events.heap, places, FeaturePlan.of(recipe.features, recipe.vectors), Fields.empty(), examples
-    )
+    _, count = expand(parsed.events.heap, places, FeaturePlan.of(spec.features, spec.vectors), Fields.empty(), examples)
     origins, found = examples.origins[:count], examples.coordinates[:count]
     columns = origins["kind"], origins["first"], origins["second"], found["cell"], found["x"]
     return list(zip(*(column.tolist() for column in columns), strict=True))

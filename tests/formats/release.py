@@ -46,7 +46,7 @@ class Release:
     def finished(self, disk=None):
         """The pipeline, once it has gone on from its window, its waiting batches and its ingest's checkpoint."""
         run, ingested = Stopped(self.settings, disk or self.changelog()), self.story["ingested"]
-        assert run.marks() == [self.state("join", JoinState).mark]
+        assert run.watermarks() == [self.state("join", JoinState).watermark]
         run.resume(self.log[:ingested], self.state("ingest", IngestState).sources, self.recorded["wall_ms"])
         run.ingest_counts.update(self.checkpoint("ingest").counts)
         run.unjoined += [value for _, value in self.records("by-user")]

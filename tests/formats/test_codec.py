@@ -19,11 +19,11 @@ def test_a_word_that_repeats_takes_two_bytes():
 
 
 def test_too_few_or_too_many_bytes_are_refused():
-    squeezed = compress(np.arange(1, 100)).tobytes()
-    assert all(decompress(squeezed[:size]) is None for size in range(len(squeezed)))
-    assert decompress(squeezed + bytes(8)) is None
+    compressed = compress(np.arange(1, 100)).tobytes()
+    assert all(decompress(compressed[:size]) is None for size in range(len(compressed)))
+    assert decompress(compressed + bytes(8)) is None
 
 
-def test_parts_squeezed_together_are_as_if_squeezed_alone():
+def test_parts_compressed_together_are_as_if_compressed_alone():
     words, cuts = np.random.default_rng(1).integers(0, 900, 9000), np.array([0, 1, 1, 2050, 2053, 9000])
     assert compress_each(words, cuts) == [compress(words[start:end]).tobytes() for start, end in pairwise(cuts)]

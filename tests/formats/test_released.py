@@ -72,7 +72,7 @@ def test_the_join_goes_on_from_its_state_folder(release, tmp_path):
 def test_retraining_from_a_batch_of_instances_gives_the_published_weights():
     """Only the newest fixtures are of today's default learner."""
     release = Release(FOLDERS[-1])
-    learner = Learner(release.chain().learner.recipe)
+    learner = Learner(release.chain().learner.spec)
     learner.learn(release.batch.instances)
     assert learner.model.checksum() == release.manifest.checksum
     assert len(learner.pending.rows) > 0
@@ -157,7 +157,7 @@ def test_the_trainer_and_the_scorer_find_their_places(release):
     state, manifest = release.state("train", TrainState), release.manifest
     assert (state.manifest, state.done, state.user_partitions) == (manifest, release.batch.through, 1)
     assert state.passed == sum(manifest.counts.values()) > 0
-    assert state.shelf.find(manifest.version) == manifest.address
+    assert state.retention.find(manifest.version) == manifest.address
     assert tuple(position.resume for position in release.checkpoint("train").positions) == manifest.bookmark.offsets
     requests = sum(stream == REQUESTS for stream, _ in release.log)
     assert release.state("score", ScoreState).since_ms == 0
@@ -173,7 +173,7 @@ def test_a_pin_and_a_command_still_name_their_versions(release):
     assert (pin.id, pin.manifest, pin.copy) == ("p", release.manifest, releases.Copy("default.p", 2, 1))
     assert (command.id, command.title, command.copy) == ("c", "rewind to version 1", releases.Copy("default.c", 3, 1))
     assert (restart.through, restart.bookmark) == (snapshot.through, snapshot.bookmark)
-    assert restart.sieve.skipped == ((EPOCH_MS + DAY_MS, EPOCH_MS + 2 * DAY_MS),)
+    assert restart.instance_filter.skipped == ((EPOCH_MS + DAY_MS, EPOCH_MS + 2 * DAY_MS),)
 
 
 def test_the_monitor_goes_on_to_the_same_figures(release):

@@ -122,7 +122,7 @@ def _write(folder: Path, scratch: Path) -> dict:
         write_model(folder / f"{name}.model", model)
 
     # As version 0, or the monitor would leave out the ads that it has learned.
-    run.models = {"default": LoadedModel(loaded.learner.recipe, loaded.model)}
+    run.models = {"default": LoadedModel(loaded.learner.spec, loaded.model)}
     run.score(log[:joined])
     (task,) = run.tasks
     task.finish()
@@ -135,7 +135,7 @@ def _write(folder: Path, scratch: Path) -> dict:
     inputs = {STREAMS[source.stream]: source.offset for source in run.sources}
     for role, state, read, counts in (
         ("ingest", IngestState(0, 1, run.sources), inputs, run.ingest_counts),
-        ("join", JoinState(1, joiner.mark, joiner.saved().horizon_ms), {"by-user": 40}, joiner.counts),
+        ("join", JoinState(1, joiner.watermark, joiner.saved().horizon_ms), {"by-user": 40}, joiner.counts),
         ("train", train_state, {"instances": len(batches)}, {}),
         ("score", ScoreState(0), {"requests": len(run.predictions)}, {}),
         ("monitor", MonitorState(task.monitor.saved), {"instances": len(batches), "scores": 1}, {}),
@@ -165,13 +165,13 @@ def _write(folder: Path, scratch: Path) -> dict:
 
 def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainState, LoadedModel]:
     settings, state, versions = with_vectors(_VECTORS, **_FEATURES), TrainState(user_partitions=1), []
-    course = TrainingRun(settings, "default", state, LoadedModel(ModelSpec.for_prior(settings, "default")), 1)
+    training_run = TrainingRun(settings, "default", state, LoadedModel(ModelSpec.for_prior(settings, "default")), 1)
     for offset, batch in enumerate(batches):
-        course.merge.add(0, offset, batch)
-        course.learn()
+        training_run.merge.add(0, offset, batch)
+        training_run.learn()
         if offset + 1 in (len(batches) - 1, len(batches)):
-            versions.append(course.publish(None if versions else 0, "topic", [offset + 1], _NOW_MS))
-            state.shelf.add(versions[-1].manifest, 1, (None, None), 0)
+            versions.append(training_run.publish(None if versions else 0, "topic", [offset + 1], _NOW_MS))
+            state.retention.add(versions[-1].manifest, 1, (None, None), 0)
     snapshot, delta = versions
     assert all(len(version.added.rows) and len(version.seen) for version in versions), "each needs weights and a queue"
     assert len(delta.added.rows) < delta.totals["pending"][0], "some ads must wait through both versions"

@@ -108,7 +108,7 @@ def _in_one_array(random: Random, packed: bytes, change: Callable[[bytes], bytes
 
 
 def _changed(random: Random, array: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """If it is squeezed, mostly the words that it stands for."""
+    """If it is compressed, mostly the words that it stands for."""
     words = decompress(array) if random.random() < 0.9 else None
     if words is None:
         return change(array)

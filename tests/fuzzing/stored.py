@@ -113,7 +113,7 @@ def weights() -> Target:
         try:
             version = Version.unpack(data + zlib.crc32(data).to_bytes(_CRC_BYTES, "little"))
             if version.is_snapshot and version.manifest.features.bits == loaded.model.bits:
-                loaded = LoadedModel(version.manifest.recipe)
+                loaded = LoadedModel(version.manifest.spec)
             elif parent := parents.get(version.manifest.checksum):
                 loaded = LoadedModel.of(parent)
             loaded.advance(_with_fitting_checksum(version, loaded))
@@ -139,7 +139,7 @@ def manifests() -> Target:
             return
         assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
         assert describe_version(msgspec.to_builtins(manifest)).isprintable()
-        score(LoadedModel(manifest.recipe), USES_EVERY_SETTING)
+        score(LoadedModel(manifest.spec), USES_EVERY_SETTING)
 
     versions = *specimens.versions(), _snapshot_with_every_setting()
     seeds = [msgspec.json.encode(version.manifest) for version in versions]

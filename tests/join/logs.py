@@ -85,7 +85,7 @@ def stir(random, topology, moves, *, waits=True):
         if move == "ingest":
             topology.ingest(random.choice(topology.places), count and 2 * count - 1)
         elif move == "bulletin":
-            topology.bulletin(random.sample(topology.places, random.randint(1, len(topology.places))))
+            topology.heartbeat(random.sample(topology.places, random.randint(1, len(topology.places))))
         elif move == "join":
             topology.join(partition, count)
         elif move == "crash":

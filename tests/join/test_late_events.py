@@ -49,7 +49,7 @@ def test_retraining_from_the_instances_gives_the_live_model_however_late_the_eve
     live = topology.training.finish()
     assert again.finish().checksum == live.checksum
     assert sum(live.counts.values()) == len(topology.instances())
-    assert set(topology.marks()) == {again.merge.done}
+    assert set(topology.watermarks()) == {again.merge.done}
     assert topology.joined().events["requests"]["unmatched"] == 0
 
 

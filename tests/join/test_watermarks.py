@@ -29,7 +29,7 @@ def test_an_empty_or_idle_partition_never_stalls_the_clock(has_had_events):
     for number, chunk in enumerate(chunks(log, 3)):
         topology.write(chunk, partition=None if has_had_events and number < 20 else 0)
         topology.flow()
-    assert min(topology.marks()).time_ms > time_of(log[-1]) - 4 * SECOND_MS
+    assert min(topology.watermarks()).time_ms > time_of(log[-1]) - 4 * SECOND_MS
     assert_nothing_was_late(topology, log)
 
 
@@ -44,17 +44,17 @@ def test_an_empty_partition_does_not_keep_a_backfill_from_expiring():
 def test_with_no_input_at_all_every_partition_says_that_it_is_done():
     topology = Topology(SETTINGS, inputs=(2, 1, 3), user_partitions=3)
     topology.settle()
-    assert topology.marks() == [Watermark(NEVER, 1)] * 3
+    assert topology.watermarks() == [Watermark(NEVER, 1)] * 3
 
 
-def test_a_lull_releases_everything_and_takes_the_clock_no_further():
+def test_a_idle_period_releases_everything_and_takes_the_clock_no_further():
     topology, log = Topology(SETTINGS, user_partitions=2), steady_log(30, 100)
     topology.settle(log)
     assert topology.count("pending") == 0
-    assert {mark.time_ms for mark in topology.marks()} == {time_of(log[-1])}
+    assert {watermark.time_ms for watermark in topology.watermarks()} == {time_of(log[-1])}
 
 
-def test_a_lull_is_no_shorter_than_the_disorder_that_is_allowed():
+def test_a_idle_period_is_no_shorter_than_the_disorder_that_is_allowed():
     settings, log = settings_with(max_disorder="30s"), steady_log(200, 100)
     topology = Topology(settings)
     topology.flow(log[:300] + log[310:])
@@ -91,7 +91,7 @@ def test_a_partition_that_is_added_is_waited_for():
 def test_a_stale_report_of_quiet_releases_none_of_the_backlog_after_a_restart(downtime_ms):
     topology = Topology(SETTINGS, inputs=(2, 2, 2), user_partitions=2)
     topology.settle(WEEK[:70])
-    stale = topology.bulletin()
+    stale = topology.heartbeat()
     topology.write(WEEK[70:])
     topology.wait(downtime_ms)
     topology.restart_join(0)
@@ -123,9 +123,11 @@ def test_one_stray_timestamp_moves_no_clock_and_expires_nothing(stream, by_ms, a
     stray = (stream, only(stream, log)[0][1] | {"user_id": "stray", "timestamp": EPOCH_MS + by_ms})
     topology = Topology(SETTINGS, user_partitions=2)
     topology.settle([*log[:after], stray])
-    assert max(topology.marks()).time_ms <= time_of(log[after])
+    assert max(topology.watermarks()).time_ms <= time_of(log[after])
     topology.settle(log[after:])
-    assert all(time_of(log[-1]) - 10 * SECOND_MS < mark.time_ms <= time_of(log[-1]) for mark in topology.marks())
+    assert all(
+        time_of(log[-1]) - 10 * SECOND_MS < watermark.time_ms <= time_of(log[-1]) for watermark in topology.watermarks()
+    )
     assert max(topology.horizons_ms()) < EPOCH_MS - 8 * HOUR_MS
     assert topology.count("late") <= (by_ms < 0)
     assert topology.instances() == expected(SETTINGS, log).instances
@@ -151,14 +153,14 @@ def test_sparse_events_that_the_clock_does_not_follow_are_still_learned_as_in_a_
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_and_also_when_some_partitions_of_the_join_read_through_many_lulls_at_once(seed):
+def test_and_also_when_some_partitions_of_the_join_read_through_many_idle_periods_at_once(seed):
     random, topology = Random(seed), Topology(SETTINGS, inputs=(2, 2, 2), user_partitions=3)
     for chunk in chunks(WEEK[:60], random.choice([3, 7])):
         topology.write(chunk)
         for place in topology.places:
             topology.ingest(place)
         topology.wait(SECOND_MS)
-        topology.bulletin()
+        topology.heartbeat()
         partition = random.choice(topology.partitions)
         topology.join(partition, random.choice([2, None]))
         topology.restart_join(partition)

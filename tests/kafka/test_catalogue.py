@@ -107,7 +107,9 @@ def test_the_schema_and_the_parser_agree_on_events_that_are_changed_at_random(to
 def written_models():
     """An earlier release's stay in the topic, so they must fit too."""
     snapshot, delta = (version.manifest for version in specimens.versions())
-    imported = msgspec.structs.replace(delta, sieve=InstanceFilter(learned=LearnedRange(NOW_MS, NOW_MS, NOW_MS - 1)))
+    imported = msgspec.structs.replace(
+        delta, instance_filter=InstanceFilter(learned=LearnedRange(NOW_MS, NOW_MS, NOW_MS - 1))
+    )
     return [snapshot, imported, *(json.loads((folder / "manifest.json").read_bytes()) for folder in FOLDERS)]
 
 

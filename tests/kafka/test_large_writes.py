@@ -73,7 +73,7 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
         status_when(settings, lambda s: s["models"].get("default", {}).get("checksum") == expected, "the checksum")
 
         releasing, chains = ModelAdmin(settings, "default"), stored(settings)
-        assert chains == {f"default/{number}" for number in range(releasing._state.shelf.next_piece)}
+        assert chains == {f"default/{number}" for number in range(releasing._state.retention.next_piece)}
         assert len(chains) > 30
 
     patched = {framing: ["PIECE_BYTES"], clients: ["_SILENCE_S"], transactions: ["TIMEOUT_S", "_AHEAD_S", "send"]}

@@ -50,7 +50,7 @@ def pieces(history, count):
 
 def load(records):
     versions = list(map(Version.unpack, records))
-    loaded = LoadedModel(versions[0].manifest.recipe)
+    loaded = LoadedModel(versions[0].manifest.spec)
     for version in versions:
         loaded.apply(version, loaded.verify(version))
     return loaded

@@ -197,7 +197,9 @@ def test_an_imported_version_is_not_judged_on_the_log_that_it_came_from():
     live, log = Monitored(SETTINGS), steady_log(60, 1000)
     live.publish()
     learned = LearnedRange(time_ms=EPOCH_MS + HOUR_MS, request_ms=EPOCH_MS + 39_000)
-    live.models["default"].manifest = replace(live.models["default"].manifest, sieve=InstanceFilter(learned=learned))
+    live.models["default"].manifest = replace(
+        live.models["default"].manifest, instance_filter=InstanceFilter(learned=learned)
+    )
     assert counted(live.serve(log)) == (20, 40)
 
 

@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 
-SQUEEZE = """
+COMPRESS = """
 import os, sys, numpy
 if sys.argv[1] == "read-only":
     os.access = lambda path, mode: not mode & os.W_OK and os.path.exists(path)
-from pipeline.formats.codec import _squeeze_each, squeeze
-squeeze(numpy.arange(4))
+from pipeline.formats.codec import _squeeze_each, compress
+compress(numpy.arange(4))
 print(_squeeze_each.stats.cache_hits.total())
 """
 
@@ -17,7 +17,9 @@ print(_squeeze_each.stats.cache_hits.total())
 def test_a_read_only_cache_is_used_and_what_it_lacks_is_compiled_with_a_warning(tmp_path):
     def run(access):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        ended = subprocess.run([sys.executable, "-c", SQUEEZE, access], env=environment, capture_output=True, text=True)
+        ended = subprocess.run(
+            [sys.executable, "-c", COMPRESS, access], env=environment, capture_output=True, text=True
+        )
         return ended.stdout.strip(), "every start compiles" in ended.stderr
 
     assert run("read-only") == ("0", True)

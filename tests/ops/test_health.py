@@ -151,7 +151,7 @@ def a_role_is_idle_with_nothing_to_do(pipeline):
     pipeline.status["processes"]["train"]["committed_ms"] = ago(DAY_MS)
 
 
-def the_first_version_after_a_lull_is_being_loaded(pipeline):
+def the_first_version_after_a_idle_period_is_being_loaded(pipeline):
     pipeline.served |= {"newest": 413, "published_ms": ago(DAY_MS)}
 
 
@@ -191,7 +191,7 @@ def there_are_too_few_clicks_to_judge(pipeline):
     "state",
     [
         a_role_is_idle_with_nothing_to_do,
-        the_first_version_after_a_lull_is_being_loaded,
+        the_first_version_after_a_idle_period_is_being_loaded,
         a_held_model_was_taken_out_of_the_settings,
         many_were_rejected_last_week,
         one_of_three_events_is_rejected,

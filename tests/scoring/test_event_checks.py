@@ -21,7 +21,7 @@ def test_a_callback_with_no_timestamp_happened_now_and_is_written_on_one_line(bo
     assert len(line.splitlines()) == 1
 
 
-def test_an_event_with_a_byte_order_mark_is_given_its_time_too():
+def test_an_event_with_a_byte_order_watermark_is_given_its_time_too():
     assert check_events([b"\xef\xbb\xbf{%b}" % IDS], IMPRESSIONS, NOW, listed=False).lines == lines(b"{%b}" % IDS)
 
 

@@ -37,7 +37,7 @@ def test_a_file_holds_all_that_it_takes_to_go_on_learning(tmp_path):
     loaded = read_model(tmp_path / "model")
     np.testing.assert_equal(loaded.model, saved.model)
     assert len(loaded.learner.pending.rows) == len(saved.learner.pending.rows) > 0
-    assert loaded.learner.recipe == ModelSpec.of(settings, "default")
+    assert loaded.learner.spec == ModelSpec.of(settings, "default")
     trainer = Trainer(settings, "default", loaded)
     trainer.step(list(told(5))[-1])
     assert trainer.publish(0).manifest.checksum == last.manifest.checksum
@@ -92,26 +92,26 @@ def test_a_copy_that_cannot_be_written_is_logged_and_takes_no_delta_after_the_ga
 
 def test_a_reader_keeps_its_version_and_makes_no_later_reader_wait():
     first, *deltas = versions(4)
-    showcase = DoubleBuffer({"default": loaded_from(first)})
-    writer = threading.Thread(target=showcase.advance, args=["default", deltas[:2]])
-    with showcase.current() as slow:
+    double_buffer = DoubleBuffer({"default": loaded_from(first)})
+    writer = threading.Thread(target=double_buffer.advance, args=["default", deltas[:2]])
+    with double_buffer.current() as slow:
         writer.start()
-        while showcase.models is slow and writer.is_alive():
+        while double_buffer.models is slow and writer.is_alive():
             writer.join(0.001)
-        with showcase.current() as later:
+        with double_buffer.current() as later:
             assert later["default"].version == 3
         writer.join(0.05)
         assert slow["default"].model.checksum() == first.manifest.checksum
     writer.join()
-    showcase.advance("default", deltas[2:])
-    np.testing.assert_equal(showcase.models["default"].model, loaded_from(first, *deltas).model)
+    double_buffer.advance("default", deltas[2:])
+    np.testing.assert_equal(double_buffer.models["default"].model, loaded_from(first, *deltas).model)
 
 
 def test_if_a_later_delta_fails_none_before_it_is_shown():
     first, held, third = versions(3)
-    showcase = DoubleBuffer({"default": loaded_from(first)})
+    double_buffer = DoubleBuffer({"default": loaded_from(first)})
     with pytest.raises(FormatError):
-        showcase.advance("default", [held, third._replace(manifest=replace(third.manifest, checksum="0" * 16))])
-    np.testing.assert_equal(showcase.models["default"].model, loaded_from(first).model)
-    showcase.advance("default", [held, third])
-    assert showcase.models["default"].version == 3
+        double_buffer.advance("default", [held, third._replace(manifest=replace(third.manifest, checksum="0" * 16))])
+    np.testing.assert_equal(double_buffer.models["default"].model, loaded_from(first).model)
+    double_buffer.advance("default", [held, third])
+    assert double_buffer.models["default"].version == 3

@@ -207,7 +207,7 @@ class Topology:
         for partition, shares in parts.items():
             self._unjoined[partition].append(self._packed(rows, shares))
 
-    def bulletin(self, places=None):
+    def heartbeat(self, places=None):
         """Says how far those input partitions have got, and which are caught up. Gives the message."""
         seen_ms = {
             at: self.wall_ms if each.offset == len(self._inputs[at]) else NEVER for at, each in self._sources.items()
@@ -247,7 +247,7 @@ class Topology:
         for place in places or self.places:
             self.ingest(place)
             self.join_all()
-        self.bulletin(places)
+        self.heartbeat(places)
         self.join_all()
 
     def settle(self, log=()):
@@ -276,8 +276,8 @@ class Topology:
             counts["unmatched"] += counts["pending"]
         return oracle.Joined(self.instances(), oracle.outcomes(events))
 
-    def marks(self):
-        return [join.joiner.mark for join in self.joins]
+    def watermarks(self):
+        return [join.joiner.watermark for join in self.joins]
 
     def horizons_ms(self):
         return [join.joiner.saved().horizon_ms for join in self.joins]

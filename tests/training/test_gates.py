@@ -66,9 +66,7 @@ class Releases:
 
     def restart(self, **model):
         self.settings = Settings(models={"default": Model(bits=14, **model)})
-        self.loaded = LoadedModel(
-            self.manifests[-1].recipe if self.manifests else ModelSpec.of(self.settings, "default")
-        )
+        self.loaded = LoadedModel(self.manifests[-1].spec if self.manifests else ModelSpec.of(self.settings, "default"))
         for version in map(Version.unpack, self._records):
             self.loaded.apply(version, self.loaded.verify(version))
         self._trainer = Trainer(self.settings, "default", self.loaded)
@@ -84,7 +82,7 @@ class Releases:
             self._records = [*([] if version.is_snapshot else self._records), version.pack()]
             self.manifests.append(version.manifest)
             if not (version.manifest.held and self.served):
-                level = Learner(version.manifest.recipe, self.loaded.model).predict(heap, sample).mean()
+                level = Learner(version.manifest.spec, self.loaded.model).predict(heap, sample).mean()
             else:
                 level = self.served[-1]
             self.served.append(level)

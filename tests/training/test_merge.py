@@ -5,18 +5,18 @@ from tests.support.driver import Topology, settings_with
 
 
 def batch(through, *learn_at):
-    """Some real instances, to be learned at those marks."""
+    """Some real instances, to be learned at those watermarks."""
     topology = Topology(settings_with())
     topology.settle(steady_log(5, 100))
     instances = InstanceBatch.unpack(topology.instance_topic[0][-1]).instances
     instances = instances.take(instances.rows["kind"].argsort()[: len(learn_at)])
-    for row, mark in zip(instances.rows, learn_at, strict=True):
-        row["learn_ms"], row["turn"] = mark
+    for row, watermark in zip(instances.rows, learn_at, strict=True):
+        row["learn_ms"], row["turn"] = watermark
     return InstanceBatch(Watermark(*through), instances)
 
 
 def taken(merge):
-    return [mark for epoch in by_epoch(merge) for mark in epoch]
+    return [watermark for epoch in by_epoch(merge) for watermark in epoch]
 
 
 def by_epoch(merge):

@@ -14,17 +14,17 @@ class Publisher:
     """A version every `pause_ms`, of two pieces, and a snapshot at least every seventh."""
 
     def __init__(self):
-        self.shelf, self.now_ms, self.version, self.good = VersionRetention(), 1000 * DAY_MS, 0, None
+        self.retention, self.now_ms, self.version, self.good = VersionRetention(), 1000 * DAY_MS, 0, None
         self.pieces, self.published = {}, {}
 
     def run(self, duration_ms, pause_ms=5 * MINUTE_MS, *, held=False):
         for _ in range(duration_ms // pause_ms):
             self.now_ms, self.version = self.now_ms + pause_ms, self.version + 1
-            if self.shelf.is_new_hour(self.now_ms) or self.version % 7 == 0:
-                self.chain = Chain(self.version, self.shelf.next_piece)
+            if self.retention.is_new_hour(self.now_ms) or self.version % 7 == 0:
+                self.chain = Chain(self.version, self.retention.next_piece)
             manifest = replace(MANIFEST, version=self.version, weights=self.chain, published_ms=self.now_ms)
-            self.pieces |= dict.fromkeys([self.shelf.next_piece, self.shelf.next_piece + 1], self.version)
-            for numbers in self.shelf.add(manifest, 2, [self.good], 0):
+            self.pieces |= dict.fromkeys([self.retention.next_piece, self.retention.next_piece + 1], self.version)
+            for numbers in self.retention.add(manifest, 2, [self.good], 0):
                 for number in numbers:
                     del self.pieces[number]
             self.published[self.version] = manifest
@@ -32,12 +32,12 @@ class Publisher:
         return self
 
     def kept(self):
-        """Also checks that the shelf offers just those whose every piece is there."""
-        offered = [version for version in self.published if self.shelf.find(version)]
+        """Also checks that the version retention offers just those whose every piece is there."""
+        offered = [version for version in self.published if self.retention.find(version)]
         assert sorted(self.pieces.values()) == sorted(2 * offered)
-        assert offered == [version for _, run in self.shelf.runs() for version in run]
+        assert offered == [version for _, run in self.retention.runs() for version in run]
         for version in offered:
-            address = self.shelf.find(version)
+            address = self.retention.find(version)
             assert address == Address(version, self.published[version].weights)
             assert set(range(address.weights.snapshot, version)) <= set(offered)
         return offered

@@ -60,7 +60,7 @@ class Live:
     def crash(self):
         saved, self.offsets = msgspec.json.decode(self._committed[0], type=RunState), list(self._committed[1])
         start = self.load(saved.manifest.version if saved.manifest else 0)
-        self.course = TrainingRun(self._settings, "default", saved, start, len(self.topic))
+        self.training_run = TrainingRun(self._settings, "default", saved, start, len(self.topic))
 
     def load(self, version):
         if not version:
@@ -70,14 +70,16 @@ class Live:
     def obey(self, start, restart):
         self.crash()
         goes_back, self.offsets = any(self.offsets), list(restart.bookmark.offsets)
-        self.course = TrainingRun.restarted(
-            self._settings, "default", self.course.saved, start, restart, goes_back=goes_back
+        self.training_run = TrainingRun.restarted(
+            self._settings, "default", self.training_run.saved, start, restart, goes_back=goes_back
         )
         return self.publish()
 
     def import_from_elsewhere(self, loaded):
         start = Bookmark("topic", (0,) * len(self.topic), 0)
-        return self.obey(loaded, Restart(kind="import", sieve=filter_for_import(loaded), bookmark=start, through=None))
+        return self.obey(
+            loaded, Restart(kind="import", instance_filter=filter_for_import(loaded), bookmark=start, through=None)
+        )
 
     def rewind(self, version, *stretches):
         loaded = self.load(version)
@@ -86,22 +88,22 @@ class Live:
     def read(self, count):
         for partition, batches in enumerate(self.topic):
             for packed in batches[self.offsets[partition] :][:count]:
-                self.course.merge.add(partition, self.offsets[partition], InstanceBatch.unpack(packed))
+                self.training_run.merge.add(partition, self.offsets[partition], InstanceBatch.unpack(packed))
                 self.offsets[partition] += 1
-        self.course.learn()
+        self.training_run.learn()
 
     def publish(self):
-        waiting = map(self.course.merge.resume_offset, range(len(self.topic)))
+        waiting = map(self.training_run.merge.resume_offset, range(len(self.topic)))
         offsets = [read if offset is None else offset for offset, read in zip(waiting, self.offsets, strict=True)]
-        version = self.course.publish(0, "topic", offsets, 0)
+        version = self.training_run.publish(0, "topic", offsets, 0)
         self.versions[version.manifest.version] = version.pack()
-        self._committed = msgspec.json.encode(self.course.saved), offsets
+        self._committed = msgspec.json.encode(self.training_run.saved), offsets
         return version.manifest
 
     def run(self, random=None, until_ms=FOREVER):
         """Gives what it published. With `random`, it crashes now and then."""
         published = []
-        while self.offsets != list(map(len, self.topic)) and self.course.merge.done.time_ms < until_ms:
+        while self.offsets != list(map(len, self.topic)) and self.training_run.merge.done.time_ms < until_ms:
             self.read(random.randint(1, 4) if random else 2)
             if random and random.random() < 0.3:
                 self.crash()
@@ -127,16 +129,16 @@ def poisoned_topic():
 def test_a_rewind_gives_the_weights_of_a_replay_with_the_same_skip_whatever_crashes(poisoned_topic, seed):
     live = Live(poisoned_topic)
     before = live.run()
-    passed = live.course.saved.passed
+    passed = live.training_run.saved.passed
 
     live.rewind(last_before(before, WAVE[0]).version, WAVE)
-    assert live.course.saved.passed < passed
+    assert live.training_run.saved.passed < passed
     after = live.run(Random(seed))
 
     expected = replayed(POISONED, [WAVE]).manifest
     assert (after[-1].checksum, after[-1].counts) == (expected.checksum, expected.counts)
     assert after[-1].checksum != before[-1].checksum
-    assert live.course.saved.passed == passed == sum(before[-1].counts.values())
+    assert live.training_run.saved.passed == passed == sum(before[-1].counts.values())
 
 
 def test_a_rewind_undoes_a_wave_of_bot_clicks(poisoned_topic):
@@ -188,10 +190,10 @@ def test_a_rewind_whose_whole_remainder_is_skipped_still_ends_its_hold(poisoned_
     live = Live(poisoned_topic)
     source = last_before(live.run(), WAVE[0])
     nothing_more = InstanceFilter().skipping([(0, FOREVER)])
-    live.obey(live.load(source.version), replace(Restart.rewind(source, []), sieve=nothing_more))
-    assert not live.course.has_news
+    live.obey(live.load(source.version), replace(Restart.rewind(source, []), instance_filter=nothing_more))
+    assert not live.training_run.has_news
     live.read(1000)
-    assert live.course.has_news
+    assert live.training_run.has_news
     assert not live.publish().held
 
 
@@ -205,7 +207,7 @@ def test_a_rewind_to_the_prior_with_no_skip_gives_the_same_weights_again(poisone
     before = live.run()
     live.obey(
         live.load(0),
-        Restart(kind="rewind", sieve=InstanceFilter(), bookmark=Bookmark("topic", (0, 0), 0), through=START),
+        Restart(kind="rewind", instance_filter=InstanceFilter(), bookmark=Bookmark("topic", (0, 0), 0), through=START),
     )
     last = live.run()[-1]
     assert (last.checksum, last.counts) == (before[-1].checksum, before[-1].counts)
@@ -228,7 +230,7 @@ def test_a_replay_of_the_first_part_warm_starts_to_the_weights_of_the_whole(trai
     assert (imported.checksum, imported.held, imported.origin) == (checksum, None, "import")
     assert imported.learned_ms >= at(274)
     assert (last.checksum, last.counts) == (whole.checksum, whole.counts)
-    assert live.course.saved.passed == sum(whole.counts.values())
+    assert live.training_run.saved.passed == sum(whole.counts.values())
 
 
 def test_a_version_from_a_cluster_with_other_partitions_goes_on_to_the_same_weights():
@@ -274,7 +276,7 @@ def test_a_stray_timestamp_does_not_change_what_a_saved_model_counts_as_learned(
 def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
     ahead = replayed(moved(traffic(0, 100, bots=True), 20 * DAY_MS, "ahead"))
     if made_by == "another pipeline":
-        ahead.manifest = replace(ahead.manifest, sieve=InstanceFilter())
+        ahead.manifest = replace(ahead.manifest, instance_filter=InstanceFilter())
     live, shown, before = Live(instance_topic(CLEAN)), ahead.manifest.counts["negative"], dull_score(ahead)
     live.import_from_elsewhere(ahead)
     last = live.run(Random(0))[-1]

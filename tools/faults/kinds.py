@@ -335,7 +335,7 @@ def click_as_bots(scene):
 
 
 def run_clock_fast(scene):
-    """Callbacks alone: whole ads would be learned at the next lull, and in a replay only at their time."""
+    """Callbacks alone: whole ads would be learned at the next idle period, and in a replay only at their time."""
     with scene.load.paused():
         scene.load.send(_stories(["fast"] * 12, scene.load.time_ms + 50 * MINUTE_MS, STREAMS[1:]))
     return "a dozen callbacks from a clock that is 50 minutes fast"

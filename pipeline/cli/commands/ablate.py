@@ -33,7 +33,7 @@ def command(
     groups: bool,
     method: str | None,
     tune: bool,
-    wishes: ReportOptions,
+    report_options: ReportOptions,
     as_json: bool,
     settings: Settings,
 ) -> None:
@@ -43,5 +43,5 @@ def command(
     """
     from pipeline.cli.study import run_and_print
 
-    wishes = wishes._replace(ablate_groups=groups or not fields, ablate_fields=fields)
-    run_and_print(wishes, source, settings, method, tune=tune, as_json=as_json)
+    report_options = report_options._replace(ablate_groups=groups or not fields, ablate_fields=fields)
+    run_and_print(report_options, source, settings, method, tune=tune, as_json=as_json)

@@ -60,7 +60,7 @@ def command(
 
     if model not in settings.models:
         raise PctrError(f'--model: there is no model "{printable(model)}". Use one of: {", ".join(settings.models)}.')
-    usual, recipe = AnalysisOptions.of(settings), ModelSpec.of(settings, model)
+    usual, spec = AnalysisOptions.of(settings), ModelSpec.of(settings, model)
     plan = AnalysisOptions(
         usual.shares if split is None else _shares(split),
         baseline or usual.baseline,
@@ -72,7 +72,7 @@ def command(
     with closing(Audit(settings, selection, source.skipped)) as audit:
         read_into(audit, source.folder, settings, None)
         with progress("Joining", audit.rows) as advance:
-            accounts = audit.accounts(recipe, advance)
+            accounts = audit.accounts(spec, advance)
     results = results_of(accounts, plan)
     # The standard library escapes all that is not ASCII, and so whatever in an arm's name a terminal would obey.
     click.echo(json.dumps(json.loads(msgspec.json.encode(results))) if as_json else describe_experiment(results))

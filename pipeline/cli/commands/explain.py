@@ -93,7 +93,7 @@ def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
         learner = Learner(ModelSpec.of(tune_models(history, settings, [name]).settings, name))
         with progress("Learning", history.size) as advance:
             for instances in history.batches():
-                advance(count_kinds(instances.rows, learner.recipe.learning.target)["negative"])
+                advance(count_kinds(instances.rows, learner.spec.learning.target)["negative"])
                 learner.learn(instances)
     return learner
 

@@ -50,7 +50,7 @@ def command(
     no_pairs: bool,
     predictions: Path | None,
     save_model: Path | None,
-    wishes: ReportOptions,
+    report_options: ReportOptions,
     as_json: bool,
     settings: Settings,
 ) -> None:
@@ -69,20 +69,20 @@ def command(
     from pipeline.storage.model_file import model_parts
     from pipeline.types.raw_records import RawRecords
 
-    source.require_apart(instances, predictions, save_model, wishes.report)
+    source.require_apart(instances, predictions, save_model, report_options.report)
     if (final_labels or no_pairs) and not instances:
         raise click.UsageError("--final-labels and --no-pairs shape an export. Add --instances FILE.")
     instance_file = InstanceFile(instances, Wanted(final_labels, not no_pairs)) if instances else None
     prediction_file = PredictionFile(predictions) if predictions else None
     settings, names = select_models(settings, method)
     to_tune = [name for name in names if tune and open_settings(settings, name)]
-    needs_instances = to_tune or instances or predictions or save_model or wishes.needs_instances
+    needs_instances = to_tune or instances or predictions or save_model or report_options.needs_instances
     only = None if needs_instances else [ModelSpec.of(settings, name) for name in names]
     with ExitStack() as stack:
         instances_out = instances and stack.enter_context(replacing(instances))
         predictions_out = predictions and stack.enter_context(replacing(predictions))
         model_out = save_model and stack.enter_context(replacing(save_model))
-        study = stack.enter_context(studying(wishes, source, settings, names, tune))
+        study = stack.enter_context(studying(report_options, source, settings, names, tune))
 
         def see_requests(requests: RawRecords) -> None:
             study.see_requests(requests)

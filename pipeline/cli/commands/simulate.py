@@ -51,10 +51,10 @@ def command(folder: Path, requests: int, seed: int, settings: Settings) -> None:
     from pipeline.evaluation.simulator.folder import write_folder
 
     label_window_ms = int(settings.join.label_window)
-    recipe = {"seed": seed, "slots": settings.slots, "label_window_ms": label_window_ms}
+    spec = {"seed": seed, "slots": settings.slots, "label_window_ms": label_window_ms}
     with progress("Simulating", requests) as advance:
         slices = simulate(requests, seed, slots=settings.slots, label_window_ms=label_window_ms)
-        summary = write_folder(folder, slices, recipe, advance)
+        summary = write_folder(folder, slices, spec, advance)
     click.echo(_describe(folder, summary))
 
 

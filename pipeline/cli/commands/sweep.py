@@ -32,7 +32,7 @@ def command(
     sweeps: tuple[str, ...],
     method: str | None,
     tune: bool,
-    wishes: ReportOptions,
+    report_options: ReportOptions,
     as_json: bool,
     settings: Settings,
 ) -> None:
@@ -42,5 +42,5 @@ def command(
     """
     from pipeline.cli.study import run_and_print
 
-    wishes = wishes._replace(sweeps=sweeps, usual_sweeps=not sweeps)
-    run_and_print(wishes, source, settings, method, tune=tune, as_json=as_json)
+    report_options = report_options._replace(sweeps=sweeps, usual_sweeps=not sweeps)
+    run_and_print(report_options, source, settings, method, tune=tune, as_json=as_json)

@@ -26,7 +26,7 @@ class ReportOptions(NamedTuple):
 
 
 def with_report_options(command: Command) -> Command:
-    """Adds --report and --slice, and passes the command its `wishes`."""
+    """Adds --report and --slice, and passes the command its `report_options`."""
 
     @click.option("--report", type=Path, metavar="FILE.html", help="Writes tables and plots, as one offline page.")
     @click.option(
@@ -40,7 +40,7 @@ def with_report_options(command: Command) -> Command:
     def wish(report: Path | None, slices: tuple[str, ...], **arguments: Any) -> None:
         if slices and not report:
             raise click.UsageError("--slice adds a table to the report, so it needs --report FILE.html.")
-        command(wishes=ReportOptions(report, slices), **arguments)
+        command(report_options=ReportOptions(report, slices), **arguments)
 
     return wish
 
@@ -57,15 +57,17 @@ def with_replay_report_options(command: Command) -> Command:
     @click.option("--quick", is_flag=True, help="Leaves out the sweeps and ablations that a small log's report gets.")
     @functools.wraps(command)
     def wish(
-        wishes: ReportOptions,
+        report_options: ReportOptions,
         sweeps: tuple[str, ...],
         ablate: bool,
         fields: tuple[str, ...],
         quick: bool,
         **arguments: Any,
     ) -> None:
-        wishes = wishes._replace(sweeps=sweeps, ablate_groups=ablate, ablate_fields=fields, fill_report=not quick)
-        command(wishes=wishes, **arguments)
+        report_options = report_options._replace(
+            sweeps=sweeps, ablate_groups=ablate, ablate_fields=fields, fill_report=not quick
+        )
+        command(report_options=report_options, **arguments)
 
     return wish
 

@@ -86,7 +86,7 @@ class Ledger:
         records["arm"] = np.array([arms.index(arm) for arm in self._arms], np.int64)[records["arm"]]
         records = take_rows(records, np.lexsort((-records["arm"], records["time"], records["request"])))
         is_first = np.empty(len(records), np.bool_)
-        _mark_firsts(records, self._label_window_ms, is_first)
+        _watermark_firsts(records, self._label_window_ms, is_first)
         requests = take_rows(records, is_first)
 
         owners = np.empty(len(ads), np.int64)
@@ -103,7 +103,7 @@ def _up_to(most: float, amounts: Array) -> Array:
 
 
 @kernel
-def _mark_firsts(records: Array, window_ms: int, is_first: Array) -> None:
+def _watermark_firsts(records: Array, window_ms: int, is_first: Array) -> None:
     """As for an ad in the join, the earliest copy counts, and one more than a window later starts afresh."""
     first = 0
     for index in range(len(records)):

@@ -28,9 +28,9 @@ class Audit(Replay):
             self._ledger.add_requests(texts, written_ms)
         return super().read(texts, stream, written_ms, **options)
 
-    def accounts(self, recipe: ModelSpec, advance: Callable[[float], None] = lambda _: None) -> Accounts:
-        """The recipe's model learns from the start of the log, and its targets say what a click is."""
-        learner = Learner(recipe)
+    def accounts(self, spec: ModelSpec, advance: Callable[[float], None] = lambda _: None) -> Accounts:
+        """The spec's model learns from the start of the log, and its targets say what a click is."""
+        learner = Learner(spec)
         for instances in self.run(advance):
             self._ledger.add_instances(*learner.learn(instances), instances.heap)
         return self._ledger.accounts()

@@ -29,15 +29,15 @@ class _Receipt(msgspec.Struct):
 
 
 def write_folder(
-    folder: Path, slices: Iterable[Slice], recipe: Mapping[str, object], advance: Callable[[int], None]
+    folder: Path, slices: Iterable[Slice], spec: Mapping[str, object], advance: Callable[[int], None]
 ) -> Summary:
-    """`recipe` is saved with the summary, to say how the slices were made. `advance` is told of requests written."""
+    """`spec` is saved with the summary, to say how the slices were made. `advance` is told of requests written."""
     _refuse_foreign_files(folder)
     with _staging(folder) as stage:
         summary = _write_events(stage, slices, advance)
         record = {
             "format": _FORMAT,
-            **recipe,
+            **spec,
             **msgspec.structs.asdict(summary),
             "sha256": {name: _sha256(stage / name) for name in _FILE_NAMES.values()},
         }

@@ -84,16 +84,16 @@ def can_tune(warmup: History, settings: Settings, name: str) -> bool:
 
 
 def best_of(warmup: History, name: str, candidates: Sequence[Settings], known: dict[ModelSpec, float]) -> Settings:
-    """The first is kept unless another is clearly better. `known` remembers each recipe's gain in log likelihood."""
-    recipes = [ModelSpec.of(settings, name) for settings in candidates]
-    fresh = list(dict.fromkeys(recipe for recipe in recipes if recipe not in known))
-    for recipe, predicted in zip(fresh, warmup.predict_all(fresh, with_checksums=False), strict=True):
-        quality = warmup.quality(predicted.pctr, recipe.learning.target)
+    """The first is kept unless another is clearly better. `known` remembers each spec's gain in log likelihood."""
+    specs = [ModelSpec.of(settings, name) for settings in candidates]
+    fresh = list(dict.fromkeys(spec for spec in specs if spec not in known))
+    for spec, predicted in zip(fresh, warmup.predict_all(fresh, with_checksums=False), strict=True):
+        quality = warmup.quality(predicted.pctr, spec.learning.target)
         # Pairs alone say nothing of the click rate. Platt's sigmoid will supply it.
-        share = quality.rig if recipe.learning.learns_singles else quality.nrig
+        share = quality.rig if spec.learning.learns_singles else quality.nrig
         assert share is not None
-        known[recipe] = share * quality.shown * entropy(quality.clicks / quality.shown)
-    gains = [known[recipe] for recipe in recipes]
+        known[spec] = share * quality.shown * entropy(quality.clicks / quality.shown)
+    gains = [known[spec] for spec in specs]
     return candidates[int(np.argmax(gains)) if max(gains) > gains[0] + _LEAST_GAIN_NATS else 0]
 
 
@@ -133,8 +133,8 @@ def _calibrate(warmup: History, settings: Settings, name: str) -> Settings:
     from pipeline.evaluation.tuning.platt import fit_platt
 
     model = settings.models[name]
-    recipe = ModelSpec.of(with_model(settings, name, platt_slope=1.0, platt_intercept=0.0), name)
-    pctr, clicked = warmup.predict(recipe).pctr[warmup.scored], warmup.labels(recipe.learning.target)[warmup.scored]
+    spec = ModelSpec.of(with_model(settings, name, platt_slope=1.0, platt_intercept=0.0), name)
+    pctr, clicked = warmup.predict(spec).pctr[warmup.scored], warmup.labels(spec.learning.target)[warmup.scored]
     line = fit_platt(np.log(pctr) - np.log1p(-pctr), clicked, model.platt_slope, model.platt_intercept)
     fitted = {key: round(value, _PLATT_DIGITS) for key, value in zip(_PLATT, line, strict=True)}
     return with_model(settings, name, **{key: fitted[key] for key in _PLATT if getattr(model, key) is None})

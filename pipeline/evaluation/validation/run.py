@@ -30,7 +30,7 @@ _WITHIN_SOURCE = re.compile(r":\d+$|\[\d+\]@\d+$")
 
 def validate(folder: Path | None, selection: Selection, settings: Settings, progress: Progress) -> dict[str, Any]:
     """What `pctr validate --json` prints."""
-    events, checkup = PastEvents(folder, settings), Validator(settings, is_live=folder is None)
+    events, validator = PastEvents(folder, settings), Validator(settings, is_live=folder is None)
     rejected: dict[tuple[str, str], dict[str, Any]] = {}
 
     def reject(place: str, reason: Reason) -> None:
@@ -44,13 +44,13 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
 
     def see(part: Lines | TopicRecords, share: MappedRecords, ingested: IngestedEvents) -> None:
         sources = {name: holds[share.numbers] for name, holds in _sources(part).items()}
-        checkup.see(share.stream, ingested, lambda number: part.place(int(share.numbers[number])), sources)
+        validator.see(share.stream, ingested, lambda number: part.place(int(share.numbers[number])), sources)
 
     with closing(Replay(settings, selection)) as replay:
         with progress("Reading", events.size) as advance, suppress(NoEvents):
             events.feed(replay, reject, advance=advance, on_ingested=see)
         with progress("Joining", replay.rows) as advance:
-            verdict = checkup.conclude(replay.run(advance), replay.counts)
+            verdict = validator.conclude(replay.run(advance), replay.counts)
     verdict.findings.extend(check_paths(events.translator.never_found()))
     return {
         "ok": not rejected and not any(finding.is_problem for finding in verdict.findings),
