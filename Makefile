@@ -1,7 +1,6 @@
-# Each target sets up .venv first. It takes only Python 3.11 or later, and Java 17 or later for Kafka.
+# Each target sets up .venv first. It takes only the Python that .python-version names, and Java 25 for Kafka.
 
-PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+PYTHON ?= $(shell command -v python$$(cat .python-version))
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 
@@ -41,7 +40,7 @@ install: .venv/.installed
 
 # pip comes last, so a half-made environment is made again.
 $(BIN)/pip:
-	$(if $(PYTHON),,$(error pctr needs Python 3.11 or later. Install it, or name it with PYTHON=/path/to/python))
+	$(if $(PYTHON),,$(error pctr needs Python $(shell cat .python-version). Install it, or name it with PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip

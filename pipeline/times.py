@@ -23,7 +23,7 @@ class Duration(int):
     """Milliseconds, written like "90s" or "1h30m"."""
 
     @classmethod
-    def parse(cls, text: str) -> "Duration":
+    def parse(cls, text: str) -> Duration:
         if not re.fullmatch(f"(?:{_AMOUNT})+", text.strip()):
             raise ValueError(f'"{text}" is not a duration. Give a number and a unit, such as "500ms", "15m" or "8h"')
         total_ms = round(sum(float(amount) * _UNITS_MS[unit] for amount, unit in re.findall(_AMOUNT, text)))

@@ -22,7 +22,7 @@ class AuctionTerms(NamedTuple):
     random_share: float
 
     @classmethod
-    def of(cls, settings: Settings, name: str | None) -> "AuctionTerms":
+    def of(cls, settings: Settings, name: str | None) -> AuctionTerms:
         arm, usual = Arm() if name is None else settings.arms[name], settings.auction
         return cls(
             arm=name,

@@ -237,7 +237,7 @@ class History:
             rows = _unlabelled(instances)
             yield instances.heap, rows["place"][rows["kind"] == NEGATIVE].astype(np.int64)
 
-    def warmup(self) -> "History":
+    def warmup(self) -> History:
         """Just what was known when the warm-up ended: no later instance, and no later label.
 
         The first quarter of its ads are not scored, or tuning would favour whatever starts fastest from nothing.

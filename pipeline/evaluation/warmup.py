@@ -21,7 +21,7 @@ class Span:
     def __init__(self) -> None:
         self._ends, self._count = np.empty(0, np.int64), 0
 
-    def add(self, times: Array) -> "Span":
+    def add(self, times: Array) -> Span:
         self._ends, self._count = np.sort(np.concatenate([self._ends, times])), self._count + len(times)
         if len(self._ends) > 2 * (MOST_STRAYS + 1):
             self._ends = np.concatenate([self._ends[: MOST_STRAYS + 1], self._ends[-MOST_STRAYS - 1 :]])

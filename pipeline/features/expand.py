@@ -36,7 +36,7 @@ class Examples(NamedTuple):
     """These two are for the ad in hand."""
 
     @classmethod
-    def empty(cls, *, with_origins: bool = False) -> "Examples":
+    def empty(cls, *, with_origins: bool = False) -> Examples:
         room = 2 * ROOM_PER_AD + 49_152
         return cls(
             coordinates=np.empty(room, COORDINATE),

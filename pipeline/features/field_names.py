@@ -32,7 +32,7 @@ class Field(NamedTuple):
     """Its name within the scope, with dots between the names of nested objects."""
 
     @classmethod
-    def named(cls, name: str) -> "Field":
+    def named(cls, name: str) -> Field:
         """Takes a full name, such as "ad.features.format", or a short one, such as "features.format"."""
         if not 0 < len(name) <= _MAX_NAME_LENGTH or not _is_unicode(name):
             raise PctrError(f"{name[:40]!r} is not a field: a name is 1 to {_MAX_NAME_LENGTH} characters of text.")

@@ -62,7 +62,7 @@ class Fields(NamedTuple):
     side_sizes: Array
 
     @classmethod
-    def empty(cls) -> "Fields":
+    def empty(cls) -> Fields:
         return cls(
             named=np.empty((len(_NAMED), 2), np.int64),
             terms=np.empty(MAX_VALUES_PER_AD, _TERM),

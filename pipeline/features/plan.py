@@ -25,7 +25,7 @@ class FeaturePlan(NamedTuple):
     word_vectors: Array
 
     @classmethod
-    def of(cls, features: FeatureSettings, vectors: Vectors) -> "FeaturePlan":
+    def of(cls, features: FeatureSettings, vectors: Vectors) -> FeaturePlan:
         dropped = features.dropped_fields
         known = enumerate(KINDS[: features.kinds])
         kinds = {number for number, kind in known if not (kind.group and features.drops_group(kind.group))}

@@ -46,7 +46,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many of the kinds of family it knows. The default is what the first release had."""
 
     @classmethod
-    def of(cls, settings: Settings, name: str, vectors: str = "") -> "FeatureSettings":
+    def of(cls, settings: Settings, name: str, vectors: str = "") -> FeatureSettings:
         model = settings.models[name]
         with _about(f"models.{name}."):
             with _about("drop: "):

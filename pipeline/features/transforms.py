@@ -25,7 +25,7 @@ class Transforms(NamedTuple):
     """For each field that is cut, where its intervals start."""
 
     @classmethod
-    def of(cls, features: FeatureSettings) -> "Transforms":
+    def of(cls, features: FeatureSettings) -> Transforms:
         rules = {key_of(name): (_CODE, 0, 0) for name in features.ids}
         rules |= {key_of(name): (_AMOUNT, 0, 0) for name in features.numbers}
         edges: list[float] = []

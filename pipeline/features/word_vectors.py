@@ -28,7 +28,7 @@ class Vectors:
     """[word, dimension]"""
 
     @classmethod
-    def of(cls, entries: Iterable[tuple[str, Array]]) -> "Vectors":
+    def of(cls, entries: Iterable[tuple[str, Array]]) -> Vectors:
         """Takes words with the commonest first, and reads no more of them than it can keep."""
         entries = iter(entries)
         first = next(entries, None)

@@ -7,7 +7,7 @@ each array's bytes, little-endian, padded to a multiple of 8; or, in a compresse
 
 import struct
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -17,7 +17,6 @@ from pipeline.formats.codec import compress, decompress
 from pipeline.formats.migrations import MIGRATIONS, Types
 from pipeline.native.kernels import Array
 
-_T = TypeVar("_T")
 _HEAD = struct.Struct("<4sHH")
 
 
@@ -93,7 +92,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def decode_json(record: bytes, shape: type[_T], name: str, version: int) -> _T:
+def decode_json[T](record: bytes, shape: type[T], name: str, version: int) -> T:
     try:
         _require_version(name, msgspec.json.decode(record, type=_Versioned).format, version)
         return msgspec.json.decode(record, type=shape)

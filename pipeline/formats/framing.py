@@ -6,14 +6,13 @@ The pieces are written in one transaction, but another producer's records may fa
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from pipeline.errors import FormatError
 
 PIECE_BYTES = 900_000
 _HEADER = "pctr-piece"
 
-_Value = TypeVar("_Value", bytes, memoryview)
 Headers = list[tuple[str, Any]]
 
 
@@ -35,7 +34,9 @@ class Assembler:
         """Whether a reader that started again from here would miss nothing."""
         return not self._unfinished
 
-    def add(self, value: _Value, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None) -> _Value | bytes | None:
+    def add[V: (bytes, memoryview)](
+        self, value: V, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None
+    ) -> V | bytes | None:
         """The message that this record completes, if any. One whose start was not read is passed over."""
         header = dict(headers or ()).get(_HEADER)
         if header is None:

@@ -26,7 +26,7 @@ class Choices:
     kept: set[str]
 
     @classmethod
-    def resolve(cls, names: list[str], options: Options, place: str) -> "Choices":
+    def resolve(cls, names: list[str], options: Options, place: str) -> Choices:
         return cls(
             options.role_columns(names, place),
             features.destinations(names, options, place),

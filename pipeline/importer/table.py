@@ -103,7 +103,7 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Staged
                     ELSE true END"""
             try:
                 rows += database.copy(query, part, how, advance)
-            except (duckdb.IOException, duckdb.OutOfMemoryException):
+            except duckdb.IOException, duckdb.OutOfMemoryException:
                 raise  # the machine's fault, not the file's
             except duckdb.Error as error:
                 raise file.unreadable(str(error).splitlines()[0]) from None

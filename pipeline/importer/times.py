@@ -41,7 +41,7 @@ def read_times(table: StagedTable, name: str, time_format: str | None, needed: s
     latest_ms = round(time.time() * SECOND_MS) + HOUR_MS
     try:
         found = table.first(f"{needed} AND coalesce({time_ms}, -1) NOT BETWEEN 0 AND {latest_ms}", name)
-    except (duckdb.InvalidInputException, duckdb.BinderException):
+    except duckdb.InvalidInputException, duckdb.BinderException:
         raise PctrError(
             f"--time-format {quoted(time_format or '')} is not a format. Write one like '%d/%m/%Y %H:%M:%S'."
         ) from None

@@ -30,5 +30,5 @@ class DeadLetter(msgspec.Struct, kw_only=True):
             setattr(self, f"{field}_base64", content)
 
     @classmethod
-    def decode(cls, record: bytes) -> "DeadLetter":
+    def decode(cls, record: bytes) -> DeadLetter:
         return decode_json(record, cls, "a dead letter", _FORMAT)

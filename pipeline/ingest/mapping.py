@@ -46,7 +46,7 @@ class MappedRecords(NamedTuple):
         """Given those of the batch."""
         return written_ms if isinstance(written_ms, int) else written_ms[self.numbers]
 
-    def between(self, start: int, end: int) -> "MappedRecords | None":
+    def between(self, start: int, end: int) -> MappedRecords | None:
         """Those among these records of the batch."""
         first, last = np.searchsorted(self.numbers, [start, end]).tolist()
         if first == last:
@@ -98,7 +98,7 @@ class Mapper:
             )
 
         data, sharing = bytes(texts.data), self.sharing[stream]
-        records = list(map(data.__getitem__, map(slice, texts.starts.tolist(), texts.ends.tolist())))
+        records = list(map(data.__getitem__, map(slice, texts.starts.tolist(), texts.ends.tolist(), strict=True)))
         objects = self._picker.objects(records)
         is_readable = np.array([each is not self._picker.blank for each in objects])
         is_readable &= texts.ends - texts.starts <= MAX_EVENT_BYTES

@@ -30,7 +30,7 @@ class EventBatch(NamedTuple):
         return _FORMAT.pack(self.partition_counts, self.sources, *self.events)
 
     @classmethod
-    def unpack(cls, packed: bytes | memoryview) -> "EventBatch":
+    def unpack(cls, packed: bytes | memoryview) -> EventBatch:
         partition_counts, sources, rows, heap = _FORMAT.unpack(packed)
         _FORMAT.require(
             len(partition_counts) == len(STREAMS)

@@ -20,7 +20,7 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
         if not len(self.firsts_ms) == len(self.lengths_ms) == len(self.counts):
             raise ValueError("the columns of a histogram differ in length")
 
-    def adding(self, times: Array, present_ms: int) -> "Histogram":
+    def adding(self, times: Array, present_ms: int) -> Histogram:
         old = Buckets([self])
         lasts = np.concatenate([old.lasts_ms, times])
         order = np.argsort(lasts, kind="stable")

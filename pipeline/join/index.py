@@ -54,7 +54,7 @@ class Index(NamedTuple):
     """Each entry's two children, then two roots and a list for each bucket of users. A `slot` is a place in here."""
 
     @classmethod
-    def with_room(cls, capacity: int) -> "Index":
+    def with_room(cls, capacity: int) -> Index:
         buckets = 1 << (capacity // 2).bit_length()
         return cls(
             entries=np.zeros(capacity, ENTRY),

@@ -94,7 +94,7 @@ class Watermarks:
         return WatermarkState(self._partition_counts, list(self._reports.values()), self._ageing)
 
     def hear(self, partition_counts: Array, sources: Array) -> None:
-        self._partition_counts = list(map(max, self._partition_counts, partition_counts.tolist()))
+        self._partition_counts = list(map(max, self._partition_counts, partition_counts.tolist(), strict=True))
         for row in sources.tolist():
             report = InputProgress(**dict(zip(_FIELDS, row, strict=True)))
             known = self._reports.get((report.stream, report.partition))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -33,7 +33,6 @@ from pipeline.kafka.errors import MissingTopic, connection_error, failure, is_re
 Offsets = dict[tuple[str, int], int]
 """An offset for each (topic, partition)."""
 
-T = TypeVar("T")
 
 ANSWER_WITHIN_S = 4
 """A broker that takes longer to connect may have frozen with its sockets open, so another is asked."""
@@ -293,7 +292,7 @@ class Cluster:
 
         return self._ask(f"read the offsets of {', '.join(topics)}", list_offsets) if wanted else {}
 
-    def _ask(self, purpose: str, request: Callable[..., T], *arguments: object) -> T:
+    def _ask[T](self, purpose: str, request: Callable[..., T], *arguments: object) -> T:
         deadline = time.monotonic() + _REQUEST_TIMEOUT_S
         while True:
             try:
@@ -304,7 +303,7 @@ class Cluster:
             time.sleep(_RETRY_EVERY_S)
 
 
-def _client(kind: Callable[[dict[str, Any]], T], settings: Settings, config: dict[str, Any]) -> T:
+def _client[T](kind: Callable[[dict[str, Any]], T], settings: Settings, config: dict[str, Any]) -> T:
     try:
         return kind(client_config(settings) | config)
     except KafkaException as error:

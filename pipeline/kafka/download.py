@@ -14,12 +14,9 @@ from pipeline.errors import PctrError
 
 KAFKA_VERSION = "4.4.0"
 
-_ARTIFACTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"
-_OLDEST_JAVA = 17
-_GET_JAVA = (
-    f"Install Java {_OLDEST_JAVA} or later (apt install default-jre-headless, or brew install openjdk), "
-    "or point JAVA_HOME at one"
-)
+_ARTIFACTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:2.0.20+org.slf4j:slf4j-api:2.0.20"
+_OLDEST_JAVA = 25
+_GET_JAVA = f"Install Java {_OLDEST_JAVA} or later (such as Temurin, from adoptium.net), or point JAVA_HOME at one"
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 from confluent_kafka import Message
@@ -54,9 +53,6 @@ class Draft(_Wish, frozen=True, kw_only=True):
     began_ms: int
 
 
-_W = TypeVar("_W", Pin, Command, Draft)
-
-
 def _key(model: str, shape: type[_Wish]) -> bytes:
     return f"{model}/{shape.__name__.lower()}".encode()
 
@@ -80,7 +76,7 @@ class Releases:
     def models(self) -> list[str]:
         return sorted({key.decode(errors="replace").partition("/")[0] for key, value in self._records.items() if value})
 
-    def of(self, model: str, shape: type[_W]) -> _W | None:
+    def of[W: (Pin, Command, Draft)](self, model: str, shape: type[W]) -> W | None:
         record = self._records.get(_key(model, shape))
         return decode_json(record, shape, f"a {shape.__name__.lower()} for {model}", _FORMAT) if record else None
 
@@ -122,7 +118,7 @@ class ReleaseWriter:
     def close(self) -> None:
         self._transactor.close()
 
-    def put(self, wish: _W, loaded: LoadedModel | None) -> None:
+    def put[W: (Pin, Command, Draft)](self, wish: W, loaded: LoadedModel | None) -> None:
         """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
         topic = self._names.weights
         records: list[Outgoing] = self._deletion(type(wish))
@@ -138,7 +134,7 @@ class ReleaseWriter:
     def unpin(self) -> None:
         self._transactor.commit([*self._deletion(Pin), self._record(Pin, None)])
 
-    def _deletion(self, shape: type[_W]) -> list[Outgoing]:
+    def _deletion[W: (Pin, Command, Draft)](self, shape: type[W]) -> list[Outgoing]:
         # A record that cannot be read can still be replaced.
         with suppress(FormatError):
             if old := self._releases.of(self._model, shape):

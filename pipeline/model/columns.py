@@ -36,7 +36,7 @@ class Columns(NamedTuple):
     cells: Array
 
     @classmethod
-    def empty(cls) -> "Columns":
+    def empty(cls) -> Columns:
         return cls(np.empty(1, _NUMBERS), np.empty(ROOM_PER_AD, CELL))
 
 

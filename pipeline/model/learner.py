@@ -30,7 +30,7 @@ class ModelSpec(NamedTuple):
     """Those whose digest `features` holds."""
 
     @classmethod
-    def of(cls, settings: Settings, name: str) -> "ModelSpec":
+    def of(cls, settings: Settings, name: str) -> ModelSpec:
         """If the model names word vectors, the settings must come from `adapters.vectors.ready_to_learn`."""
         source = settings.models[name].word_vectors
         if not source:
@@ -44,7 +44,7 @@ class ModelSpec(NamedTuple):
         )
 
     @classmethod
-    def for_prior(cls, settings: Settings, name: str) -> "ModelSpec":
+    def for_prior(cls, settings: Settings, name: str) -> ModelSpec:
         """With no word vectors: they make no difference until something has been learned."""
         return cls(FeatureSettings.of(settings, name), Hyperparameters.of(settings, name))
 

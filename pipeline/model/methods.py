@@ -34,7 +34,7 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
     platt_intercept: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 0.0
 
     @classmethod
-    def of(cls, settings: Settings, name: str) -> "Hyperparameters":
+    def of(cls, settings: Settings, name: str) -> Hyperparameters:
         model, method = settings.models[name], settings.method_of(name)
         defaults = METHODS[method].defaults
         window_ms = settings.join.pseudo_window if model.pseudo_window is None else model.pseudo_window

@@ -43,7 +43,7 @@ class Unlearned(msgspec.Struct, frozen=True):
     impressions: int = 0
 
     @classmethod
-    def of(cls, model: ModelState, waits_for_labels: bool) -> "Unlearned":
+    def of(cls, model: ModelState, waits_for_labels: bool) -> Unlearned:
         (totals,) = model.totals
         return cls(int(totals["outages"]), int(totals["unlearned"])) if waits_for_labels else cls()
 

@@ -89,7 +89,7 @@ class PendingQueue:
             places += start * (places != NO_AD)
         self.rows = rows[len(rows) - length :]
 
-    def copy(self) -> "PendingQueue":
+    def copy(self) -> PendingQueue:
         copied = PendingQueue()
         copied.advance(self.last(len(self.rows)), len(self.rows))
         return copied

@@ -39,7 +39,7 @@ class Descent(NamedTuple):
     intercept: float
 
     @classmethod
-    def of(cls, rate: float, l2: float, slope: float, intercept: float) -> "Descent":
+    def of(cls, rate: float, l2: float, slope: float, intercept: float) -> Descent:
         return cls(float(rate), _kept_shares(rate * l2), float(slope), float(intercept))
 
 

@@ -91,7 +91,7 @@ class ModelState(NamedTuple):
     totals: Array
 
     @classmethod
-    def prior(cls, bits: int) -> "ModelState":
+    def prior(cls, bits: int) -> ModelState:
         return cls(
             bits=bits,
             cells=np.zeros(table_cell(bits, ADS_TABLE + 1, 0), CELL),
@@ -100,7 +100,7 @@ class ModelState(NamedTuple):
             totals=np.zeros(1, TOTALS),
         )
 
-    def cleared(self) -> "ModelState":
+    def cleared(self) -> ModelState:
         """Takes it back to the prior."""
         for table in self[1:]:
             table.view(np.uint8).fill(0)

@@ -45,21 +45,21 @@ class Facts(NamedTuple):
     arms: list[str]
 
     @classmethod
-    def blank(cls, count: int, models: list[str], arms: list[str]) -> "Facts":
+    def blank(cls, count: int, models: list[str], arms: list[str]) -> Facts:
         shape = count, len(models)
         return cls(np.zeros(count, FACT), np.full(shape, np.nan, _PCTR), np.zeros(shape, np.bool_), models, arms)
 
     @classmethod
-    def of(cls, parts: Sequence["Facts"]) -> "Facts":
+    def of(cls, parts: Sequence[Facts]) -> Facts:
         """There must be at least one, and all must have the same names."""
         rows, pctr, clicked, models, arms = zip(*parts, strict=True)
         return cls(join_rows(list(rows), FACT), np.concatenate(pctr), np.concatenate(clicked), models[0], arms[0])
 
-    def take(self, numbers: Array) -> "Facts":
+    def take(self, numbers: Array) -> Facts:
         columns = take_rows(self.rows, numbers), self.pctr.take(numbers, 0), self.clicked.take(numbers, 0)
         return Facts(*columns, self.models, self.arms)
 
-    def for_models(self, models: list[str]) -> "Facts":
+    def for_models(self, models: list[str]) -> Facts:
         """The settings of whoever wrote it may have named others."""
         if models == self.models:
             return self
@@ -75,11 +75,11 @@ class Facts(NamedTuple):
         return _FORMAT.pack(names, self.rows, self.pctr.reshape(-1), self.clicked.reshape(-1).view(_BYTE))
 
     @classmethod
-    def unpack(cls, packed: bytes | memoryview) -> "Facts":
+    def unpack(cls, packed: bytes | memoryview) -> Facts:
         names, rows, pctr, clicked = _FORMAT.unpack(packed)
         try:
             models, arms = _NAMES.decode(names.tobytes())
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             models, arms = [], []
         times = rows["request_time"]
         _FORMAT.require(

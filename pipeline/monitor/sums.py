@@ -41,7 +41,7 @@ class Terms(NamedTuple):
     """Into the sums of TRAFFIC, SERVED and each model, laid end to end."""
     amounts: Array
 
-    def minus(self, other: "Terms") -> "Terms":
+    def minus(self, other: Terms) -> Terms:
         return Terms(*map(np.concatenate, zip(self, other._replace(amounts=-other.amounts), strict=True)))
 
 

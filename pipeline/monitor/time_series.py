@@ -46,7 +46,7 @@ class BucketKey(NamedTuple):
         return f"{self.span}/{self.start_ms}/{self.arm}".encode()
 
     @classmethod
-    def of(cls, key: bytes) -> "BucketKey":
+    def of(cls, key: bytes) -> BucketKey:
         span, _, rest = key.decode(errors="replace").partition("/")
         start, _, arm = rest.partition("/")
         if span not in SPANS or not start.isdecimal():

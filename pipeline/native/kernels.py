@@ -1,4 +1,4 @@
-"""How pctr compiles its loops.
+"""Decorators that compile pctr's loops with numba. A compiled function is called a kernel.
 
 Kernels never allocate: their callers pass every buffer. That lets numba leave out reference counting, which otherwise
 costs more than the work in a short function that takes a tuple of arrays. Nor do they check bounds, so whatever reads
@@ -6,64 +6,41 @@ stored bytes checks them first, and a negative index does not count from the end
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numba.extending
-import numba.np.arrayobj
 from numpy.typing import NDArray
 
-from pipeline.native.kernel_cache import cached
+from pipeline.native.numba_hooks import NO_REFERENCE_COUNTS, cached, with_int64_arguments
 
-Array = NDArray[Any]
-Record = Any
+type Array = NDArray[Any]
+type Record = Any
 """One row of a structured array. Assigning to its fields changes the array."""
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **NO_REFERENCE_COUNTS}
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compiles a function that Python calls, on first use, and keeps the result on disk."""
-    return cast(_Function, cached(lambda: numba.njit(cache=True, **_OPTIONS)(function)))
+    return cast(F, cached(lambda: numba.njit(cache=True, **_OPTIONS)(function)))
 
 
-def inner(function: _Function) -> _Function:
+def inner[F: Callable[..., Any]](function: F) -> F:
     """Compiles a function that only kernels call."""
-    return cast(_Function, _compiled_once(numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)))
+    return cast(F, with_int64_arguments(numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)))
 
 
-def inline(function: _Function) -> _Function:
-    """`inner`, for a hot function whose call would cost much: each array in its arguments is seven words to copy."""
-    return cast(_Function, _compiled_once(numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)))
+def inline[F: Callable[..., Any]](function: F) -> F:
+    """Like `inner`, but always inlined. A call copies seven words for each array, which is costly in a hot loop."""
+    return cast(F, with_int64_arguments(numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)))
 
 
-def view(function: _Function) -> _Function:
-    """`inline`, for a function that gives a slice. Without reference counts an array cannot cross a return."""
-    return cast(_Function, numba.njit(inline="always", **_OPTIONS)(function))
+def view[F: Callable[..., Any]](function: F) -> F:
+    """Like `inline`, for a function that returns a slice. Without reference counts, no real call can return one."""
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 
 
-def shared(function: _Function) -> _Function:
+def shared[F: Callable[..., Any]](function: F) -> F:
     """Leaves a function as Python, and lets kernels call it too."""
-    return cast(_Function, numba.extending.register_jitable(forceinline=True, _nrt=False)(function))
-
-
-def _plain_index(context: Any, builder: Any, kind: Any, index: Any, size: Any) -> Any:
-    """Testing each index for a sign takes a quarter of the parser's time. Others' numba code is left as it is."""
-    if context.enable_nrt:
-        return _wrapping_index(context, builder, kind, index, size)
-    return context.cast(builder, index, kind, numba.intp)
-
-
-_wrapping_index, numba.np.arrayobj.fix_integer_index = numba.np.arrayobj.fix_integer_index, _plain_index
-
-
-def _compiled_once(dispatcher: Any) -> Any:
-    """Takes every integer argument as an int64. Left alone, numba compiles a copy for each width and each constant."""
-    resolve = dispatcher.get_call_template
-
-    def widen(given: Any) -> Any:
-        return numba.int64 if isinstance(given, numba.types.Integer) else numba.types.unliteral(given)
-
-    dispatcher.get_call_template = lambda arguments, keywords: resolve(tuple(map(widen, arguments)), keywords)
-    return dispatcher
+    return cast(F, numba.extending.register_jitable(forceinline=True, **NO_REFERENCE_COUNTS)(function))

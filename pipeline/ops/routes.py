@@ -18,7 +18,7 @@ SPANS = ("10m", "2h", "1d", "7d", "30d")
 _SERVED = ("version", "newest", "pinned", "held", "published_ms", "newest_published_ms", "answered_ms")
 
 
-def routes(settings: Settings, serving: "ModelFollower | None") -> list[web.RouteDef]:
+def routes(settings: Settings, serving: ModelFollower | None) -> list[web.RouteDef]:
     """They connect to nothing until they are called."""
 
     def connect() -> StatusSource:

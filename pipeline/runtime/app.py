@@ -69,7 +69,7 @@ def new_instance_id(settings: Settings, role: str) -> str:
 def _instance_id(settings: Settings, role: str) -> str:
     try:
         return str(uuid.UUID((Path(settings.state_dir) / role / _INSTANCE_ID).read_text()))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return new_instance_id(settings, role)
 
 

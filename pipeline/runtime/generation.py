@@ -140,7 +140,7 @@ class Generation:
         }
         return Assignment(number, feeds, found.checkpoints.get(number), cluster, lambda: self._is_over), positions
 
-    def _in_pool(self, function: Callable[..., Any], *arguments: object) -> "asyncio.Future[Any]":
+    def _in_pool(self, function: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._pool, functools.partial(function, *arguments))
 
     async def _all(self, jobs: Iterable[Awaitable[Any]]) -> None:

@@ -173,7 +173,7 @@ class Runtime:
         if not self._outcome.done():
             self._outcome.set_result(None)
 
-    def _start(self, job: Awaitable[None]) -> "asyncio.Future[None]":
+    def _start(self, job: Awaitable[None]) -> asyncio.Future[None]:
         async def watched() -> None:
             try:
                 await job

@@ -69,7 +69,7 @@ class Records(NamedTuple):
                 name, at = self._bytes(at)
                 value, at = self._bytes(at)
                 headers.append(((name or b"").decode(errors="replace"), value))
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise CorruptRecordException from None
         return headers
 

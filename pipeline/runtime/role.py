@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,8 +18,6 @@ from pipeline.runtime.feeds import Feed, Fetched, Place
 from pipeline.runtime.role_states import state_of
 from pipeline.runtime.worker_options import WorkerOptions
 
-_T = TypeVar("_T")
-
 
 class Assignment(NamedTuple):
     """One task's share of the work."""
@@ -31,7 +29,7 @@ class Assignment(NamedTuple):
     cluster: Cluster
     is_revoked: Callable[[], bool]
 
-    def saved(self, shape: type[_T]) -> _T | None:
+    def saved[T](self, shape: type[T]) -> T | None:
         return state_of(self.checkpoint, shape) if self.checkpoint else None
 
 

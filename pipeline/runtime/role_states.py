@@ -1,7 +1,5 @@
 """What each role keeps in its checkpoints. `pctr status` reads them too."""
 
-from typing import TypeVar
-
 import msgspec
 
 from pipeline.errors import FormatError, PctrError
@@ -11,8 +9,6 @@ from pipeline.kafka.topics import RESCALE
 from pipeline.training.retention import VersionRetention
 from pipeline.training.run import RunState
 from pipeline.types.instances import Watermark
-
-_T = TypeVar("_T")
 
 
 class IngestState(msgspec.Struct):
@@ -44,7 +40,7 @@ class ScoreState(msgspec.Struct):
     since_ms: int
 
 
-def state_of(checkpoint: Checkpoint, shape: type[_T]) -> _T:
+def state_of[T](checkpoint: Checkpoint, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(checkpoint.state, type=shape)
     except ValueError as error:

@@ -40,7 +40,7 @@ class WorkerOptions:
         return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener, self.roles])
 
     @classmethod
-    def decode(cls, encoded: bytes) -> "WorkerOptions":
+    def decode(cls, encoded: bytes) -> WorkerOptions:
         settings, since_ms, ends, listener, roles = orjson.loads(encoded)
         offsets = ends and {(topic, partition): offset for topic, partition, offset in ends}
         return cls(undump_settings(settings), since_ms, offsets, listener, tuple(roles))

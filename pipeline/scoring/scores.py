@@ -96,10 +96,10 @@ def score_stream(
         ends = np.cumsum(requests.ads)
         user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], [USER_TEXT, REQUEST_TEXT])
         (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
-        shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist()))
+        shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist(), strict=True))
         records: list[bytes] = []
         for (name, loaded), pctr in zip(models.items(), predictions, strict=True):
-            ads = map(list(map(_Ad, ad_ids, pctr.tolist())).__getitem__, shares)
+            ads = map(list(map(_Ad, ad_ids, pctr.tolist(), strict=True)).__getitem__, shares)
             records += map(_encode, map(_Prediction, request_ids, user_ids, repeat(name), repeat(loaded.version), ads))
         keys = list(map(str.encode, user_ids)) * len(models)
         yield ScoredBatch(keys, records, _facts(models, requests, rows, predictions, user_partitions))

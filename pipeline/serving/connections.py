@@ -37,7 +37,7 @@ _TIMED_OUT, _CROWDED_OUT = _DROPPED.labels("timeout"), _DROPPED.labels("full")
 
 
 @asynccontextmanager
-async def accepting(app: web.Application, listener: socket.socket, last_calls_s: float) -> AsyncIterator["Connections"]:
+async def accepting(app: web.Application, listener: socket.socket, last_calls_s: float) -> AsyncIterator[Connections]:
     """Serves the app. When the block ends, the calls in hand get `last_calls_s` to finish."""
     # aiohttp would inflate all of a body, even one that has been refused. `bodies.body_of` stops at the limit.
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=last_calls_s)
@@ -76,12 +76,12 @@ class Connections:
     def close(self) -> None:
         self._sweeper.cancel()
 
-    def admit(self, connection: "Connection") -> None:
+    def admit(self, connection: Connection) -> None:
         self._deadlines[connection] = time.monotonic() + ARRIVE_WITHIN_S
         if len(self._deadlines) > self._most:
             self._crowd_out(next(each for each in self._deadlines if each.is_waiting))
 
-    def receive(self, connection: "Connection", size: int) -> None:
+    def receive(self, connection: Connection, size: int) -> None:
         if not connection.received:
             self.restart(connection, ARRIVE_WITHIN_S)
         connection.received += size
@@ -89,17 +89,17 @@ class Connections:
         while self._arriving_bytes > MAX_ARRIVING_BYTES:
             self._crowd_out(next((each for each in self._deadlines if each.received and each.is_waiting), connection))
 
-    def restart(self, connection: "Connection", patience_s: float) -> None:
+    def restart(self, connection: Connection, patience_s: float) -> None:
         if self.forget(connection):
             self._deadlines[connection] = time.monotonic() + patience_s
 
-    def forget(self, connection: "Connection") -> bool:
+    def forget(self, connection: Connection) -> bool:
         """Says whether it was still open."""
         self._arriving_bytes -= connection.received
         connection.received = 0
         return self._deadlines.pop(connection, None) is not None
 
-    def _crowd_out(self, connection: "Connection") -> None:
+    def _crowd_out(self, connection: Connection) -> None:
         _CROWDED_OUT.inc()
         connection.drop(HTTPStatus.SERVICE_UNAVAILABLE, "too many calls are arriving at once. This is safe to repeat.")
 

@@ -49,7 +49,7 @@ def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
             if "Allow" in error.headers:
                 response.headers["Allow"] = error.headers["Allow"]
             return response
-        except (web.RequestPayloadError, ConnectionResetError):
+        except web.RequestPayloadError, ConnectionResetError:
             return refusal(400, _BADLY_ENCODED)
         except Exception:
             log.exception("Failed to answer %s.", _route_of(request))

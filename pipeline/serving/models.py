@@ -147,7 +147,7 @@ class ModelFollower:
             if track.disk and not track.disk.is_current and track.source and track.label:
                 track.disk.start(track.label, self._double_buffer.models[name])
 
-    def _connect(self, outcome: "Future[Cluster]") -> None:
+    def _connect(self, outcome: Future[Cluster]) -> None:
         try:
             outcome.set_result(Cluster(self._settings))
         except Exception as error:

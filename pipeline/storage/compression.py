@@ -1,13 +1,8 @@
 """The kinds of compression that tables and event folders may have."""
 
 import gzip
-import sys
 import zlib
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from compression import zstd
 
 LIBRARIES = {".gz": gzip, ".zst": zstd}
 DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)

@@ -40,7 +40,7 @@ class InstanceFilter(msgspec.Struct, frozen=True, omit_defaults=True):
     skipped: Annotated[tuple[TimeRange, ...], msgspec.Meta(max_length=MAX_STRETCHES)] = ()
     learned: LearnedRange | None = None
 
-    def skipping(self, stretches: Iterable[TimeRange]) -> "InstanceFilter":
+    def skipping(self, stretches: Iterable[TimeRange]) -> InstanceFilter:
         merged: list[TimeRange] = []
         for start, end in sorted(
             [*self.skipped, *((within_time(start), within_time(end)) for start, end in stretches)]

@@ -30,7 +30,7 @@ class Restart(msgspec.Struct, frozen=True, kw_only=True):
     """None for an imported version, whose watermarks mean nothing here. Its filter says what it has learned."""
 
     @classmethod
-    def rewind(cls, manifest: Manifest, stretches: Sequence[TimeRange]) -> "Restart":
+    def rewind(cls, manifest: Manifest, stretches: Sequence[TimeRange]) -> Restart:
         assert manifest.bookmark
         for stretch in stretches:
             if stretch[0] <= manifest.learned_ms and not manifest.instance_filter.skips(stretch):
@@ -94,7 +94,7 @@ class TrainingRun:
     @classmethod
     def restarted(
         cls, settings: Settings, name: str, saved: RunState, start: LoadedModel, restart: Restart, *, goes_back: bool
-    ) -> "TrainingRun":
+    ) -> TrainingRun:
         """Publish before learning. `goes_back` is whether any instance that was read will be read again."""
         source, newest, is_rewind = start.version, saved.manifest, restart.kind == "rewind"
         if start.manifest:

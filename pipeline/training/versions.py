@@ -123,7 +123,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return self.last_good if self.held else self.address
 
     @classmethod
-    def decode(cls, record: bytes) -> "Manifest":
+    def decode(cls, record: bytes) -> Manifest:
         manifest = decode_json(record, cls, "a model version", MANIFEST_FORMAT)
         if missing := [kind for kind in INSTANCE_KINDS if kind not in manifest.counts]:
             raise FormatError(f"Found a model version that is damaged: its counts lack {missing[0]}.")
@@ -151,7 +151,7 @@ class Version(NamedTuple):
         numbers: Array,
         vectors: Vectors = NO_VECTORS,
         added: Added = NONE_ADDED,
-    ) -> "Version":
+    ) -> Version:
         seen, cells = model.seen[: model.totals["families"][0]].copy(), _cells_at(model, numbers)
         version = cls(manifest, numbers, cells, seen, model.families[seen], model.totals.copy(), vectors, added)
         if not version._is_finite():
@@ -173,7 +173,7 @@ class Version(NamedTuple):
         return [*parts, _CRC.pack(crc)]
 
     @classmethod
-    def unpack(cls, record: bytes) -> "Version":
+    def unpack(cls, record: bytes) -> Version:
         packed, crc = memoryview(record)[: -_CRC.size], record[-_CRC.size :]
         manifest, numbers, cells, seen, families, totals, hashes, rows, *added = _WEIGHTS.unpack(packed)
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
@@ -222,7 +222,7 @@ class LoadedModel:
         self.digest = 0
 
     @classmethod
-    def of(cls, snapshot: Version) -> "LoadedModel":
+    def of(cls, snapshot: Version) -> LoadedModel:
         loaded = cls(snapshot.manifest.spec)
         loaded.advance(snapshot)
         return loaded
@@ -231,7 +231,7 @@ class LoadedModel:
     def version(self) -> int:
         return self.manifest.version if self.manifest else 0
 
-    def copy(self) -> "LoadedModel":
+    def copy(self) -> LoadedModel:
         bits, *arrays = self.model
         model = ModelState(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
         twin = LoadedModel(self.learner.spec, model, self.learner.pending.copy())

@@ -35,19 +35,19 @@ class Events(NamedTuple):
     heap: Array
 
     @classmethod
-    def of(cls, parts: Sequence["Events"]) -> "Events":
+    def of(cls, parts: Sequence[Events]) -> Events:
         rows = join_rows([part.rows for part in parts], EVENT)
         bases = np.cumsum([0, *(len(part.heap) for part in parts)])[:-1]
         shifts = np.repeat(bases, [len(part.rows) for part in parts]) if parts else 0
         rows["place"] += shifts * (rows["place"] != NO_AD)
         return cls(rows, join_rows([part.heap for part in parts], WORD))
 
-    def take(self, which: Array) -> "Events":
+    def take(self, which: Array) -> Events:
         rows = take_rows(self.rows, which)
         heap, rows["place"] = gather(self.heap, rows["place"])
         return Events(rows, heap)
 
-    def between(self, start: int, end: int) -> "Events":
+    def between(self, start: int, end: int) -> Events:
         """Those rows. The heap must hold just the rows' ads, in order, as it does after `take`."""
         if start == 0 and end >= len(self.rows):
             return self

@@ -69,7 +69,7 @@ class Instances(NamedTuple):
     heap: Array
 
     @classmethod
-    def of(cls, parts: Sequence["Instances"]) -> "Instances":
+    def of(cls, parts: Sequence[Instances]) -> Instances:
         if len(parts) == 1:
             return parts[0]
         rows = join_rows([part.rows for part in parts], INSTANCE)
@@ -81,14 +81,14 @@ class Instances(NamedTuple):
             start, base = start + len(part.rows), base + len(part.heap)
         return cls(rows, join_rows([part.heap for part in parts], WORD))
 
-    def take(self, which: Array) -> "Instances":
+    def take(self, which: Array) -> Instances:
         """Those rows, with a heap of their ads alone."""
         rows = take_rows(self.rows, which)
         heap, places = gather(self.heap, places_of(rows))
         rows["place"], rows["skipped_place"] = places.T
         return Instances(rows, heap)
 
-    def in_learning_order(self) -> "Instances":
+    def in_learning_order(self) -> Instances:
         order = sort_order(self.rows, "learn_ms", "turn", "time", "kind", "key")
         return Instances(take_rows(self.rows, order), self.heap)
 
@@ -177,7 +177,7 @@ class InstanceBatch(NamedTuple):
         return _FORMAT.pack(np.array([*self.through, self.horizon_ms], WORD), *self.instances)
 
     @classmethod
-    def unpack(cls, packed: bytes | memoryview) -> "InstanceBatch":
+    def unpack(cls, packed: bytes | memoryview) -> InstanceBatch:
         times, rows, heap = _FORMAT.unpack(packed)
         kinds, weights, paired = rows["kind"], rows["weight"], rows["skipped_place"] != NO_AD
         _FORMAT.require(

@@ -16,19 +16,19 @@ class RawRecords(NamedTuple):
     ends: Array
 
     @classmethod
-    def of(cls, records: Sequence[bytes]) -> "RawRecords":
+    def of(cls, records: Sequence[bytes]) -> RawRecords:
         sizes = np.fromiter(map(len, records), np.int64, len(records))
         ends = np.cumsum(sizes + 1) - 1
         return cls(b"\n".join(records), ends - sizes, ends)
 
     @classmethod
-    def of_lines(cls, lines: bytes) -> "RawRecords":
+    def of_lines(cls, lines: bytes) -> RawRecords:
         ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
         if not lines.endswith(b"\n"):
             ends = np.append(ends, len(lines))
         return cls(lines, np.concatenate([[0], ends[:-1] + 1]), ends)
 
-    def between(self, start: int, end: int) -> "RawRecords":
+    def between(self, start: int, end: int) -> RawRecords:
         """Those records, of which there must be at least one."""
         starts, ends = self.starts[start:end], self.ends[start:end]
         return RawRecords(self.data[starts[0] : ends[-1] + 1], starts - starts[0], ends - starts[0])

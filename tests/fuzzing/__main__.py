@@ -30,7 +30,7 @@ _LONGEST_INPUT_BYTES = 1 << 17
 _LONGEST_CALL_S = 20
 
 
-def target_named(name: str) -> "Target":
+def target_named(name: str) -> Target:
     return getattr(importlib.import_module(f"tests.fuzzing.{TARGETS[name]}"), name)()
 
 

@@ -111,7 +111,7 @@ def test_a_folder_of_other_files_is_left_untouched(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "cause"), [(None, "none was found"), ("1.8.0_392", "Java 8"), ("11.0.2", "Java 11")]
+    ("version", "cause"), [(None, "none was found"), ("1.8.0_392", "Java 8"), ("21.0.2", "Java 21")]
 )
 def test_a_missing_or_old_java_says_what_to_install(tmp_path, version, cause):
     if version:
@@ -119,7 +119,7 @@ def test_a_missing_or_old_java_says_what_to_install(tmp_path, version, cause):
         (tmp_path / "java").chmod(0o755)
     line = refusal(pctr("broker", "--data-dir", tmp_path / "data", "--port", 0, PATH=str(tmp_path), JAVA_HOME=""))
     assert cause in line
-    assert "Install Java 17" in line
+    assert "Install Java 25" in line
 
 
 def test_a_failed_download_is_one_line_and_leaves_nothing_half_fetched(tmp_path, monkeypatch):

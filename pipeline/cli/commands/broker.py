@@ -24,7 +24,7 @@ Examples:
 def command(settings: Settings, data_dir: Path, port: int) -> None:
     """Runs a local Apache Kafka on 127.0.0.1, until Ctrl-C.
 
-    It needs Java 17 or later, and fetches Kafka the first time. It prints its address once it answers.
+    It needs Java 25 or later, and fetches Kafka the first time. It prints its address once it answers.
     """
     from pipeline.kafka.local_broker import LocalBroker
 

@@ -106,7 +106,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
     show(time.monotonic() - started, reader.submit(status.now).result())
 
 
-def _wait_until_ready(worker: "Worker") -> str:
+def _wait_until_ready(worker: Worker) -> str:
     # Not through a proxy that the environment may name.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _READY_WITHIN_S
@@ -118,7 +118,7 @@ def _wait_until_ready(worker: "Worker") -> str:
     raise PctrError(f"The scorer was not ready after {_READY_WITHIN_S:.0f} s.")
 
 
-def _play(url: str, settings: Settings) -> Generator[None, None, None]:
+def _play(url: str, settings: Settings) -> Generator[None]:
     """Serves a tick of simulated time, and then waits its turn."""
     from pipeline.evaluation.simulator import World
     from pipeline.evaluation.simulator.ad_server import AdServer

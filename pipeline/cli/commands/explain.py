@@ -69,7 +69,7 @@ def command(
         click.echo(f"This is the first of {len(subject.ad_ids):,} ads. Choose another with --ad.", err=True)
 
 
-def _served(settings: Settings, name: str) -> tuple["Learner", int]:
+def _served(settings: Settings, name: str) -> tuple[Learner, int]:
     from pipeline.ops.model_admin import ModelAdmin
 
     releasing = ModelAdmin(settings, name)
@@ -79,7 +79,7 @@ def _served(settings: Settings, name: str) -> tuple["Learner", int]:
     return loaded.learner, loaded.version
 
 
-def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
+def _trained_on(folder: Path, settings: Settings, name: str) -> Learner:
     """As `pctr replay` would leave it."""
     from pipeline.evaluation.model_selection import select_models
     from pipeline.model.learner import Learner, ModelSpec
@@ -98,7 +98,7 @@ def _trained_on(folder: Path, settings: Settings, name: str) -> "Learner":
     return learner
 
 
-def _describe(explanation: "Explanation", model: str, top: int) -> str:
+def _describe(explanation: Explanation, model: str, top: int) -> str:
     listed, rest = explanation.contributions[:top], explanation.contributions[top:]
     rows = [
         (f"{part.log_odds:+.4f}", _fit(part.feature, _WIDEST_FEATURE), _fit(part.value, _WIDEST_VALUE))

@@ -65,7 +65,7 @@ Examples:
 @click.option("--all", "shows_all", is_flag=True, help="Lists every version, and not a sample of the older ones.")
 @click.option("--json", "as_json", is_flag=True, help="Prints every version, as JSON.")
 @_with_model
-def list_versions(before: int, shows_all: bool, as_json: bool, name: str, releasing: "ModelAdmin") -> None:
+def list_versions(before: int, shows_all: bool, as_json: bool, name: str, releasing: ModelAdmin) -> None:
     """Lists the versions that can be pinned: those of the last hour, and one an hour for a week."""
     from pipeline.cli.output.versions import describe_listing
 
@@ -77,7 +77,7 @@ def list_versions(before: int, shows_all: bool, as_json: bool, name: str, releas
 @command.command(epilog="\b\nExamples:\n  pctr model pin 4120\n  pctr model pin 87 --model pointwise")
 @click.argument("version", type=_VERSION)
 @_with_model
-def pin(version: int, name: str, releasing: "ModelAdmin") -> None:
+def pin(version: int, name: str, releasing: ModelAdmin) -> None:
     """Makes every scorer serve VERSION until `unpin`, also after a restart. Training goes on."""
     manifest = releasing.pin(version)
     click.echo(f"Pinned {name} to version {version}, which learned up to {format_instant(manifest.learned_ms)}.")
@@ -87,7 +87,7 @@ def pin(version: int, name: str, releasing: "ModelAdmin") -> None:
 
 @command.command(epilog="\b\nExamples:\n  pctr model unpin\n  pctr model unpin --model pointwise")
 @_with_model
-def unpin(name: str, releasing: "ModelAdmin") -> None:
+def unpin(name: str, releasing: ModelAdmin) -> None:
     """Makes scorers serve the newest version that is not held again."""
     releasing.unpin()
     click.echo(f"{name} is not pinned: scorers serve its newest version that is not held.")
@@ -100,7 +100,7 @@ def unpin(name: str, releasing: "ModelAdmin") -> None:
 @click.argument("file", type=Path)
 @click.option("--version", type=_VERSION, metavar="VERSION", help="[default: the one that is served]")
 @_with_model
-def export(file: Path, version: int | None, name: str, releasing: "ModelAdmin") -> None:
+def export(file: Path, version: int | None, name: str, releasing: ModelAdmin) -> None:
     """Saves one version to FILE, with all that it takes to score or to go on learning."""
     from pipeline.storage.model_file import write_model
 
@@ -122,7 +122,7 @@ Examples:
 @click.argument("file", type=Path)
 @click.option("--learned-until", type=TIME, help="Instances up to this time are not learned. [default: the file's]")
 @_with_model
-def import_model(file: Path, learned_until: int | None, name: str, releasing: "ModelAdmin") -> None:
+def import_model(file: Path, learned_until: int | None, name: str, releasing: ModelAdmin) -> None:
     """Replaces the model with the one in FILE, which then learns the instances that came after it."""
     from pipeline.storage.model_file import read_model
 
@@ -141,7 +141,7 @@ Examples:
 @click.argument("version", type=_VERSION)
 @skip_option
 @_with_model
-def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, releasing: "ModelAdmin") -> None:
+def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, releasing: ModelAdmin) -> None:
     """Retrains from VERSION without a poisoned stretch, such as a wave of bot clicks.
 
     Until the new model has caught up, scorers keep the version that they have. Pin VERSION first if that one is bad.
@@ -152,7 +152,7 @@ def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, releas
     _follow(releasing)
 
 
-def _follow(releasing: "ModelAdmin") -> None:
+def _follow(releasing: ModelAdmin) -> None:
     click.echo(_OUTCOMES[releasing.wait_for_trainer()])
     if releasing.pinned:
         click.echo(f"Scorers serve version {releasing.served} until `pctr model unpin`.")

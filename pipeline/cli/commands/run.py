@@ -95,7 +95,7 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
         log.info("Stopped.")
 
 
-def _trouble(worker: "Worker", settings: Settings) -> PctrError | None:
+def _trouble(worker: Worker, settings: Settings) -> PctrError | None:
     """Why the roles cannot start yet. What this worker would not wait out is raised."""
     from pipeline.kafka.errors import MissingTopic
     from pipeline.kafka.topics import require_topics
@@ -117,7 +117,7 @@ def _has_versions(settings: Settings) -> bool:
     return any(cluster.end_offsets(cluster.existing([TopicNames.of(settings).models])).values())
 
 
-def _wait_for_kafka(worker: "Worker", settings: Settings, trouble: PctrError | None) -> None:
+def _wait_for_kafka(worker: Worker, settings: Settings, trouble: PctrError | None) -> None:
     said = None
     while trouble:
         if str(trouble) != said:
@@ -129,13 +129,13 @@ def _wait_for_kafka(worker: "Worker", settings: Settings, trouble: PctrError | N
     log.info("Kafka answers. Starting the roles.")
 
 
-def _announce(roles: list[str], worker: "Worker") -> None:
+def _announce(roles: list[str], worker: Worker) -> None:
     dashboard = f" Dashboard at {worker.url}/" if worker.url else ""
     scoring = f" and scoring at {worker.url}/v1/score" if "score" in roles else ""
     log.info("Running %s.%s%s", ", ".join(roles), dashboard, scoring)
 
 
-def _catch_up(worker: "Worker", goal: "CatchUp", *, logged: bool) -> None:
+def _catch_up(worker: Worker, goal: CatchUp, *, logged: bool) -> None:
     answered_at = reminded_at = time.monotonic()
     shown = 0
     with progress("Reading the topics", goal.size, logged=logged) as advance:

@@ -58,7 +58,7 @@ def command(folder: Path, requests: int, seed: int, settings: Settings) -> None:
     click.echo(_describe(folder, summary))
 
 
-def _describe(folder: Path, summary: "Summary") -> str:
+def _describe(folder: Path, summary: Summary) -> str:
     best = summary.best
     events = ", ".join(f"{count:,} {stream}" for stream, count in summary.events.items())
     rate = f" ({summary.clicks / summary.shown:.2%})" if summary.shown else ""

@@ -90,7 +90,7 @@ def command(
         click.echo(f"\n{describe_changes(duel)}")
 
 
-def _tuned(tuning: "Tuning") -> dict[str, dict[str, float | str]]:
+def _tuned(tuning: Tuning) -> dict[str, dict[str, float | str]]:
     from pipeline.evaluation.tuning.search import parameters_of
 
     return {

@@ -104,9 +104,9 @@ def with_history_options(command: Command) -> Command:
 def read_history(
     source: HistoryOptions,
     settings: Settings,
-    on_requests: Callable[["RawRecords"], None] | None = None,
-    only: "Sequence[ModelSpec] | None" = None,
-) -> Iterator["History"]:
+    on_requests: Callable[[RawRecords], None] | None = None,
+    only: Sequence[ModelSpec] | None = None,
+) -> Iterator[History]:
     """`on_requests` sees each batch of requests as it was written, valid or not. For `only`, see `Replay.history`."""
     from pipeline.evaluation.replay import Replay
     from pipeline.ingest.step import Selection
@@ -119,7 +119,7 @@ def read_history(
         yield history
 
 
-def tune_models(history: "History", settings: Settings, names: Sequence[str]) -> "Tuning":
+def tune_models(history: History, settings: Settings, names: Sequence[str]) -> Tuning:
     """`tuning.tune`, with progress, and a warning for the models that it had to leave."""
     from pipeline.evaluation.tuning.search import FEWEST_CLICKS, tune
 
@@ -135,14 +135,14 @@ def tune_models(history: "History", settings: Settings, names: Sequence[str]) ->
 
 
 def read_into(
-    replay: "Replay", folder: Path | None, settings: Settings, on_requests: Callable[["RawRecords"], None] | None
+    replay: Replay, folder: Path | None, settings: Settings, on_requests: Callable[[RawRecords], None] | None
 ) -> None:
     from pipeline.cli.output.absent_fields import AbsentFields
     from pipeline.evaluation.event_sources import PastEvents
 
     events, report, absent = PastEvents(folder, settings), RejectionReport(), AbsentFields(settings)
 
-    def see(texts: "RawRecords") -> None:
+    def see(texts: RawRecords) -> None:
         absent.see(texts)
         if on_requests:
             on_requests(texts)

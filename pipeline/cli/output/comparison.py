@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _SMALLEST_P = 1e-4
 
 
-def describe_comparison(comparison: "Comparison") -> str:
+def describe_comparison(comparison: Comparison) -> str:
     rows = comparison.rows
     parts = [_absolute(rows), *_notes(comparison)]
     has_only_two = len(rows) == 2 and comparison.incumbent
@@ -30,7 +30,7 @@ def describe_values(values: Mapping[str, object]) -> str:
     )
 
 
-def _absolute(rows: Sequence["Row"]) -> str:
+def _absolute(rows: Sequence[Row]) -> str:
     lines = [
         [
             row.name,
@@ -44,7 +44,7 @@ def _absolute(rows: Sequence["Row"]) -> str:
     return "After the warm-up:\n" + table([["", *metric_titles().values(), "NRIG, 95%", "shown", "clicks"], *lines])
 
 
-def _relative(contrasts: Mapping[str, "Contrast"]) -> str:
+def _relative(contrasts: Mapping[str, Contrast]) -> str:
     lines: list[list[object]] = [["", *metric_titles().values(), "NRIG difference, 95%", "AUC p-value"]]
     for name, contrast in contrasts.items():
         changes = [None if (change := contrast.relative[key]) is None else f"{change:+.2%}" for key in metric_titles()]
@@ -54,11 +54,11 @@ def _relative(contrasts: Mapping[str, "Contrast"]) -> str:
     return table(lines)
 
 
-def _interval(interval: "Interval | None", style: str) -> str | None:
+def _interval(interval: Interval | None, style: str) -> str | None:
     return interval and f"{interval[0]:{style}} to {interval[1]:{style}}"
 
 
-def _notes(comparison: "Comparison") -> list[str]:
+def _notes(comparison: Comparison) -> list[str]:
     first, last, notes = comparison.rows[0].quality, comparison.rows[-1].quality, []
     if comparison.incumbent and last.shown < first.shown:
         notes.append(
@@ -71,7 +71,7 @@ def _notes(comparison: "Comparison") -> list[str]:
     return ["\n".join(notes)] if notes else []
 
 
-def _settings(row: "Row") -> str:
+def _settings(row: Row) -> str:
     tuned = {key: value for key, value in row.parameters.items() if key in row.tuned}
     rest = {key: value for key, value in row.parameters.items() if key not in row.tuned}
     groups = {"tuned on the warm-up": tuned, "set or default": rest}

@@ -17,7 +17,7 @@ _STRAY_SHARE = 0.01
 _QUALITIES = ("nrig", "auc", "calibration")
 
 
-def describe_experiment(results: "Results") -> str:
+def describe_experiment(results: Results) -> str:
     parts = [_totals(results)]
     if results.verdicts:
         parts.append(describe_changes(results))
@@ -28,7 +28,7 @@ def describe_experiment(results: "Results") -> str:
     return "\n\n".join([*parts, "\n".join(map(printable, _notes(results))), _verdicts(results)])
 
 
-def describe_changes(results: "Results") -> str:
+def describe_changes(results: Results) -> str:
     rows: list[list[object]] = [["", *_TITLES]]
     for arm in results.verdicts:
         each = results.arms[arm]
@@ -36,7 +36,7 @@ def describe_changes(results: "Results") -> str:
     return f"Relative to {printable(results.baseline or '')}, with 95% intervals by user:\n{table(rows)}"
 
 
-def _totals(results: "Results") -> str:
+def _totals(results: Results) -> str:
     rows: list[list[object]] = [["", "users", "requests", "impressions", "clicks", *_TITLES]]
     for arm, each in [*results.arms.items(), *([(_NO_ARM, results.no_arm)] if results.no_arm else [])]:
         rows.append([arm, each.users, each.requests, each.impressions, each.clicks, *_values(each)])
@@ -44,7 +44,7 @@ def _totals(results: "Results") -> str:
     return f"Requests from {span}:\n{table(rows)}"
 
 
-def _days(results: "Results") -> str:
+def _days(results: Results) -> str:
     rows: list[list[object]] = [["", "requests", *_TITLES, "CTR, relative", "RPMq, relative"]]
     for day, arms in results.days.items():
         for arm, each in arms.items():
@@ -53,7 +53,7 @@ def _days(results: "Results") -> str:
     return "By day, in UTC:\n" + "\n".join(line.rstrip() for line in table(rows).splitlines())
 
 
-def _quality(results: "Results") -> str:
+def _quality(results: Results) -> str:
     first, *rest = (metric_titles()[name] for name in _QUALITIES)
     rows: list[list[object]] = [["", "shown", f"served: {first}", *rest, f"{results.model}: {first}", *rest]]
     for arm, both in results.quality.items():
@@ -63,7 +63,7 @@ def _quality(results: "Results") -> str:
     return f"The pctr that was served, and what the model {results.model} would have said, from {since}:\n{table(rows)}"
 
 
-def _notes(results: "Results") -> list[str]:
+def _notes(results: Results) -> list[str]:
     split = results.split
     notes = [_split(split)]
     if split.expected and (unplanned := [arm for arm in results.arms if arm not in split.expected]):
@@ -80,7 +80,7 @@ def _notes(results: "Results") -> list[str]:
     return notes
 
 
-def _split(split: "SplitCheck") -> str:
+def _split(split: SplitCheck) -> str:
     if split.ok is None:
         advice = "" if split.expected or len(split.users) < 2 else " Give the arms' intended shares with --split."
         return f"The split of users is not checked.{advice}"
@@ -98,7 +98,7 @@ def _shares(shares: Mapping[str, float]) -> str:
     return ", ".join(f"{arm} {share:.1%}" for arm, share in shares.items())
 
 
-def _verdicts(results: "Results") -> str:
+def _verdicts(results: Results) -> str:
     if not results.verdicts:
         return "No verdict: it takes requests in two arms. Add [arms.NAME] to the config, or send an `arm` field."
     lines = [f"{arm}: {verdict.outcome}. {_sentence(verdict.reason)}" for arm, verdict in results.verdicts.items()]
@@ -111,12 +111,12 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _values(figures: "Figures") -> list[str | None]:
+def _values(figures: Figures) -> list[str | None]:
     styled = (figures.ctr, ".3%"), (figures.rpmq, ",.2f"), (figures.ads_per_request, ".3f")
     return [None if metric.value is None else format(metric.value, style) for metric, style in styled]
 
 
-def _change(metric: "Metric") -> str | None:
+def _change(metric: Metric) -> str | None:
     if metric.relative is None:
         return None
     bounds = metric.relative_interval

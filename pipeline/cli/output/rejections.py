@@ -17,7 +17,7 @@ class RejectionReport:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
-    def add(self, place: str, reason: "Reason") -> None:
+    def add(self, place: str, reason: Reason) -> None:
         self.counts[reason.code] += 1
         if self.counts[reason.code] <= _SHOWN_PER_REASON:
             click.echo(printable(f"{place}: {reason.text}"), err=True)

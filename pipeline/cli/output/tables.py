@@ -23,7 +23,7 @@ def cell(value: object) -> str:
 def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[cell(value) for value in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)]) for row in cells)
 
 
 def describe_counts(summary: Mapping[str, Any]) -> str:

@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
     freedom: float
 
     @classmethod
-    def of(cls, value: float, steps: Array) -> "Estimate":
+    def of(cls, value: float, steps: Array) -> Estimate:
         squares = np.square(steps)
         variance, fourths = float(squares.sum()), float(np.square(squares).sum())
         return cls(math.log(value), math.sqrt(variance), 2 * variance**2 / fourths if fourths else math.inf)
@@ -47,7 +47,7 @@ class Ratio(NamedTuple):
     """How far leaving out each user moves the logarithm. None if too few users count."""
 
     @classmethod
-    def of(cls, users: Array, tops: Array, bottoms: Array) -> "Ratio":
+    def of(cls, users: Array, tops: Array, bottoms: Array) -> Ratio:
         """Each user comes once, with their part of the numerator and of the denominator."""
         top, bottom, contributors = float(tops.sum()), float(bottoms.sum()), int(np.count_nonzero(tops))
         if contributors < FEWEST_USERS or tops.max() == top:
@@ -57,12 +57,12 @@ class Ratio(NamedTuple):
     def estimate(self) -> Estimate | None:
         return Estimate.of(self.value, self.steps) if self.value and self.steps is not None else None
 
-    def chance_of_nothing(self, baseline: "Ratio") -> float:
+    def chance_of_nothing(self, baseline: Ratio) -> float:
         """If it is 0: at most how likely all the contributors were to be dealt to the baseline. Otherwise 1."""
         share = len(baseline.users) / (len(baseline.users) + len(self.users))
         return share**baseline.contributors if self.value == 0 else 1.0
 
-    def over(self, baseline: "Ratio") -> Estimate | None:
+    def over(self, baseline: Ratio) -> Estimate | None:
         """A user who is in both is left out of both at once."""
         if not self.value or not baseline.value or self.steps is None or baseline.steps is None:
             return None

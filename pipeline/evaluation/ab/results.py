@@ -35,7 +35,7 @@ class AnalysisOptions(NamedTuple):
     warmup_ms: int | None = None
 
     @classmethod
-    def of(cls, settings: Settings) -> "AnalysisOptions":
+    def of(cls, settings: Settings) -> AnalysisOptions:
         split = ArmSplit(settings)
         return cls({arm: split.share_of(arm) for arm in settings.arms}, settings.experiment.baseline)
 
@@ -102,7 +102,7 @@ class _Group:
         self.rpmq = Ratio.of(self.users, 1000 * sums["revenue"], requests * is_priced)
         self.ads_per_request = Ratio.of(self.users, sums["ads"], requests)
 
-    def figures(self, baseline: "_Group | None") -> Figures:
+    def figures(self, baseline: _Group | None) -> Figures:
         baseline = None if baseline is self else baseline
         return Figures(
             users=len(self.users),
@@ -114,7 +114,7 @@ class _Group:
             ads_per_request=_metric(self.ads_per_request, baseline.ads_per_request if baseline else None),
         )
 
-    def verdict(self, baseline: "_Group", challengers: int, tolerance: float) -> ArmVerdict:
+    def verdict(self, baseline: _Group, challengers: int, tolerance: float) -> ArmVerdict:
         ratios = {"CTR": (self.ctr, baseline.ctr)}
         if self.revenue is not None and baseline.revenue is not None:
             ratios["RPMq"] = self.rpmq, baseline.rpmq

@@ -17,21 +17,21 @@ class Column(NamedTuple):
     ends: Array
 
     @classmethod
-    def of(cls, texts: Sequence[bytes]) -> "Column":
+    def of(cls, texts: Sequence[bytes]) -> Column:
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
         ends = np.cumsum(sizes)
         return cls(_bytes(b"".join(texts)), ends - sizes, ends)
 
-    def take(self, which: Array) -> "Column":
+    def take(self, which: Array) -> Column:
         return Column(self.data, self.starts[which], self.ends[which])
 
-    def spread(self, filled: Array) -> "Column":
+    def spread(self, filled: Array) -> Column:
         """A longer column, which has these rows where `filled` is set and is blank elsewhere."""
         starts, ends = np.zeros((2, len(filled)), np.int64)
         starts[filled], ends[filled] = self.starts, self.ends
         return Column(self.data, starts, ends)
 
-    def grouped(self, groups: Array, count: int) -> "Column":
+    def grouped(self, groups: Array, count: int) -> Column:
         """Of a column that `joined` gave: a row for each of `count` groups. `groups` has each row's, in order."""
         edges = np.append(0, self.ends)[np.searchsorted(groups, np.arange(count + 1))]
         return Column(self.data, edges[:-1], edges[1:])

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import wraps
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, Concatenate, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -23,8 +23,6 @@ from pipeline.evaluation.slices import Bin, Curve
 from pipeline.evaluation.studies.sweeps import Sweep
 from pipeline.model.metrics import Quality
 from pipeline.wording import printable
-
-_Drawn = ParamSpec("_Drawn")
 
 _WIDTH_INCHES, _HEIGHT_INCHES = 4.2, 2.7
 _GREY = "#667085"
@@ -76,11 +74,11 @@ def styles_for(models: Iterable[str]) -> dict[str, SeriesStyle]:
     }
 
 
-def _chart(draw: Callable[Concatenate[Axes, _Drawn], None]) -> Callable[_Drawn, Markup]:
+def _chart[**Drawn](draw: Callable[Concatenate[Axes, Drawn], None]) -> Callable[Drawn, Markup]:
     """Gives `draw` its axes, and the caller an SVG element, or nothing if there was no point to draw."""
 
     @wraps(draw)
-    def drawn(*arguments: _Drawn.args, **options: _Drawn.kwargs) -> Markup:
+    def drawn(*arguments: Drawn.args, **options: Drawn.kwargs) -> Markup:
         # A matplotlibrc of the user's own could ask for TeX, or for white text.
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             # Matplotlib's font only measures the text.

@@ -63,7 +63,7 @@ class AdServer:
         try:
             async with self._session.post(path, data=body) as response:
                 status, text = response.status, await response.read()
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             status, text = 503, b""
         if status == 503:
             self._lost += 1

@@ -32,11 +32,11 @@ class Requests(NamedTuple):
     """A column per ad. They are live, and all different."""
     end_ms: int
 
-    def followed_by(self, later: "Requests") -> "Requests":
+    def followed_by(self, later: Requests) -> Requests:
         columns = (np.concatenate(pair) for pair in zip(self[:-1], later[:-1], strict=True))
         return Requests._make([*columns, later.end_ms])
 
-    def split(self, time_ms: int) -> tuple["Requests", "Requests"]:
+    def split(self, time_ms: int) -> tuple[Requests, Requests]:
         """Those before that time, and the rest."""
         cut = np.searchsorted(self.time_ms, time_ms)
         before, after = zip(*((column[:cut], column[cut:]) for column in self[:-1]), strict=True)

@@ -25,7 +25,7 @@ class Truth(NamedTuple):
     """Whether a positive engagement arrives within the label window."""
 
     @classmethod
-    def of(cls, requests: Requests, served: Served, reports: Reports) -> "Truth":
+    def of(cls, requests: Requests, served: Served, reports: Reports) -> Truth:
         shown = reports.shown
         row = served.request[shown]
         return cls(
@@ -33,18 +33,18 @@ class Truth(NamedTuple):
         )
 
     @classmethod
-    def empty(cls) -> "Truth":
+    def empty(cls) -> Truth:
         none = np.empty(0, np.int64)
         return cls(none, none, none, none.astype(np.float64), none.astype(np.bool_))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Truth"]) -> "Truth":
+    def concatenate(cls, parts: Sequence[Truth]) -> Truth:
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    def split(self, time_ms: int) -> tuple["Truth", "Truth"]:
+    def split(self, time_ms: int) -> tuple[Truth, Truth]:
         """The ads requested before that time, and the rest."""
         cut = np.searchsorted(self.request_ms, time_ms)
         return self._rows(slice(cut)), self._rows(slice(cut, None))
 
-    def _rows(self, rows: slice) -> "Truth":
+    def _rows(self, rows: slice) -> Truth:
         return Truth(self.request_ms[rows], self.request[rows], self.ad[rows], self.pctr[rows], self.clicked[rows])
