@@ -1,8 +1,13 @@
-"""Durations and instants as people write them. Inside pctr both are whole milliseconds."""
+"""The rules for reading times and durations, for events, tables and commands alike.
+
+Inside pctr, both are whole milliseconds.
+"""
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from decimal import ROUND_HALF_UP, Decimal
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -13,6 +18,18 @@ NEVER = -(2**62)
 """Before every event. Far enough from the limits of int64 to add or subtract any window."""
 FOREVER = 2**62
 
+SECONDS_DIGITS, MILLISECONDS_DIGITS, MICROSECONDS_DIGITS = 11, 14, 17
+"""The unit of a time since 1970 follows from its size. These are the most digits in each, and more is nanoseconds."""
+QUOTED_EPOCH_DIGITS = (10, 13, 16, 19)
+"""Many encoders put a 64-bit integer in quotes, but text with another number of digits may be a date, as 202601050930
+is. An hour such as 2026010509 has ten digits, and is refused for being far in the future."""
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_PACKED_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
+# `datetime` takes more than this, such as a week's number, and what it takes differs from one Python to the next.
+_RFC_3339 = re.compile(
+    _DATE.pattern + r"[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS_MS = {"w": 7 * DAY_MS, "d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": SECOND_MS, "ms": 1}
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?)\s*(ms|[wdhms])\s*"
@@ -45,9 +62,36 @@ def format_instant(time_ms: int) -> str:
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def parse_instant(text: str) -> int:
-    """RFC 3339, or a date alone. Without a zone it is UTC."""
+def exponent_to_ms(digits: int) -> int:
+    """Returns the power of ten that turns a time since 1970 into milliseconds, given its digits before the point."""
+    if digits <= MILLISECONDS_DIGITS:
+        return 3 if digits <= SECONDS_DIGITS else 0
+    return -3 if digits <= MICROSECONDS_DIGITS else -6
+
+
+def parse_rfc_3339(text: str) -> int | None:
+    """Returns None for any other text. A time without a zone is in UTC."""
+    if not _RFC_3339.fullmatch(text):
+        return None
     leap = text[16:19] == ":60"
-    instant = datetime.fromisoformat((f"{text[:17]}59{text[19:]}" if leap else text).upper())
+    try:
+        instant = datetime.fromisoformat((f"{text[:17]}59{text[19:]}" if leap else text).upper())
+    except ValueError:
+        return None
     since = instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH
     return (since.days * 86_400 + since.seconds + leap) * SECOND_MS + (since.microseconds + 500) // 1000
+
+
+def parse_time(text: str) -> int:
+    """Reads a time that a person gives: an event's timestamp, a date, or a duration, which means that long ago."""
+    with suppress(ValueError):
+        return now_ms() - Duration.parse(text)
+    if re.fullmatch(r"\d{1,19}(\.\d+)?", text, re.ASCII) and not _PACKED_DATE.fullmatch(text):
+        number = Decimal(text)
+        return int(number.scaleb(exponent_to_ms(number.adjusted() + 1)).to_integral_value(ROUND_HALF_UP))
+    if (time_ms := parse_rfc_3339(f"{text}T00:00" if _DATE.fullmatch(text) else text)) is None:
+        raise ValueError(
+            f'"{text}" is not a time. Use RFC 3339, a date such as 2026-01-05, milliseconds since 1970, '
+            'or an age such as "7d"'
+        )
+    return time_ms

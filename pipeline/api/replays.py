@@ -17,7 +17,6 @@ from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.saving import trained_on
 from pipeline.evaluation.tuning import search
-from pipeline.ingest.moments import parse_time
 from pipeline.ingest.rejections import Reason
 from pipeline.ingest.step import Selection
 from pipeline.model.learner import ModelSpec
@@ -25,7 +24,7 @@ from pipeline.model.metrics import Quality
 from pipeline.storage.atomic_file import replacing
 from pipeline.storage.model_file import model_parts
 from pipeline.storage.word_vectors import ready_to_learn
-from pipeline.times import FOREVER, NEVER, Duration
+from pipeline.times import FOREVER, NEVER, Duration, parse_time
 from pipeline.training.instance_filter import TimeRange
 from pipeline.types.counts import summarise
 

@@ -22,7 +22,7 @@ from pipeline.features.field_names import POSITION_FIELD
 from pipeline.features.similarity import cosine_of, empty_sums
 from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.scores import BadRequest, read_request
-from pipeline.types.ads import AD_TEXT, NO_POSITION, WORD, base_features, ids_of, positions
+from pipeline.types.ads import NO_POSITION, WORD, base_features, ids_of, positions
 from pipeline.types.base_features import CATEGORY, REAL, VALUE_MASK, field_of, type_of
 from pipeline.types.raw_records import RawRecords
 
@@ -56,7 +56,7 @@ class Subject:
         except BadRequest as error:
             raise PctrError(f"The request cannot be scored: {error}") from None
         rows, self._heap = parsed.events
-        (self.ad_ids,) = ids_of(self._heap, rows["place"], [AD_TEXT])
+        (self.ad_ids,) = ids_of(self._heap, rows["place"], ["ad_id"])
         if not self.ad_ids:
             raise PctrError("The request has no ads, so there is no score to explain.")
         self.ad_id = self.ad_ids[0] if ad_id is None else ad_id

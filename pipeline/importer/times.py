@@ -11,7 +11,7 @@ from pipeline.errors import PctrError
 from pipeline.importer.table import StagedTable
 from pipeline.importer.wording import quoted
 from pipeline.storage.duck import literal
-from pipeline.times import DAY_MS, HOUR_MS, SECOND_MS
+from pipeline.times import DAY_MS, HOUR_MS, MICROSECONDS_DIGITS, MILLISECONDS_DIGITS, SECOND_MS, SECONDS_DIGITS
 
 _ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)?)?"
 _EPOCH = r"\d+([.,]\d+)?"
@@ -71,9 +71,9 @@ def _milliseconds(cell: str, time_format: str | None) -> str:
     whole = f"try_cast(regexp_extract({cell}, '^\\d+') AS BIGINT)"
     fraction = f"rpad(regexp_extract({cell}, '[.,](\\d{{1,4}})', 1), 4, '0')::BIGINT"
     epoch = f"""CASE
-        WHEN {whole} < 1e11 THEN {whole} * 1000 + ({fraction} + 5) // 10
-        WHEN {whole} < 1e14 THEN {whole} + ({fraction} + 5000) // 10000
-        WHEN {whole} < 1e17 THEN ({whole} + 500) // 1000
+        WHEN {whole} < 1e{SECONDS_DIGITS} THEN {whole} * 1000 + ({fraction} + 5) // 10
+        WHEN {whole} < 1e{MILLISECONDS_DIGITS} THEN {whole} + ({fraction} + 5000) // 10000
+        WHEN {whole} < 1e{MICROSECONDS_DIGITS} THEN ({whole} + 500) // 1000
         ELSE ({whole} // 500000 + 1) // 2 END"""
     # DuckDB's own cast is too willing: it takes 01/02/03 for the year 1, and picks one meaning of CST.
     tidy = rf"regexp_replace(replace(upper({cell}), ',', '.'), ' ?(UTC|GMT|Z)$| ([-+])', '\2')"

@@ -21,12 +21,11 @@ from pipeline.ingest.rejections import Reason
 from pipeline.ingest.schema_registry import unframed
 from pipeline.ingest.validation import MEMBERS, MISSING, NOT_JSON, WHOLE
 from pipeline.native.kernels import Array
+from pipeline.types.ads import AMOUNTS
 from pipeline.types.events import ENGAGEMENTS, REQUESTS
 from pipeline.types.raw_records import RawRecords
 
 _NUMBER = unquoting(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
-# Fewer digits are more likely a date, such as 20260921.
-_EPOCH = unquoting(rb"[1-9][0-9]{9,}(?:\.[0-9]+)?")
 _UNTYPED = b"{}"
 """What the parser is given for a record that has no type, so that it is rejected."""
 
@@ -155,7 +154,7 @@ def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Re
     event = RecordWriter(found)
     event.add("user_id", paths("user_id"))
     event.add("request_id", paths("request_id"))
-    event.add("timestamp", paths("timestamp"), _EPOCH)
+    event.add("timestamp", paths("timestamp"))
     if stream == ENGAGEMENTS:
         event.add("kind", paths("kind"))
     if stream != REQUESTS:
@@ -165,7 +164,7 @@ def _writer(mappings: Mappings, stream: int, found: set[tuple[Path, ...]]) -> Re
     ad, requests = RecordWriter(found), mappings.requests
     for member in "ad_id", "advertiser_id", "text", "topics", "keywords":
         ad.add(member, paths(member))
-    for member in "position", "bid", "price", "pctr":
+    for member in "position", *AMOUNTS:
         ad.add(member, paths(member), _NUMBER)
     ad.gather("features", gathered(requests.features))
     event.add("arm", paths("arm"))

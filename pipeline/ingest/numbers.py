@@ -6,12 +6,13 @@ import numpy as np
 
 from pipeline.ingest.tokeniser import DOT, LOWER_CASE, LOWER_E, MINUS, ZERO, is_digit
 from pipeline.native.hashing import absorb
-from pipeline.native.kernels import Array, Record, inline, inner
-from pipeline.times import FOREVER
+from pipeline.native.kernels import Array, Record, inline, inner, shared
+from pipeline.times import FOREVER, exponent_to_ms
 
 _KEPT_DIGITS = 18
 _POWERS = 10 ** np.arange(_KEPT_DIGITS + 1, dtype=np.int64)
 _FLOAT_POWERS = np.array([float(f"1e{exponent}") for exponent in range(310)])
+_exponent_to_ms = shared(exponent_to_ms)
 
 
 class Decimal(NamedTuple):
@@ -82,7 +83,7 @@ def as_integer(number: Decimal) -> int:
 def as_time_ms(number: Decimal) -> int:
     """Seconds, milliseconds, microseconds or nanoseconds, told apart by size."""
     size = number.magnitude
-    exponent = number.exponent + (3 if size <= 11 else 0 if size <= 14 else -3 if size <= 17 else -6)
+    exponent = number.exponent + _exponent_to_ms(size)
     if size > 21:
         return number.sign * FOREVER
     if exponent >= 0:

@@ -1,6 +1,5 @@
 """Parses many JSON events at once, into columns."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -25,17 +24,13 @@ from pipeline.ingest.validation import (
 )
 from pipeline.native.intrinsics import LANES
 from pipeline.native.kernels import Array, Record
-from pipeline.times import FOREVER, parse_instant
+from pipeline.times import parse_rfc_3339
 from pipeline.types.ads import WORD, arms_of
-from pipeline.types.events import ENGAGEMENTS, EVENT, IMPRESSIONS, Events
+from pipeline.types.events import ENGAGEMENTS, EVENT, Events
 from pipeline.types.raw_records import RawRecords
 
 _TIMESTAMP = MEMBERS.index("timestamp")
 _PADDING = b"\n" * (1 + SPARE_BYTES)
-# What `datetime` takes besides, such as a date alone or a week's number, differs from one Python to the next.
-_RFC_3339 = re.compile(
-    r"\d{4}-\d\d-\d\d[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
-)
 
 
 class Requests(NamedTuple):
@@ -112,15 +107,6 @@ def kind_digests(kinds: Iterable[str]) -> Array:
     return digests
 
 
-def parse_timestamp(number: str) -> int:
-    """An epoch time in any unit, read as an event's is."""
-    event = b'{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": %b}' % number.encode()
-    (parsed,) = parse(RawRecords.of([event]), IMPRESSIONS, FOREVER)
-    if parsed.verdicts["fault"][0] != VALID:
-        raise ValueError(number)
-    return int(parsed.verdicts["time"][0])
-
-
 def _start_of(buffer: Array, size: int) -> Array:
     """A view keeps the whole buffer alive, and a caller may keep thousands of small parts."""
     return buffer[:size] if 16 * size > len(buffer) else join_rows([buffer[:size]], buffer.dtype)
@@ -133,7 +119,7 @@ def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
     spelled = np.flatnonzero(was_valid & (verdicts["time_end"] > 0))
     if len(spelled):
         spans = zip(verdicts["time_start"][spelled].tolist(), verdicts["time_end"][spelled].tolist(), strict=True)
-        found = [_rfc_3339_ms(part.text[start:end].decode()) for start, end in spans]
+        found = [parse_rfc_3339(part.text[start:end].decode()) for start, end in spans]
         times[spelled] = [time or 0 for time in found]
         faults[spelled[[time is None for time in found]]] = NOT_A_TIME
     faults[was_valid & (times < 0)] = BEFORE_1970
@@ -145,10 +131,3 @@ def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
         part = part._replace(events=part.events_of(~mistimed))
         verdicts["member"][mistimed], verdicts["rows"][mistimed] = _TIMESTAMP, 0
     return part
-
-
-def _rfc_3339_ms(text: str) -> int | None:
-    try:
-        return parse_instant(text) if _RFC_3339.fullmatch(text) else None
-    except ValueError:
-        return None

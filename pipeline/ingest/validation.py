@@ -34,15 +34,8 @@ from pipeline.ingest.tokeniser import (
 from pipeline.ingest.words import add, hash_ignoring_case
 from pipeline.native.hashing import FNV_START, absorb, combine, extend, hash_name, mix
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
-from pipeline.types.ads import (
-    BID,
-    HEADER_WORDS,
-    NO_AD,
-    NO_POSITION,
-    TEXT_SIZES,
-    copy_words,
-    shape_of,
-)
+from pipeline.times import QUOTED_EPOCH_DIGITS
+from pipeline.types.ads import AMOUNTS, MAX_WORDS_BESIDE_FEATURES, NO_AD, NO_POSITION, write_ad, write_amount
 from pipeline.types.base_features import (
     AD,
     AD_FEATURES,
@@ -56,13 +49,14 @@ from pipeline.types.base_features import (
 )
 from pipeline.types.events import ENGAGEMENTS, REQUESTS
 
-MAX_WORDS_PER_REQUEST = MAX_VALUES_PER_REQUEST + MAX_ADS * (HEADER_WORDS + 4 * MAX_ID_BYTES // 8)
+MAX_WORDS_PER_REQUEST = MAX_VALUES_PER_REQUEST + MAX_ADS * MAX_WORDS_BESIDE_FEATURES
 
 EVENT_MEMBERS = ("user_id", "request_id", "timestamp", "ads", "user", "context", "arm", "kind", "model", "ad_id")
-AD_MEMBERS = ("ad_id", "advertiser_id", "position", "features", "bid", "price", "pctr", "text", "topics", "keywords")
+AD_MEMBERS = ("ad_id", "advertiser_id", "position", "features", *AMOUNTS, "text", "topics", "keywords")
 MEMBERS = (*EVENT_MEMBERS, *AD_MEMBERS[1:])
 _USER_ID, _REQUEST_ID, _TIMESTAMP, _ADS, _USER, _CONTEXT, _ARM, _KIND, _MODEL, _AD_ID = range(10)
-_ADVERTISER_ID, _POSITION, _FEATURES, _BID, _PRICE, _PCTR, _TEXT, _TOPICS, _KEYWORDS = range(10, len(MEMBERS))
+_ADVERTISER_ID, _POSITION, _FEATURES, _FIRST_AMOUNT = range(10, 14)
+_TEXT, _TOPICS, _KEYWORDS = range(_FIRST_AMOUNT + len(AMOUNTS), len(MEMBERS))
 _MEMBER_HASHES = np.array([hash_name(name) for name in MEMBERS])
 _MEMBER_AT = np.zeros(512, np.int8)
 """By the low bits of a name's hash, which no two members share."""
@@ -71,8 +65,6 @@ assert np.count_nonzero(_MEMBER_AT) == len(MEMBERS) - 1
 _CLICK = hash_name("click")
 _ABSENT = 0
 _QUOTE = ord('"')
-_EPOCH_DIGITS = (10, 13, 16, 19)
-"""Seconds to nanoseconds. An hour such as 2026010509 is then far in the future, and so is refused."""
 
 _RESPELLED_BYTES = 16
 SPARE_BYTES = _RESPELLED_BYTES * len(MEMBERS)
@@ -319,27 +311,17 @@ def _write_ad(work: Workspace, count: int, first_row: Record, verdict: Record) -
         if not is_integer(number, 9) or not 0 <= as_integer(number) <= MAX_POSITION:
             return NOT_A_POSITION
         position = as_integer(number)
-    for member in range(_BID, _PCTR + 1):
+    for member in range(_FIRST_AMOUNT, _TEXT):
         amount = np.nan
         if members[member] != _ABSENT:
             verdict.member, token = member, tape[members[member]]
             amount = as_float(read_decimal(work.text, token)) if token.kind == NUMBER else np.inf
             if np.isinf(amount):
                 return NOT_AN_AMOUNT
-        out[BID + member - _BID] = np.float64(amount).view(np.int64)
-    copy_words(work.features[:count], out[HEADER_WORDS:])
-
+        write_amount(out, member - _FIRST_AMOUNT, amount)
     event = work.event_members
-    filled, sizes, word = 8 * (HEADER_WORDS + count), 0, 0
-    for index, source in enumerate((event[_USER_ID], event[_REQUEST_ID], members[_AD_ID], event[_ARM])):
-        if source != _ABSENT:
-            sizes |= tape[source].end - tape[source].start << 16 * index
-            for byte in work.text[tape[source].start : tape[source].end]:
-                word = (word if filled & 7 else 0) | byte << 8 * (filled & 7)
-                out[filled >> 3] = word
-                filled += 1
-    size = (filled + 7) // 8
-    out[0], out[TEXT_SIZES] = shape_of(size, count, position), sizes
+    ids = _span(tape, event[_USER_ID]), _span(tape, event[_REQUEST_ID]), _span(tape, members[_AD_ID])
+    size = write_ad(out, position, work.features[:count], work.text, (*ids, _span(tape, event[_ARM])))
 
     row = work.rows[cursor.rows]
     row.user, row.request, row.stream, row.first = first_row.user, first_row.request, REQUESTS, verdict.ad == 0
@@ -347,6 +329,11 @@ def _write_ad(work: Workspace, count: int, first_row: Record, verdict: Record) -
     cursor.rows += 1
     cursor.words += size
     return VALID
+
+
+@inline
+def _span(tape: Array, index: int) -> tuple[int, int]:
+    return (0, 0) if index == _ABSENT else (int(tape[index].start), int(tape[index].end))
 
 
 @inline
@@ -374,12 +361,15 @@ def _read_time(text: Array, token: Record, verdict: Record) -> bool:
 
 @inner
 def _is_epoch_time(text: Array, token: Record) -> bool:
-    """Many encoders put a 64-bit integer in quotes. Digits such as 20260105 or 20260105093000 may be a date instead."""
-    if token.end - token.start not in _EPOCH_DIGITS:
-        return False
+    """Whether a string holds a number, with an optional fraction, that counts as a time since 1970."""
+    point = token.end
     for at in range(token.start, token.end):
-        if not is_digit(text[at]):
+        if text[at] == DOT and point == token.end and at + 1 < token.end:
+            point = at
+        elif not is_digit(text[at]):
             return False
+    if point - token.start not in QUOTED_EPOCH_DIGITS:
+        return False
     # An escape leaves stale bytes after the text, which would be read as more of the number.
     text[token.end] = _QUOTE
     return True

@@ -13,7 +13,7 @@ from pipeline.monitor.sums import terms_of
 from pipeline.monitor.time_series import CLOCK_KEY, TimeSeries, pack_clock
 from pipeline.monitor.window import AdWindow
 from pipeline.times import NEVER
-from pipeline.types.ads import PRICE, SERVED_PCTR, amounts_of, arms_of
+from pipeline.types.ads import amounts_of, arms_of
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, InstanceBatch
 
 MOST_SCORES_AHEAD = 200_000
@@ -101,8 +101,8 @@ class Monitor:
         for name in "key", "request", "request_time", "learn_ms", "turn":
             facts.rows[name] = rows[name]
         facts.rows["flags"] = (kinds == SERVED) * REQUESTED + (kinds == NEGATIVE) * SHOWN
-        facts.rows["price"] = amounts_of(heap, places, PRICE)
-        facts.rows["served_pctr"] = amounts_of(heap, places, SERVED_PCTR).clip(-1, 2)
+        facts.rows["price"] = amounts_of(heap, places, "price")
+        facts.rows["served_pctr"] = amounts_of(heap, places, "pctr").clip(-1, 2)
         facts.rows["arm"] = self._window.arm_codes(*arms_of(heap, places))
         facts.clicked[:] = (kinds == POSITIVE)[:, None] & (rows["target"][:, None] == self._targets)
         self._hear(facts)

@@ -17,7 +17,7 @@ from pipeline.native.kernels import Array
 from pipeline.scoring.scores import BadRequest, model_named, read_request
 from pipeline.scoring.second_price import MAX_BID, Candidates, Winners, sell
 from pipeline.training.versions import LoadedModel
-from pipeline.types.ads import AD_TEXT, BID, REQUEST_TEXT, USER_TEXT, amounts_of, ids_of
+from pipeline.types.ads import amounts_of, ids_of, set_positions
 from pipeline.types.events import Events
 
 # Values stay as they were spelled: decoded, a long number would be rounded, and become another feature.
@@ -40,7 +40,7 @@ class Auctioneer:
     def run(self, models: Mapping[str, LoadedModel], body: bytes, now_ms: int) -> AuctionResult:
         members, body = self._completed(body, now_ms)
         parsed, asked_model = read_request(body, now_ms)
-        (user_id,), (request_id,) = ids_of(parsed.events.heap, parsed.verdicts["place"], [USER_TEXT, REQUEST_TEXT])
+        (user_id,), (request_id,) = ids_of(parsed.events.heap, parsed.verdicts["place"], ["user_id", "request_id"])
         terms = self._split.terms_of(user_id)
         if not self._has_arms:
             terms = terms._replace(arm=_arm_in(members), model=asked_model)
@@ -49,7 +49,7 @@ class Auctioneer:
         rows, heap = parsed.events
         _check_candidates(parsed.events)
         winners, pctrs = hold_auctions(loaded.learner, parsed.events, terms, self._slots)
-        (ad_ids,) = ids_of(heap, rows["place"][winners.candidates], [AD_TEXT])
+        (ad_ids,) = ids_of(heap, rows["place"][winners.candidates], ["ad_id"])
         results = [
             {"position": self._slots[slot], "pctr": pctr, "price": price}
             for slot, pctr, price in zip(winners.slots.tolist(), pctrs.tolist(), winners.prices.tolist(), strict=True)
@@ -85,22 +85,18 @@ def hold_auctions(
     """The winners among the rows, and the prediction for each in the slot that it gets. It overwrites positions."""
     rows, heap = requests
     places = rows["place"]
-    _move(heap, places, slots[0])
+    set_positions(heap, places, slots[0])
     pctrs = learner.predict(heap, places)
     winners = sell(Candidates(rows["request"], rows["ad"], _bids(requests), pctrs), terms, len(slots))
     places, pctrs, lower = places[winners.candidates], pctrs[winners.candidates], np.flatnonzero(winners.slots)
     if len(lower):
-        _move(heap, places[lower], np.asarray(slots)[winners.slots[lower]])
+        set_positions(heap, places[lower], np.asarray(slots)[winners.slots[lower]])
         pctrs[lower] = learner.predict(heap, places[lower])
     return winners, pctrs
 
 
-def _move(heap: Array, places: Array, positions: Array | int) -> None:
-    heap[places] = heap[places] & 0xFFFFFFFF | (positions + 1) << 32
-
-
 def _bids(requests: Events) -> Array:
-    return amounts_of(requests.heap, requests.rows["place"], BID)
+    return amounts_of(requests.heap, requests.rows["place"], "bid")
 
 
 def _check_candidates(request: Events) -> None:

@@ -18,7 +18,7 @@ from pipeline.monitor.facts import NO_ADS, NO_ARM, OTHER_ARMS, SCORED, Facts, ke
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
 from pipeline.training.versions import LoadedModel
-from pipeline.types.ads import AD_TEXT, REQUEST_TEXT, USER_TEXT, ids_of
+from pipeline.types.ads import ids_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import START
 from pipeline.types.raw_records import RawRecords
@@ -56,7 +56,7 @@ def score_one(models: Mapping[str, LoadedModel], body: bytes) -> dict[str, Any]:
     """The answer to POST /v1/score."""
     parsed, name = read_request(body)
     loaded, (rows, heap) = model_named(models, name), parsed.events
-    (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
+    (ad_ids,) = ids_of(heap, rows["place"], ["ad_id"])
     predictions = loaded.learner.predict(heap, rows["place"]).tolist()
     ads = [{"ad_id": ad_id, "pctr": pctr} for ad_id, pctr in zip(ad_ids, predictions, strict=True)]
     return {"model": name, "version": loaded.version, "ads": ads}
@@ -94,8 +94,8 @@ def score_stream(
         predictions = [loaded.learner.predict(heap, rows["place"]) for loaded in models.values()]
 
         ends = np.cumsum(requests.ads)
-        user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], [USER_TEXT, REQUEST_TEXT])
-        (ad_ids,) = ids_of(heap, rows["place"], [AD_TEXT])
+        user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], ["user_id", "request_id"])
+        (ad_ids,) = ids_of(heap, rows["place"], ["ad_id"])
         shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist(), strict=True))
         records: list[bytes] = []
         for (name, loaded), pctr in zip(models.items(), predictions, strict=True):

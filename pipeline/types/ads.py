@@ -1,52 +1,84 @@
-"""An ad as it travels: its ids, position and base features, in a run of 64-bit words.
+"""The binary layout of an ad, and the only code that reads or writes its fields.
 
-Ads lie one after another in a *heap*, and events and instances point into it.
+Ads lie one after another in a *heap*, which is an array of 64-bit words. Events and instances refer to an ad by its
+*place*, which is the index of its first word.
 
     word 0     size in words | number of features << 16 | (position + 1) << 32, with 0 for no position
-    word 1     the byte lengths of user_id, request_id, ad_id and arm, 16 bits each
-    words 2-4  bid, price and served pctr, as float64; NaN if absent
+    word 1     the byte length of each of TEXTS, in 16 bits each
+    then       each of AMOUNTS, as a float64 that is NaN if the ad has none
     then       the base features, sorted
-    then       the four texts, padded with zeros
+    then       the bytes of TEXTS, padded with zeros
+
+Heaps are stored in topics and state folders, so a change to this layout needs a migration.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.config.limits import MAX_VALUES_PER_AD
-from pipeline.native.hashing import FNV_START, extend
+from pipeline.config.limits import MAX_ID_BYTES, MAX_VALUES_PER_AD
+from pipeline.native.hashing import FNV_START, extend, mix
 from pipeline.native.intrinsics import prefetch
 from pipeline.native.kernels import Array, inline, kernel, shared, view
 
+AMOUNTS = ("bid", "price", "pctr")
+"""`pctr` is the prediction that was served, as the request logged it."""
+TEXTS = ("user_id", "request_id", "ad_id", "arm")
+IDS = TEXTS[:3]
+
 WORD = np.dtype("<i8")
-SHAPE, TEXT_SIZES, BID, PRICE, SERVED_PCTR, HEADER_WORDS = range(6)
-USER_TEXT, REQUEST_TEXT, AD_TEXT = range(3)
 NO_AD = -1
 NO_POSITION = -1
 
+_TEXT_LENGTHS, _FIRST_AMOUNT = 1, 2
+_HEADER_WORDS = _FIRST_AMOUNT + len(AMOUNTS)
+MAX_WORDS_BESIDE_FEATURES = _HEADER_WORDS + len(TEXTS) * MAX_ID_BYTES // 8
 # The header, the features for the user's id and the ad's, and a word of text.
-_MIN_WORDS = HEADER_WORDS + 3
+_MIN_WORDS = _HEADER_WORDS + 3
 _PREFETCH_AHEAD = 4
 
 
-@inline
-def shape_of(size: int, features: int, position: int) -> int:
-    return size | features << 16 | (position + 1) << 32
+# One ad, in a kernel.
 
 
 @shared
-def size_of(heap: Array, at: int) -> int:
-    return int(heap[at] & 0xFFFF)
+def size_of(heap: Array, place: int) -> int:
+    return int(heap[place] & 0xFFFF)
 
 
 @view
-def features_of(heap: Array, at: int) -> Array:
-    return heap[at + HEADER_WORDS : at + HEADER_WORDS + (heap[at] >> 16 & 0xFFFF)]
+def features_of(heap: Array, place: int) -> Array:
+    return heap[place + _HEADER_WORDS : place + _HEADER_WORDS + (heap[place] >> 16 & 0xFFFF)]
 
 
 @inline
-def position_of(heap: Array, at: int) -> int:
-    return int(heap[at] >> 32) - 1
+def position_of(heap: Array, place: int) -> int:
+    return int(heap[place] >> 32) - 1
+
+
+@inline
+def write_amount(ad: Array, index: int, amount: float) -> None:
+    """Sets AMOUNTS[index] of the ad that starts at `ad[0]`."""
+    ad[_FIRST_AMOUNT + index] = np.float64(amount).view(np.int64)
+
+
+@inline
+def write_ad(ad: Array, position: int, features: Array, text: Array, spans: Sequence[tuple[int, int]]) -> int:
+    """Writes all but the amounts, and returns the size in words. `spans` says where each of TEXTS lies in `text`."""
+    copy_words(features, ad[_HEADER_WORDS:])
+    filled, lengths, word = 8 * (_HEADER_WORDS + len(features)), 0, 0
+    for index, (start, end) in enumerate(spans):
+        lengths |= end - start << 16 * index
+        for byte in text[start:end]:
+            word = (word if filled & 7 else 0) | byte << 8 * (filled & 7)
+            ad[filled >> 3] = word
+            filled += 1
+    size = (filled + 7) // 8
+    ad[0], ad[_TEXT_LENGTHS] = size | len(features) << 16 | (position + 1) << 32, lengths
+    return size
+
+
+# A field of many ads, as a column.
 
 
 def sizes_of(heap: Array, places: Array) -> Array:
@@ -55,56 +87,76 @@ def sizes_of(heap: Array, places: Array) -> Array:
 
 
 def base_features(heap: Array, places: Array) -> tuple[Array, Array]:
-    """Those of all these ads, and for each feature the index of its ad."""
-    counts = heap[places] >> 16 & 0xFFFF
+    """Returns the features of all these ads, and for each feature the index of its ad in `places`."""
+    counts = _feature_counts(heap, places)
     ads = np.repeat(np.arange(len(places)), counts)
-    return heap[np.arange(len(ads)) + (places + HEADER_WORDS - (np.cumsum(counts) - counts))[ads]], ads
+    return heap[np.arange(len(ads)) + (places + _HEADER_WORDS - (np.cumsum(counts) - counts))[ads]], ads
 
 
 def positions(heap: Array, places: Array) -> Array:
-    """Of these ads, with NO_POSITION for one that has none."""
     found: Array = (heap[places] >> 32) - 1
     return found
 
 
-def text_edges(heap: Array, places: Array) -> Array:
-    """Five rows: at which byte of the heap these ads' user_id, request_id, ad_id and arm start, and the last ends."""
-    edges = [8 * (places.astype(np.int64) + HEADER_WORDS + (heap[places] >> 16 & 0xFFFF))]
-    for shift in 0, 16, 32, 48:
-        edges.append(edges[-1] + (heap[places + TEXT_SIZES] >> shift & 0xFFFF))
-    return np.array(edges)
+def set_positions(heap: Array, places: Array, new_positions: Array | int) -> None:
+    heap[places] = heap[places] & 0xFFFFFFFF | (new_positions + 1) << 32
 
 
-def ids_of(heap: Array, places: Array, which: Sequence[int] = (USER_TEXT, REQUEST_TEXT, AD_TEXT)) -> list[list[str]]:
-    """The user_id, request_id and ad_id of the ad at each place, or only some of those columns."""
-    text, edges = heap.tobytes(), text_edges(heap, places)
-    spans = (zip(edges[column].tolist(), edges[column + 1].tolist(), strict=True) for column in which)
-    return [[text[start:end].decode(errors="replace") for start, end in column] for column in spans]
+def amounts_of(heap: Array, places: Array, name: str) -> Array:
+    amounts: Array = heap[places + _FIRST_AMOUNT + AMOUNTS.index(name)].view(np.float64)
+    return amounts
+
+
+def text_spans(heap: Array, places: Array, names: Sequence[str] = IDS) -> tuple[Array, Array]:
+    """Returns the bytes of the heap at which the named texts start and end, with a row for each name."""
+    wanted, lengths = np.array([TEXTS.index(name) for name in names]), heap[places + _TEXT_LENGTHS]
+    edges = [8 * (places.astype(np.int64) + _HEADER_WORDS + _feature_counts(heap, places))]
+    for index in range(wanted.max() + 1):
+        edges.append(edges[-1] + (lengths >> 16 * index & 0xFFFF))
+    rows = np.array(edges)
+    return rows[wanted], rows[wanted + 1]
+
+
+def ids_of(heap: Array, places: Array, names: Sequence[str] = IDS) -> list[list[str]]:
+    """Returns a list of strings for each name."""
+    text, (starts, ends) = heap.tobytes(), text_spans(heap, places, names)
+    return [
+        [text[start:end].decode(errors="replace") for start, end in zip(*column, strict=True)]
+        for column in zip(starts.tolist(), ends.tolist(), strict=True)
+    ]
+
+
+def text_hashes(heap: Array, places: Array, name: str) -> Array:
+    """Hashes a text of each ad. For `user_id`, that gives the `user` column of the ad's events."""
+    (starts,), (ends,) = text_spans(heap, places, [name])
+    hashes = np.empty(len(places), np.int64)
+    _hash_texts(heap.view(np.uint8), starts, ends, hashes)
+    return hashes
 
 
 def arms_of(heap: Array, places: Array) -> tuple[Array, list[str]]:
-    """For the ad at each place a position in a list of names, and that list. No arm is ""."""
-    text, hashes = heap.view(np.uint8), np.empty(len(places), np.int64)
-    starts, ends = text_edges(heap, places)[-2:]
-    _hash_texts(text, starts, ends, hashes)
-    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    return codes, [text[starts[first] : ends[first]].tobytes().decode(errors="replace") for first in firsts]
+    """Returns each ad's arm as an index into a list of names, and that list. An ad with no arm has ""."""
+    _, firsts, codes = np.unique(text_hashes(heap, places, "arm"), return_index=True, return_inverse=True)
+    text, ((starts,), (ends,)) = heap.view(np.uint8), text_spans(heap, places[firsts], ["arm"])
+    return codes, [text[start:end].tobytes().decode(errors="replace") for start, end in zip(starts, ends, strict=True)]
 
 
-def amounts_of(heap: Array, places: Array, which: int) -> Array:
-    """The BID, PRICE or SERVED_PCTR of the ad at each place. NaN if it has none."""
-    amounts: Array = heap[places + which].view(np.float64)
-    return amounts
+def _feature_counts(heap: Array, places: Array) -> Array:
+    counts: Array = heap[places] >> 16 & 0xFFFF
+    return counts
 
 
 @kernel
 def _hash_texts(text: Array, starts: Array, ends: Array, hashes: Array) -> None:
     for index in range(len(hashes)):
-        hashes[index] = extend(FNV_START, text, starts[index], ends[index])
+        hashes[index] = mix(extend(FNV_START, text, starts[index], ends[index]))
+
+
+# Whole heaps.
 
 
 def gather(heap: Array, places: Array) -> tuple[Array, Array]:
-    """A heap of just the ads at `places`, each once and in order of first use, and their places in it."""
+    """Copies the ads at `places` into a new heap, each once, in order of first use. Returns it and their new places."""
     moved = places.astype(np.int64)
     originals = np.empty(places.size, np.int64)
     count, size = _renumber(heap, moved.reshape(-1), np.zeros(len(heap) // _MIN_WORDS + 1, np.int32), originals)
@@ -115,14 +167,14 @@ def gather(heap: Array, places: Array) -> tuple[Array, Array]:
 
 
 def holds_ads_at(heap: Array, places: Array) -> bool:
-    """Whether the heap is whole, and an ad starts at each place."""
+    """Checks a stored heap: every ad in it is well formed, and one starts at each place."""
     return _holds_ads_at(heap, places.astype(np.int64).reshape(-1), np.zeros(len(heap), np.bool_))
 
 
 def is_heap_of(heap: Array, places: Array) -> bool:
-    """Whether the heap is whole, and holds the ads at these places, in this order, and no others."""
+    """Like `holds_ads_at`, and the heap holds no other ads, and these in this order."""
     return holds_ads_at(heap, places) and np.array_equal(
-        np.append(places, len(heap)), np.cumsum(np.append(0, heap[places] & 0xFFFF))
+        np.append(places, len(heap)), np.cumsum(np.append(0, sizes_of(heap, places)))
     )
 
 
@@ -164,8 +216,8 @@ def _holds_ads_at(heap: Array, places: Array, starts: Array) -> bool:
             return False
         text_bytes = 0
         for shift in range(0, 64, 16):
-            text_bytes += heap[at + TEXT_SIZES] >> shift & 0xFFFF
-        if HEADER_WORDS + features + (text_bytes + 7) // 8 > size:
+            text_bytes += heap[at + _TEXT_LENGTHS] >> shift & 0xFFFF
+        if _HEADER_WORDS + features + (text_bytes + 7) // 8 > size:
             return False
         starts[at] = True
         at += size

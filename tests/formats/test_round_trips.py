@@ -20,7 +20,6 @@ from pipeline.join.by_user import EventBatch
 from pipeline.kafka.checkpoints import Checkpoint, Position
 from pipeline.model.state import CELL, FAMILY, TOTALS, checksum, digest_of
 from pipeline.training.versions import LoadedModel, Manifest, Version
-from pipeline.types.ads import TEXT_SIZES
 from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SESSION_PAIR, InstanceBatch, count_kinds
 from tests.support import specimens
 
@@ -141,7 +140,7 @@ def test_an_instance_that_points_astray_is_refused(field, value):
         InstanceBatch.unpack(batch.pack())
 
 
-@pytest.mark.parametrize(("word", "bits"), [(0, 0xFFFF), (0, 0xFF << 16), (TEXT_SIZES, 0x100), (TEXT_SIZES, 1 << 56)])
+@pytest.mark.parametrize(("word", "bits"), [(0, 0xFFFF), (0, 0xFF << 16), (1, 0x100), (1, 1 << 56)])
 def test_an_ad_that_overruns_its_place_in_the_heap_is_refused(word, bits):
     batch = specimens.instance_batch()
     batch.instances.heap[word] |= bits

@@ -5,7 +5,7 @@ import json
 from pipeline.ingest.parse import parse
 from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import VALID
-from pipeline.types.ads import HEADER_WORDS, ids_of
+from pipeline.types.ads import base_features, ids_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.raw_records import RawRecords
 
@@ -73,8 +73,8 @@ def features(ad=(), **members):
     """The base features of a request's one ad, less those of its ids."""
 
     def all_features(record):
-        heap = events_of(record).heap
-        return heap[HEADER_WORDS : HEADER_WORDS + (heap[0] >> 16 & 0xFFFF)].tolist()
+        rows, heap = events_of(record)
+        return base_features(heap, rows["place"])[0].tolist()
 
     of_ids = all_features(request())
     return [word for word in all_features(request(ad, **members)) if word not in of_ids]

@@ -184,6 +184,20 @@ def test_numbers_in_quotes_are_read_whatever_their_neighbours(flat):
     assert Read(flat, quoted).content == Read(flat, plain).content
 
 
+@pytest.mark.parametrize(
+    ("time", "is_a_time"),
+    [
+        *((text, True) for text in ("1790000000", "1790000000.25", "1790000000000000", "2026-09-21T14:13:20Z")),
+        *((text, False) for text in ("202601050930", "20260105093000", "20260105", "1790000000.", "1790000000.2.5")),
+    ],
+)
+def test_a_time_in_quotes_is_read_the_same_with_and_without_a_mapping(time, is_a_time):
+    mapped = Read(with_variables(mapping_impressions_timestamp="at"), [callback(at=time)], IMPRESSIONS)
+    plain = Read(Settings(), [callback(timestamp=time)], IMPRESSIONS)
+    assert mapped.content == plain.content
+    assert len(plain.events.rows) == is_a_time
+
+
 def test_one_stream_can_be_mapped_alone_and_only_it_refuses_pctrs_shape():
     settings = with_variables(mapping_impressions_ad_id="100%.0")
     read = Read(settings, [callback(ad_id="other", **{"100%": ["a1"]})], IMPRESSIONS)

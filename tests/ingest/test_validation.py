@@ -8,7 +8,7 @@ import pytest
 from pipeline.config.limits import MAX_TIME_MS
 from pipeline.ingest.parse import parse
 from pipeline.times import FOREVER, HOUR_MS
-from pipeline.types.ads import BID, HEADER_WORDS, NO_POSITION
+from pipeline.types.ads import AMOUNTS, NO_POSITION, amounts_of, positions
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from pipeline.types.raw_records import RawRecords
 from tests.ingest.parsing import NOW_MS, OMIT, Raw, callback, content, events_of, features, ids, reason_for, request
@@ -156,13 +156,14 @@ def test_a_record_with_an_absurd_time_of_its_own_excuses_no_time_past_the_year_9
 
 @pytest.mark.parametrize(("given", "position"), [(0, 0), (3, 3), (3.0, 3), (None, NO_POSITION), (OMIT, NO_POSITION)])
 def test_a_position_is_kept_and_one_that_is_absent_is_left_to_the_model(given, position):
-    assert (events_of(request({"position": given})).heap[0] >> 32) - 1 == position
+    rows, heap = events_of(request({"position": given}))
+    assert positions(heap, rows["place"]).tolist() == [position]
 
 
 def test_the_arm_and_the_amounts_are_kept_and_are_never_features():
     ad = {"bid": 0.8, "price": Raw("25e-2")}
-    heap = events_of(request(ad, arm="treatment")).heap
-    bid, price, pctr = heap[BID:HEADER_WORDS].view(np.float64)
+    rows, heap = events_of(request(ad, arm="treatment"))
+    bid, price, pctr = (amounts_of(heap, rows["place"], name).item() for name in AMOUNTS)
     assert (bid, price, math.isnan(pctr)) == (0.8, 0.25, True)
     assert b"u1r1a1treatment" in heap.tobytes()
     assert features(ad | {"pctr": 0.01}, arm="treatment") == []

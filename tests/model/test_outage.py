@@ -10,7 +10,7 @@ from pipeline.model.outage import clicks_are_overdue, watch
 from pipeline.model.pending import PendingQueue
 from pipeline.model.state import TOTALS, ModelState
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from pipeline.types.ads import HEADER_WORDS, WORD
+from pipeline.types.ads import WORD
 from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, Instances
 from tests.support.driver import EPOCH_MS
 
@@ -59,7 +59,7 @@ class Watched(NamedTuple):
 
 def watched(rows):
     """Each row has an ad of its own with no features, so an update's place tells its row."""
-    rows, size = Instances(rows, None).in_learning_order().rows, HEADER_WORDS
+    rows, size = Instances(rows, None).in_learning_order().rows, 8
     heap, model, pending = np.zeros(size * len(rows), WORD), ModelState.prior(10), PendingQueue()
     heap[::size], rows["place"], rows["skipped_place"] = size, np.arange(0, len(heap), size), 0
     updates = schedule(model, pending, Instances(rows, heap), np.empty(0, np.uint64))

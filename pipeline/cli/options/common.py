@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from pipeline.config.loading import load_settings
-from pipeline.ingest.moments import parse_time
-from pipeline.times import Duration
+from pipeline.times import Duration, parse_time
 
 Command = Callable[..., None]
 

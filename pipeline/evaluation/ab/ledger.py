@@ -14,7 +14,7 @@ from pipeline.native.kernels import Array, kernel
 from pipeline.scoring.second_price import MAX_BID
 from pipeline.training.instance_filter import TimeRange
 from pipeline.training.scoreboard import find
-from pipeline.types.ads import PRICE, SERVED_PCTR, WORD, amounts_of
+from pipeline.types.ads import WORD, amounts_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
 from pipeline.types.raw_records import RawRecords
@@ -72,8 +72,8 @@ class Ledger:
         served = take_rows(rows, is_served)
         ads, places = np.empty(len(served), _AD), served["place"].astype(np.int64)
         ads["key"], ads["request"], ads["time"] = served["key"], served["request"], served["request_time"]
-        ads["price"] = _up_to(MAX_BID, amounts_of(heap, places, PRICE))
-        ads["served_pctr"] = _up_to(1, amounts_of(heap, places, SERVED_PCTR))
+        ads["price"] = _up_to(MAX_BID, amounts_of(heap, places, "price"))
+        ads["served_pctr"] = _up_to(1, amounts_of(heap, places, "pctr"))
         ads["model_pctr"] = predictions[is_served]
         self._ads.append(ads)
         for kind, keys in self._keys.items():

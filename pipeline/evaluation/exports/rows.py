@@ -1,6 +1,6 @@
 """Chooses the instances to export, and hands them out a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from pipeline.evaluation.exports.columns import Column, Escapes
 from pipeline.evaluation.history import History
 from pipeline.formats.container import take_rows
 from pipeline.native.kernels import Array
-from pipeline.types.ads import sizes_of, text_edges
+from pipeline.types.ads import IDS, sizes_of, text_spans
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
 
 KIND_NAMES = Column.of([b"", b"single", b"single", b"session_pair", b"pseudo_pair"])
@@ -55,7 +55,6 @@ def is_flipped(rows: Array) -> Array:
     return flipped
 
 
-def texts_of(heap: Array, places: Array, escape: Escapes, count: int = 3) -> list[Column]:
-    """The first so many of the user_id, request_id, ad_id and arm of the ad at each place."""
-    edges = text_edges(heap, places)
-    return [escape(Column(heap.view(np.uint8), edges[which], edges[which + 1])) for which in range(count)]
+def texts_of(heap: Array, places: Array, escape: Escapes, names: Sequence[str] = IDS) -> list[Column]:
+    spans = zip(*text_spans(heap, places, names), strict=True)
+    return [escape(Column(heap.view(np.uint8), starts, ends)) for starts, ends in spans]

@@ -52,8 +52,8 @@ class VwText:
             _NAMESPACES.take(spaces[opens]).spread(opens),
             *(names.take(np.searchsorted(distinct, fields)), where(~numeric, b"=")),
             self._vocabulary.spell(keys[named]).spread(named),
-            texts_of(heap, take_rows(terms, is_user)["place"], _ESCAPE, 1)[0].spread(is_user),
-            texts_of(heap, take_rows(terms, is_ad)["place"], _ESCAPE)[2].spread(is_ad),
+            texts_of(heap, take_rows(terms, is_user)["place"], _ESCAPE, ["user_id"])[0].spread(is_user),
+            texts_of(heap, take_rows(terms, is_ad)["place"], _ESCAPE, ["ad_id"])[0].spread(is_ad),
             joined(b":", amounts(np.clip(x[valued], -_LARGEST, _LARGEST))).spread(valued),
         ).grouped(rows, len(added))
 

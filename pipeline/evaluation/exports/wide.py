@@ -13,7 +13,7 @@ from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
 from pipeline.formats.container import take_rows
 from pipeline.native.kernels import Array
-from pipeline.types.ads import BID, NO_POSITION, PRICE, SERVED_PCTR, amounts_of, base_features, positions
+from pipeline.types.ads import AMOUNTS, NO_POSITION, amounts_of, base_features, positions
 from pipeline.types.base_features import (
     AD_ID,
     CATEGORY,
@@ -32,7 +32,6 @@ from pipeline.wording import printable
 
 MOST_FIELDS = 1000
 _ALWAYS_BAGS = (INTERESTS, POSTS, TEXT, TOPICS, KEYWORDS)
-_AMOUNTS = {"bid": BID, "price": PRICE, "pctr": SERVED_PCTR}
 _OF_AN_INSTANCE = {
     "kind": "VARCHAR",
     "label": "TINYINT",
@@ -43,7 +42,7 @@ _OF_AN_INSTANCE = {
 _OF_AN_AD = {
     **dict.fromkeys(["request_id", "ad_id"], "VARCHAR"),
     **{"request_timestamp": "BIGINT", "position": "INTEGER", "arm": "VARCHAR"},
-    **dict.fromkeys(_AMOUNTS, "DOUBLE"),
+    **dict.fromkeys(AMOUNTS, "DOUBLE"),
 }
 _SKIPPED = "skipped."
 
@@ -81,7 +80,7 @@ class WideTable:
         rows, heap = instances
         paired = is_pair(rows)
         pairs = take_rows(rows, paired)
-        (user,) = texts_of(heap, rows["place"], IN_JSON, 1)
+        (user,) = texts_of(heap, rows["place"], IN_JSON, ["user_id"])
         skipped = joined(
             *(b',"flipped":', Column.of([b"false", b"true"]).take(is_flipped(pairs).astype(int)), b","),
             self._ads(heap, pairs["skipped_place"], pairs["skipped_request_time"], _SKIPPED),
@@ -96,7 +95,7 @@ class WideTable:
 
     def _ads(self, heap: Array, places: Array, request_ms: Array, prefix: str) -> Column:
         places, firsts, repeats = np.unique(places, return_index=True, return_inverse=True)
-        _, request, ad, arm = texts_of(heap, places, IN_JSON, 4)
+        request, ad, arm = texts_of(heap, places, IN_JSON, ["request_id", "ad_id", "arm"])
         position, has_arm = positions(heap, places), arm.ends > arm.starts
         placed = position != NO_POSITION
 
@@ -107,7 +106,7 @@ class WideTable:
             *(*ad_ids(request, ad, prefix.encode()), key("request_timestamp"), numbers(request_ms[firsts])),
             *(where(placed, key("position")), numbers(position[placed]).spread(placed)),
             *(where(has_arm, key("arm") + b'"'), arm, where(has_arm, b'"')),
-            *(part for name, at in _AMOUNTS.items() for part in (key(name), numbers(amounts_of(heap, places, at)))),
+            *(part for name in AMOUNTS for part in (key(name), numbers(amounts_of(heap, places, name)))),
             self._fields(heap, places, prefix),
         ).take(repeats)
 

@@ -11,7 +11,7 @@ from pipeline.evaluation.names import Names
 from pipeline.evaluation.slices import Curve, Part, ScoredRows, by_number, by_time, by_value, count_earlier
 from pipeline.features.field_names import POSITION_FIELD, full_name, key_of
 from pipeline.native.kernels import Array
-from pipeline.types.ads import NO_POSITION, WORD, base_features
+from pipeline.types.ads import NO_POSITION, WORD, base_features, positions
 from pipeline.types.base_features import AD_ID, ADVERTISER, INTEGER, REAL, VALUE_MASK
 
 NEW_AD_IMPRESSIONS = 50
@@ -74,9 +74,9 @@ def _columns(history: History, keys: set[int]) -> dict[int, _Column]:
     done = 0
     for heap, places in history.ads():
         features, ads = base_features(heap, places)
-        positions = (heap[places] >> 32) - 1
-        placed = np.flatnonzero(positions != NO_POSITION)
-        features = np.append(features, POSITION_FIELD << 34 | INTEGER << 32 | positions[placed])
+        position = positions(heap, places)
+        placed = np.flatnonzero(position != NO_POSITION)
+        features = np.append(features, POSITION_FIELD << 34 | INTEGER << 32 | position[placed])
         ads, fields = np.append(ads, placed), features >> 34
         for key, pieces in found.items():
             pieces.append(_Column(done + ads[fields == key], features[fields == key]))

@@ -13,7 +13,7 @@ from pipeline.evaluation.validation.sample import Ids, Sampled
 from pipeline.evaluation.validation.spellings import UNRELATED, Difference, differences
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, MINUTE_MS
-from pipeline.types.ads import text_edges
+from pipeline.types.ads import text_spans
 from pipeline.types.instances import NEGATIVE, SERVED, Instances
 
 _EXACT, _LOOSE, _BUT_USER, _BUT_AD, _REQUEST_ALONE, _BUT_REQUEST = _WAYS = range(6)
@@ -41,12 +41,9 @@ class _Nearest:
         self._keys, ranks = np.unique(keys, return_inverse=True)
         self._ranks, self._times = ranks, times
         self.request_ms = np.full(len(keys), FOREVER)
-        self.ids: dict[int, bytes] = {}
-        """The three in a row."""
-        self.sizes = np.zeros((len(keys), 2), np.int64)
-        """Of the first two."""
+        self.ids: dict[int, list[bytes]] = {}
 
-    def see(self, keys: Array, times: Array, text: Array, edges: Array) -> None:
+    def see(self, keys: Array, times: Array, text: Array, starts: Array, ends: Array) -> None:
         ranks = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         hits = np.flatnonzero(self._keys[ranks] == keys)
         if not len(hits):
@@ -60,14 +57,13 @@ class _Nearest:
         for ads in hits[np.maximum(after - 1, 0)], hits[np.minimum(after, len(hits) - 1)]:
             better = ranks[ads] == self._ranks[asking]
             better &= np.abs(times[ads] - wanted_ms) < np.abs(self.request_ms[asking] - wanted_ms)
-            found, spans = asking[better], edges[:, ads[better]]
-            self.request_ms[found], self.sizes[found] = times[ads[better]], np.diff(spans[:3], axis=0).T
-            for index, start, end in zip(found.tolist(), spans[0].tolist(), spans[3].tolist(), strict=True):
-                self.ids[index] = text[start:end].tobytes()
+            self.request_ms[asking[better]] = times[ads[better]]
+            for index, ad in zip(asking[better].tolist(), ads[better].tolist(), strict=True):
+                spans = zip(starts[:, ad].tolist(), ends[:, ad].tolist(), strict=True)
+                self.ids[index] = [text[start:end].tobytes() for start, end in spans]
 
     def ad(self, index: int) -> Ids:
-        text, (user, request) = self.ids[index], self.sizes[index].tolist()
-        return Ids(text[:user].decode(), text[user : user + request].decode(), text[user + request :].decode())
+        return Ids(*map(bytes.decode, self.ids[index]))
 
 
 class Search:
@@ -83,9 +79,9 @@ class Search:
         rows, text = instances.rows, instances.heap.view(np.uint8)
         for kind, ways in ((SERVED, self._served), (NEGATIVE, [self._shown])) if self._callbacks else ():
             chosen = (rows["kind"] == kind) & (rows["target"] == DEFAULT_TARGET)
-            edges, times = text_edges(instances.heap, rows["place"][chosen]), rows["request_time"][chosen]
-            for nearest, keys in zip(ways, _keys(text, edges[:3], edges[1:4]), strict=False):
-                nearest.see(keys, times, text, edges)
+            spans, times = text_spans(instances.heap, rows["place"][chosen]), rows["request_time"][chosen]
+            for nearest, keys in zip(ways, _keys(text, *spans), strict=False):
+                nearest.see(keys, times, text, *spans)
 
     def traced(self) -> list[Traced]:
         return [self._trace(index, callback) for index, callback in enumerate(self._callbacks)]
