@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from pipeline.errors import KafkaTrouble, PctrError
 else:
     _HOMES = {
-        "load_settings": "api.configuring",
-        "ReplayResult": "api.replaying",
-        "replay": "api.replaying",
-        "Scorer": "api.scoring",
-        "Scores": "api.scoring",
-        "Sender": "api.sending",
+        "load_settings": "api.settings",
+        "ReplayResult": "api.replays",
+        "replay": "api.replays",
+        "Scorer": "api.scorer",
+        "Scores": "api.scorer",
+        "Sender": "api.sender",
         "KafkaTrouble": "errors",
         "PctrError": "errors",
-        "Settings": "settings",
+        "Settings": "config.settings",
     }
 
     def __getattr__(name):

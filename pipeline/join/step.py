@@ -7,9 +7,10 @@ import msgspec
 
 from pipeline.config.settings import Settings
 from pipeline.formats.container import decode_json
-from pipeline.join import joiner, watermarks
 from pipeline.join.by_user import EventBatch
+from pipeline.join.joiner import STEP_ROWS, JoinBounds, Joiner, JoinerState
 from pipeline.join.state_table import META, Changes, StateTable, Store
+from pipeline.join.watermarks import Watermarks, WatermarkState
 from pipeline.types.events import Events
 from pipeline.types.instances import InstanceBatch, Instances
 
@@ -18,8 +19,8 @@ _FORMAT = 1
 
 class _Meta(msgspec.Struct):
     format: int
-    joiner: joiner.JoinerState
-    clocks: watermarks.WatermarkState
+    joiner: JoinerState
+    clocks: WatermarkState
 
 
 class Join:
@@ -30,8 +31,8 @@ class Join:
         record = store.get(META)
         meta = decode_json(record, _Meta, "a window table", _FORMAT) if record else None
         cache_bytes = (settings.join.cache_mb << 20) // partitions
-        self.joiner = joiner.Joiner(settings, self._table, meta.joiner if meta else joiner.JoinerState(), cache_bytes)
-        self._clocks = watermarks.Watermarks(settings.join, meta.clocks if meta else watermarks.WatermarkState())
+        self.joiner = Joiner(settings, self._table, meta.joiner if meta else JoinerState(), cache_bytes)
+        self._clocks = Watermarks(settings.join, meta.clocks if meta else WatermarkState())
         self._limits = self._clocks.limits()
 
     @property
@@ -53,7 +54,7 @@ class Join:
         """A batch for each epoch that it worked in."""
         arrived: list[Events] = []
         batches: list[InstanceBatch] = []
-        room = joiner.STEP_ROWS
+        room = STEP_ROWS
         for delivery in deliveries:
             if room > 0 and (limits := self._idle_period_to_keep(arrived)):
                 batches.append(self.joiner.step(Events.of(arrived), limits))
@@ -70,7 +71,7 @@ class Join:
         self._table.changes[META] = msgspec.json.encode(_Meta(_FORMAT, self.joiner.saved(), self._clocks.saved()))
         return self._table.take_changes()
 
-    def _idle_period_to_keep(self, arrived: list[Events]) -> joiner.JoinBounds | None:
+    def _idle_period_to_keep(self, arrived: list[Events]) -> JoinBounds | None:
         """Events that an idle period joins early are learned at that point, before any that are left for later.
 
         So a partition that has such events must not read past a idle period, where the others may have stopped.

@@ -83,7 +83,7 @@ def test_compile_covers_workers_and_replays_and_another_install_finds_them_compi
     assert "data saved" not in shown
     assert str(installed.parent) not in shown
     # No worker calls these: they are for exports, `pctr validate`, and `pctr explain` with word vectors.
-    left = {"evaluation.exports", "evaluation.validation", "features.likeness"}
+    left = {"evaluation.exports", "evaluation.validation", "features.similarity"}
     assert set(re.findall(r"uncompiled pipeline\.(\w+\.?\w*)", shown)) == left
 
 

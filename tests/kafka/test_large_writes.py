@@ -23,7 +23,8 @@ from tools.harness import RunningWorker, output, wait_for
 ADS = 380
 SLOW_KAFKA = """
 import time
-from pipeline.adapters import framing, kafka, transactions
+from pipeline.formats import framing
+from pipeline.kafka import clients, transactions
 
 def slowly(client, topic, value, send=transactions.send, **arguments):
     send(client, topic, value, **arguments)
@@ -31,7 +32,7 @@ def slowly(client, topic, value, send=transactions.send, **arguments):
         client.flush(2)
         time.sleep(0.1)
 
-framing.PIECE_BYTES, kafka._SILENCE_S = 1000, 2
+framing.PIECE_BYTES, clients._SILENCE_S = 1000, 2
 transactions.TIMEOUT_S, transactions._AHEAD_S, transactions.send = 2, 0.2, slowly
 """
 

@@ -8,9 +8,9 @@ COMPRESS = """
 import os, sys, numpy
 if sys.argv[1] == "read-only":
     os.access = lambda path, mode: not mode & os.W_OK and os.path.exists(path)
-from pipeline.formats.codec import _squeeze_each, compress
+from pipeline.formats.codec import _compress_each, compress
 compress(numpy.arange(4))
-print(_squeeze_each.stats.cache_hits.total())
+print(_compress_each.stats.cache_hits.total())
 """
 
 

@@ -10,7 +10,7 @@ from tools.harness import pctr
 
 TROUBLED = """
 import logging, sys, threading, warnings
-from pipeline.adapters import logs
+from pipeline.system import logs
 from pipeline.config.settings import Settings
 
 logs.configure(Settings(log_format=sys.argv[1]), sys.argv[2])
