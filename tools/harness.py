@@ -15,6 +15,7 @@ import psutil
 
 from pipeline.config.loading import dump_settings, setting_types, variable_name
 from pipeline.config.settings import DEFAULT_MODEL, Arm, Model, Settings
+from pipeline.system.fork_server import TITLE
 from pipeline.system.processes import spawn, stop
 from pipeline.types.counts import STREAM_OUTCOMES
 
@@ -94,7 +95,7 @@ class RunningWorker:
         wait_for(lambda: not any(map(is_alive, processes)), "the killed processes to end", every_s=0.01)
 
     def signal_all(self, number):
-        processes = [psutil.Process(self.process.pid), *self.roles().values()] if self.is_running else []
+        processes = list(self.processes().values()) if self.is_running else []
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -108,14 +109,19 @@ class RunningWorker:
     def log(self):
         return self.log_file.read_text()
 
-    def roles(self):
+    def processes(self):
+        """By name. The one that was started is "run"."""
         found = {}
         with suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(self.process.pid).children():
+            found["run"] = psutil.Process(self.process.pid)
+            for child in found["run"].children(recursive=True):
                 with suppress(psutil.Error):
-                    if "pipeline.agents" in (command := child.cmdline()):
-                        found[command[-1]] = child
+                    if (title := " ".join(child.cmdline()).strip()).startswith(TITLE):
+                        found[title.removeprefix(TITLE)] = child
         return found
+
+    def roles(self):
+        return {name: process for name, process in self.processes().items() if name not in ("run", "fork server")}
 
 
 def is_alive(process):

@@ -65,7 +65,7 @@ class Cost:
     def sample(self, worker):
         """Gives the processes that it found."""
         self.disk_mb.append(folder_mb(worker.state_dir))
-        processes = {"run": psutil.Process(worker.process.pid), **worker.roles()}
+        processes = worker.processes()
         self.resample(processes)
         return processes
 

@@ -1,9 +1,8 @@
-"""A worker's process: `python -m pipeline.agents NAME`, with its options on standard input. `pctr run` starts it."""
+"""The program that `pctr run` starts. It imports the worker's roles once, and forks a process for each."""
 
 import gc
 import logging
 import os
-import sys
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import NoReturn
@@ -12,23 +11,36 @@ import uvloop
 
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.errors import MissingTopic
+from pipeline.runtime.process import Runtime
 from pipeline.runtime.worker_options import EXIT_FATAL, EXIT_WITHOUT_KAFKA, HTTP, WorkerOptions
-from pipeline.system import logs
+from pipeline.system import fork_server, logs
 
 log = logging.getLogger("pipeline")
 
 
+def _prepare(encoded: bytes) -> Callable[[str], None]:
+    options = WorkerOptions.decode(encoded)
+    logs.configure(options.settings, logs.SUPERVISOR)
+    for role in options.roles:
+        import_module(f"pipeline.agents.{role}")
+    # A collection in a forked process would otherwise copy every page that holds an object.
+    gc.freeze()
+
+    def run(name: str) -> None:
+        logs.configure(options.settings, name)
+        uvloop.run(_run(name, options))
+
+    return run
+
+
 def _work_of(name: str, options: WorkerOptions) -> Callable[[], Awaitable[None]]:
-    """Each process imports only what it runs."""
     if name == HTTP:
         from pipeline.agents.http import HttpProcess
 
         return HttpProcess(options).run
 
-    from pipeline.runtime.process import Runtime
-
-    kind = name.partition(".")[0]
-    return Runtime(getattr(import_module(f"pipeline.agents.{kind}"), f"{kind.title()}Role")(name, options)).run
+    role = name.partition(".")[0]
+    return Runtime(getattr(import_module(f"pipeline.agents.{role}"), f"{role.title()}Role")(name, options)).run
 
 
 async def _run(name: str, options: WorkerOptions) -> NoReturn:
@@ -55,12 +67,5 @@ async def _run(name: str, options: WorkerOptions) -> NoReturn:
     os._exit(status)
 
 
-def main() -> None:
-    name = sys.argv[1]
-    options = WorkerOptions.decode(sys.stdin.buffer.read())
-    logs.configure(options.settings, name)
-    uvloop.run(_run(name, options))
-
-
 if __name__ == "__main__":
-    main()
+    fork_server.serve(_prepare)

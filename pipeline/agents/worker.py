@@ -1,11 +1,10 @@
-"""A worker: a process for each of its roles and one for HTTP, each restarted when it dies."""
+"""Supervises a worker's processes, one for each role and one for HTTP, and restarts any that dies."""
 
 import fcntl
 import logging
-import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
@@ -14,7 +13,7 @@ from typing import IO, Self
 from pipeline.errors import PctrError
 from pipeline.runtime.worker_options import EXIT_FATAL, EXIT_WITHOUT_KAFKA, HTTP, WorkerOptions, process_names
 from pipeline.serving.listening import listen, url_of
-from pipeline.system.processes import spawn, stop
+from pipeline.system.fork_server import ForkServer
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +25,13 @@ _HEALTHY_AFTER_S = 30.0
 """A role that has run this long starts its count of deaths again."""
 _STOP_GRACE_S = 20.0
 _LOCK = "lock"
+# With -P, a folder named "pipeline" in the working directory is not taken for this package.
+_COMMAND = (sys.executable, "-P", "-m", "pipeline.agents")
 
 
 @dataclass
 class _Child:
-    process: subprocess.Popen[bytes] | None = None
+    is_running: bool = False
     starts_at: float = 0.0
     deaths: int = 0
 
@@ -49,7 +50,7 @@ class Worker:
 
     @property
     def has_run_before(self) -> bool:
-        """Whether the state folder holds something of an earlier start's. Ask before entering."""
+        """Whether a worker has used this state folder before. Entering this one makes it true."""
         return any((Path(self._options.settings.state_dir) / name / _LOCK).exists() for name in self._children)
 
     def __enter__(self) -> Self:
@@ -60,7 +61,9 @@ class Worker:
                 # Held here, so that callers queue instead of being refused while the process restarts.
                 listener = stack.enter_context(listen(self._options.settings.http))
                 self._options, self.url = replace(self._options, listener=listener.fileno()), url_of(listener)
-            stack.callback(self._stop)
+            fds = [] if self._options.listener is None else [self._options.listener]
+            self._processes = ForkServer(_COMMAND, self._options.encode(), self._logs, fds)
+            stack.callback(self._processes.close, _STOP_GRACE_S)
             self.tend()
             self._resources = stack.pop_all()
         return self
@@ -69,55 +72,37 @@ class Worker:
         self._resources.close()
 
     def tend(self) -> None:
-        """Call often. Starts the roles that are not running, and raises if it gives up on one."""
-        now = time.monotonic()
+        """Starts the roles that are not running, and raises if it gives up on one. Call it often."""
+        now, exits = time.monotonic(), self._processes.exits()
         for role, child in self._children.items():
-            status = child.process.poll() if child.process else None
+            status = exits.get(role)
             if status == EXIT_WITHOUT_KAFKA:
-                child.process, child.starts_at = None, now + _KAFKA_BACKOFF_S
+                child.is_running, child.starts_at = False, now + _KAFKA_BACKOFF_S
             elif status == EXIT_FATAL:
-                self._put_off(role, child, "cannot go on, for the reason that it has logged", is_hopeless=True)
+                self._back_off(role, child, "cannot go on, for the reason that it has logged", is_fatal=True)
             elif status is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-                self._put_off(role, child, how)
-            if child.process is None and now >= child.starts_at and (role == HTTP or not self.holds_roles):
+                self._back_off(role, child, how)
+            if not child.is_running and now >= child.starts_at and (role == HTTP or not self.holds_roles):
                 try:
-                    self._start(role, child)
+                    child.is_running, child.starts_at = True, now
+                    self._processes.start(role)
                 except OSError as error:
-                    self._put_off(role, child, f"could not be started ({error})")
+                    self._back_off(role, child, f"could not be started ({error})")
 
-    def _put_off(self, role: str, child: _Child, how: str, *, is_hopeless: bool = False) -> None:
+    def _back_off(self, role: str, child: _Child, how: str, *, is_fatal: bool = False) -> None:
         now = time.monotonic()
         deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
-        child.deaths = max(deaths, _MOST_DEATHS if is_hopeless else 0)
+        child.deaths = max(deaths, _MOST_DEATHS if is_fatal else 0)
         backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(child.deaths - 1, 16), _LONGEST_BACKOFF_S)
-        child.process, child.starts_at = None, now + backoff_s
-        trouble = f"The {role} role {how if is_hopeless else f'has died {deaths} times in a row'}."
+        child.is_running, child.starts_at = False, now + backoff_s
+        trouble = f"The {role} role {how if is_fatal else f'has died {deaths} times in a row'}."
         if child.deaths < _MOST_DEATHS:
             log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)
         elif self.outlasts_roles and role != HTTP:
             log.error("%s Calls are still answered. Restarting it in %g s.", trouble, backoff_s)
         else:
-            raise PctrError(trouble if is_hopeless else f"{trouble} Giving up.")
-
-    def _start(self, role: str, child: _Child) -> None:
-        listener = self._options.listener if role == HTTP else None
-        child.starts_at = time.monotonic()
-        child.process = spawn(
-            # -P, so that a folder named "pipeline" where the user stands is not taken for this package.
-            [sys.executable, "-P", "-m", "pipeline.agents", role],
-            ignore_ctrl_c=True,
-            stdin=subprocess.PIPE,
-            stdout=self._logs or sys.stderr,
-            stderr=self._logs,
-            pass_fds=() if listener is None else (listener,),
-        )
-        assert child.process.stdin
-        with suppress(BrokenPipeError), child.process.stdin as pipe:
-            pipe.write(self._options.encode())
-
-    def _stop(self) -> None:
-        stop([child.process for child in self._children.values() if child.process], _STOP_GRACE_S)
+            raise PctrError(trouble if is_fatal else f"{trouble} Giving up.")
 
 
 def _locked(folder: Path) -> IO[str]:

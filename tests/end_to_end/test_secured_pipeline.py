@@ -30,7 +30,7 @@ def test_the_pipeline_runs_and_shows_no_secret(secured, prefix, mode, folder, tm
             lambda s: s["models"] and not any(s["lag"].values()) and not s["events"]["requests"]["pending"],
             "the pipeline",
         )
-        shown += [" ".join(role.cmdline()) for role in worker.roles().values()]
+        shown += [" ".join(role.cmdline()) for role in worker.processes().values()]
     shown += (
         worker.log,
         output("status", "--json", settings=settings),

@@ -4,6 +4,7 @@ The runner leaves a file named ROLE.POINT.SIGNAL in the folder FAULT_TRIGGERS. T
 that point, with some output in it, takes the file and sends its own process that signal.
 """
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -40,20 +41,25 @@ class _Tripping:
             _trip(self._role, "after")
 
 
-def _install(role):
+def _role():
+    return multiprocessing.current_process().name
+
+
+def _install():
     from pipeline.kafka import transactions
 
     make_producer, commit = transactions.producer, transactions.Transactor.commit
-    transactions.producer = lambda *arguments, **keywords: _Tripping(role, make_producer(*arguments, **keywords))
+    transactions.producer = lambda *arguments, **keywords: _Tripping(_role(), make_producer(*arguments, **keywords))
 
     def commit_output_then_position(self, records, ahead=()):
+        if os.environ.get("FAULT_BREAK_COMMIT_ORDER") != _role():
+            return commit(self, records, ahead)
         offset = commit(self, records[1:], ahead) if len(records) > 1 else 0
         commit(self, records[:1])
         return offset
 
-    if os.environ.get("FAULT_BREAK_COMMIT_ORDER") == role:
-        transactions.Transactor.commit = commit_output_then_position
+    transactions.Transactor.commit = commit_output_then_position
 
 
 if "pipeline.agents" in sys.orig_argv:
-    _install(sys.orig_argv[-1])
+    _install()
