@@ -25,7 +25,7 @@ from pipeline.join.progress import MOST_STRAYS, ProgressTracker, is_current
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 
-Place = tuple[int, int]
+Input = tuple[int, int]
 """A stream and a partition."""
 
 _SLACK_MS = MINUTE_MS
@@ -50,7 +50,7 @@ class _Stream(NamedTuple):
 
 
 class _Silence(NamedTuple):
-    place: Place
+    key: Input
     last_ms: int
     share: float
     """Of its topic's events, usually."""
@@ -62,34 +62,36 @@ class LagDetector:
     def __init__(self, settings: Join) -> None:
         self._window_ms = settings.label_window
         self._longest_lag_ms = settings.label_window + settings.allowed_lateness
-        self.holds_ms: dict[Place, int] = {}
+        self.holds_ms: dict[Input, int] = {}
         """For each input that is behind, the time that the watermark is not to pass."""
         self._watermark_ms, self._epoch = NEVER, 0
-        self._astray: set[int] = set()
+        self._slow_clocks: set[int] = set()
+        self._trailing: dict[int, tuple[int, int]] = {}
+        """For each partition that may have a slow clock: since what wall time, and what event time it then lacked."""
 
     def row_of(self, source: ProgressTracker, caught_up_ms: int, *, is_final: bool = False) -> tuple[int, ...]:
         """What to tell the join of an input."""
-        if source.partition in self._astray:
+        if source.partition in self._slow_clocks:
             source = replace(source, progress_ms=FOREVER)
         hold_ms = self.holds_ms.get((source.stream, source.partition), FOREVER)
         return source.as_row(caught_up_ms, hold_ms, is_final=is_final)
 
     def watermark_for(self, source: ProgressTracker) -> int:
         """About where the join had got to at the last `judge`, unless this input has gone back or is astray."""
-        return self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._astray else NEVER
+        return self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._slow_clocks else NEVER
 
     def judge(
-        self, sources: Sequence[ProgressTracker], quiet: Collection[Place], backlogged: Collection[Place]
+        self, sources: Sequence[ProgressTracker], quiet: Collection[Input], backlogged: Collection[Input]
     ) -> None:
         """Takes every input partition; those that have had nothing lately; and those with more in Kafka."""
-        self._astray = self._find_astray([source for source in sources if source.stream == REQUESTS], backlogged)
-        sources = [source for source in sources if source.partition not in self._astray]
+        self._slow_clocks = self._find_slow_clocks([source for source in sources if source.stream == REQUESTS], backlogged)
+        sources = [source for source in sources if source.partition not in self._slow_clocks]
         epoch, streams = max((source.epoch for source in sources), default=0), []
         for number in range(len(STREAMS)):
             own = [source for source in sources if source.stream == number]
             reaches = (each.reach_ms for each in own if is_current(each.epoch, each.read_ms, epoch, self._window_ms))
             streams.append(_Stream(own, Buckets(each.times for each in own), max(reaches, default=NEVER)))
-        holds_ms: dict[Place, int] = {}
+        holds_ms: dict[Input, int] = {}
         for number, stream in enumerate(streams):
             reference = streams[_MEASURED_BY[number]]
             if number == ENGAGEMENTS:
@@ -98,27 +100,40 @@ class LagDetector:
                 hold_ms = min(self._hold_for(stream, other) for other in streams if other is not stream)
             if hold_ms != FOREVER:
                 holds_ms |= {(number, source.partition): hold_ms for source in stream.sources}
-            for place, time_ms in self._partitions_behind(stream, reference, quiet):
-                holds_ms[place] = min(time_ms, hold_ms)
+            for key, time_ms in self._partitions_behind(stream, reference, quiet):
+                holds_ms[key] = min(time_ms, hold_ms)
             for source in stream.sources:
-                place = number, source.partition
-                is_busy = place not in quiet and place not in backlogged
+                key = number, source.partition
+                is_busy = key not in quiet and key not in backlogged
                 if is_busy and NEVER < max(source.recent, default=NEVER) < stream.reach_ms - _TRAILING_MS:
-                    holds_ms[place] = min(source.progress_ms, hold_ms)
+                    holds_ms[key] = min(source.progress_ms, hold_ms)
         self.holds_ms = holds_ms
         busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in quiet)
         self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
         self._epoch = epoch
 
-    def _find_astray(self, requests: list[ProgressTracker], backlogged: Collection[Place]) -> set[int]:
-        """The numbers of the partitions that are more than a window older than most, while those go on."""
+    def _find_slow_clocks(self, requests: list[ProgressTracker], backlogged: Collection[Input]) -> set[int]:
+        """Returns the partitions that stay more than a window older than most others, while all of them get events.
+
+        While history is loaded, a partition that is read a moment after the others is as old, but it soon catches up.
+        """
         now_ms = max((source.read_ms for source in requests), default=NEVER)
-        going_ms = sorted(source.progress_ms for source in requests if source.read_ms > now_ms - _LATELY_MS)
-        if len(going_ms) <= len(requests) // 2:
+        active = [source for source in requests if source.read_ms > now_ms - _LATELY_MS]
+        earlier, self._trailing = self._trailing, {}
+        if len(active) <= len(requests) // 2:
             return set()
-        old_ms = going_ms[-1 - len(requests) // 2] - self._longest_lag_ms
-        old = (source for source in requests if source.progress_ms > NEVER and source.reach_ms < old_ms)
-        return {source.partition for source in old if source.read_ms > now_ms - _LATELY_MS and not backlogged}
+        old_ms = sorted(source.progress_ms for source in active)[-1 - len(requests) // 2] - self._longest_lag_ms
+        slow = set()
+        for source in active:
+            is_old = source.progress_ms > NEVER and source.reach_ms < old_ms
+            if is_old and (source.partition in self._slow_clocks or not backlogged):
+                since_ms, goal_ms = earlier.get(source.partition, (NEVER, NEVER))
+                if source.reach_ms >= goal_ms:
+                    since_ms, goal_ms = source.read_ms, old_ms
+                self._trailing[source.partition] = since_ms, goal_ms
+                if source.read_ms >= since_ms + _LATELY_MS:
+                    slow.add(source.partition)
+        return slow
 
     def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:
         # A few current clicks, as from one healthy host, do not end the wait for very many.
@@ -145,8 +160,8 @@ class LagDetector:
         return last_ms if since >= max(_UNACCOMPANIED_EVENTS, before / 2, _MOST_FOR_EACH * own) else FOREVER
 
     def _partitions_behind(
-        self, stream: _Stream, reference: _Stream, quiet: Collection[Place]
-    ) -> list[tuple[Place, int]]:
+        self, stream: _Stream, reference: _Stream, quiet: Collection[Input]
+    ) -> list[tuple[Input, int]]:
         end_ms = min(stream.reach_ms, reference.reach_ms)
         silent = list(self._silent(stream, end_ms, quiet))
         if sum(each.share for each in silent) > _MOST_OF_TOPIC:
@@ -157,22 +172,22 @@ class LagDetector:
         since_ms = reference.times.before_pause(stream.times.before_pause(since_ms))
         ratio = self._usual_ratio(stream.times, reference.times, since_ms, end_ms, 0.0)
         # The click rate drifts during a long wait, and what has been released cannot be taken back.
-        leniency = 2 if any(each.place in self.holds_ms for each in silent) else 1
+        leniency = 2 if any(each.key in self.holds_ms for each in silent) else 1
         # A burst on another partition can make up the total, so the later part of the silence is tested too.
         for start_ms in since_ms, (since_ms + end_ms) // 2:
             expected = ratio * reference.times.between(start_ms, end_ms)
             short = expected - stream.times.between(start_ms, end_ms)
             if leniency * short > max(share * expected / 2, _STANDARD_ERRORS * math.sqrt(expected)):
-                return [(each.place, each.last_ms) for each in silent]
+                return [(each.key, each.last_ms) for each in silent]
         return []
 
-    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Place]) -> Iterator[_Silence]:
+    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Input]) -> Iterator[_Silence]:
         for source in stream.sources:
-            place = source.stream, source.partition
-            if (place not in quiet and place not in self.holds_ms) or source.reach_ms >= end_ms:
+            key = source.stream, source.partition
+            if (key not in quiet and key not in self.holds_ms) or source.reach_ms >= end_ms:
                 continue
             own = Buckets([source.times])
-            last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_STRAYS if place in self.holds_ms else 0)
+            last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_STRAYS if key in self.holds_ms else 0)
             share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
             odds = share / max(1 - share, 0.1)
             missing = odds * stream.times.between(stream.times.before_pause(last_ms), end_ms)
@@ -180,7 +195,7 @@ class LagDetector:
             # One that has been silent for longer than the window has been retired.
             long_missing = odds * stream.times.surely_between(last_ms, end_ms - self._longest_lag_ms)
             if long_missing < _MISSING_FROM_FEW <= missing:
-                yield _Silence(place, last_ms, share, missing)
+                yield _Silence(key, last_ms, share, missing)
 
     def _usual_ratio(self, some: Buckets, others: Buckets, start_ms: int, end_ms: int, guess: float) -> float:
         """Of their events in the window before a stretch. With few there, those of all times outside it count too."""

@@ -196,6 +196,19 @@ def test_one_partition_of_several_with_a_slow_clock_holds_up_no_other():
     assert pipeline.send([]).used() == sizes(log)
 
 
+def test_a_partition_that_trails_while_history_is_loaded_is_not_taken_for_a_slow_clock():
+    pipeline, log = Pipeline(), honest("old", 3000, 4 * MINUTE_MS)
+    days = [[entry for entry in log if (time_of(entry) - EPOCH_MS) // DAY_MS == day] for day in range(11)]
+    for day, day_before in zip(days, [[], *days], strict=False):
+        for entry in day:
+            if partition := pipeline.partition_of(entry[1]):
+                pipeline.write([entry], partition)
+        pipeline.write([entry for entry in day_before if not pipeline.partition_of(entry[1])], 0)
+        pipeline.send([], goes_quiet=False, takes_ms=200)
+    assert pipeline.send([]).used() == sizes(log)
+    assert pipeline.count("late") == 0
+
+
 def test_a_sticky_partitioner_is_not_waited_for():
     first, later = logs()
     pipeline = Pipeline().send(first)
