@@ -3,7 +3,7 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.support.driver", "tests.support.timeline")
-pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.parallel", "tests.support.programs"]
+pytest_plugins = ["tests.support.programs", "tests.support.parallel", "tests.support.kafka_fixtures"]
 
 # The idle threads of OpenBLAS and OpenMP spin, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

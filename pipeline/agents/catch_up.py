@@ -1,6 +1,6 @@
-"""Tells when all that was in the topics at the start has been through the roles that this worker runs.
+"""Detects when this worker's roles have processed all that was in the topics at the start, for `--until-caught-up`.
 
-It goes by the checkpoints, so it also sees the partitions that other workers own.
+It reads the checkpoints, so it also sees the partitions that other workers own.
 """
 
 import logging
@@ -36,12 +36,12 @@ class CatchUp:
         self._checkpoints.close()
 
     def waiting_for(self) -> str | None:
-        """The first role that is not done."""
+        """Returns the first role that is not done, or None."""
         self._checkpoints.refresh(past_open_transactions=False)
         return next(self._stages, None)
 
     def ingested(self) -> int:
-        """Out of `size`."""
+        """Returns how many records ingest has read, out of `size`."""
         read = self._checkpoints.read_by("ingest")
         return sum(max(0, min(read.get(place, 0), end) - self._starts[place]) for place, end in self.ends.items())
 

@@ -1,6 +1,6 @@
-"""Tells every partition of the join how far this worker's input partitions have got, and which are quiet or behind.
+"""Sends heartbeats, which tell the join how far this worker's input partitions have got, and which are idle or behind.
 
-A heartbeat needs no transaction. It speaks only of what has been committed, so it lands after those events in each
+A heartbeat needs no transaction. It describes only what has been committed, so it lands after those events in each
 partition, and it stays true whoever owns the input by then.
 """
 
@@ -57,7 +57,7 @@ class Heartbeats:
         self._active_at = time.monotonic()
         self.behind = LagDetector(settings.join)
         self._others: list[ProgressTracker] = []
-        """As the checkpoints have them, while other workers own some partitions."""
+        """The progress of all inputs according to the checkpoints, while other workers own some."""
         self._judged: object = None
 
     def report(self, reports: list[CommittedProgress], input_partitions: Array, user_partitions: int) -> None:
@@ -77,7 +77,7 @@ class Heartbeats:
                 # It ends only by failing, and the role must not go on without it.
                 watcher.result()
             self._producer.poll(0)
-            # While Kafka is away, those that are queued say enough.
+            # While Kafka is away, the heartbeats that are queued are enough.
             if len(self._producer) <= self._user_partitions:
                 self._send()
         watcher.cancel()
@@ -107,7 +107,7 @@ class Heartbeats:
                     self._producer.produce(self._names.by_user, heartbeat, partition=partition)
 
     def _judge(self, reports: list[CommittedProgress], caught_up_ms: list[int], now: int) -> bool:
-        """False until every partition is known, as after a restart. None may be called quiet before that."""
+        """Finds the inputs that are behind. Until all are known it returns False, and none counts as idle."""
         # Of another worker's partition, all that is known is when it last had something.
         known = {(source.stream, source.partition): (source, now) for source in self._others}
         for (_, source, _), then_ms in zip(reports, caught_up_ms, strict=True):
@@ -123,7 +123,7 @@ class Heartbeats:
         return True
 
     async def _watch_other_workers(self) -> None:
-        """Another worker's events wait for fresh word that the partitions here are still quiet, and not behind."""
+        """Keeps heartbeats going while other workers commit, since their events wait for the inputs here."""
         cluster: Cluster | None = None
         checkpoints: Checkpoints | None = None
         seen = None

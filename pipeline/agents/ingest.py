@@ -1,6 +1,6 @@
 """The ingest role. Task N reads partition N of each input topic.
 
-A topic that streams share is fetched once, and has a source for each: so each has its own progress, and can be quiet.
+A topic that streams share is fetched once, and has a source for each: so each has its own progress, and can be idle.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ class IngestRole(Role):
     def __init__(self, name: str, options: WorkerOptions) -> None:
         super().__init__(name, options)
         self.heartbeats = Heartbeats(self.settings)
-        self.translator = Mapper(self.settings)
+        self.mapper = Mapper(self.settings)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class IngestRole(Role):
 
 class _IngestTask(Task):
     def __init__(self, role: IngestRole, assignment: Assignment) -> None:
-        self._names, self._heartbeats, self._translator = role.names, role.heartbeats, role.translator
+        self._names, self._heartbeats, self._mapper = role.names, role.heartbeats, role.mapper
         self._disorder_ms = role.settings.join.max_disorder
         counts = assignment.cluster.partition_counts([*role.reads, role.names.by_user])
         self._user_partitions = counts.pop(role.names.by_user)
@@ -69,7 +69,7 @@ class _IngestTask(Task):
         self._since_ms, saved = state.since_ms, {source.stream: source for source in state.sources}
         self._sources: dict[Feed, dict[int, ProgressTracker]] = {}
         for (topic, partition), feed in assignment.feeds.items():
-            streams = role.translator.sharing[role.names.inputs.index(topic)]
+            streams = role.mapper.sharing[role.names.inputs.index(topic)]
             self._sources[feed] = {
                 stream: saved.get(stream, ProgressTracker(stream, partition, 0)) for stream in streams
             }
@@ -99,10 +99,10 @@ class _IngestTask(Task):
         return 0.1 if any(feed.held for feed in self._sources) else None
 
     def _ingest_batch(self, batch: Fetched) -> Iterator[tuple[list[Events], list[bytes]]]:
-        """Gives events and dead letters, a stretch at a time, and moves the sources past each."""
+        """Yields events and dead letters, a part of the batch at a time, and moves the offsets past each."""
         sources, written_ms = self._sources[batch.feed], batch.written_ms
-        translation = self._translator.translate(batch.texts, min(sources))
-        for parts, rejections, end in self._ingest.read(translation, written_ms):
+        mapped = self._mapper.translate(batch.texts, min(sources))
+        for parts, rejections, end in self._ingest.read(mapped, written_ms):
             for stream, part in parts:
                 watermark_ms = self._heartbeats.behind.watermark_for(sources[stream])
                 sources[stream].observe(part.times, batch.read_ms, watermark_ms, self._disorder_ms)
@@ -135,7 +135,7 @@ class _IngestTask(Task):
 
         reports = []
         for feed, sources in self._sources.items():
-            # One stream of a shared topic may be quiet while the others keep the partition from ever being so.
+            # One stream of a shared topic may be idle while the others keep the partition from ever being so.
             offset, caught_up_ms = ends[feed] if len(sources) > 1 else (0, NEVER)
             reports += [
                 CommittedProgress(
@@ -146,8 +146,8 @@ class _IngestTask(Task):
         row_of = self._heartbeats.behind.row_of
         rows = np.array([row_of(source, caught_up_ms) for _, source, caught_up_ms in reports], SOURCE)
         for partition, shares in parts.items():
-            delivery = EventBatch(self._input_partitions, rows, Events.of(shares))
-            records += framed(self._names.by_user, partition, None, delivery.pack())
+            batch = EventBatch(self._input_partitions, rows, Events.of(shares))
+            records += framed(self._names.by_user, partition, None, batch.pack())
         return Commit(
             records,
             read={feed.place: source.offset - feed.base for feed, source, _ in reports},

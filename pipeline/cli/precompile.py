@@ -65,7 +65,7 @@ def _filled(replay: Replay) -> Replay:
 
 
 def _events(stream: int) -> RawRecords:
-    """Two requests of one user's. All four ads are shown, and one of each two is clicked."""
+    """Makes two requests of one user, each with two ads that are shown, of which one is clicked."""
 
     def events() -> Iterator[dict[str, object]]:
         for request in range(2):

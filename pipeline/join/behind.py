@@ -8,7 +8,7 @@ Both have nothing more in Kafka. The evidence is in the rest of the traffic, aft
   If the topic is not short, the traffic has only moved, as it does under a sticky partitioner.
 - So is a busy partition whose newest events are far older than the rest of its topic's.
 
-A partition whose very requests are more than a window old is *astray*: it has a producer with a slow clock. It is not
+A partition whose requests stay more than a window older than the others' has a producer with a slow clock. It is not
 waited for, in any topic, so its events are late.
 """
 
@@ -33,10 +33,10 @@ _SLACK_MS = MINUTE_MS
 _TRAILING_MS, _LATELY_MS = 2 * MINUTE_MS, 5 * SECOND_MS
 _MISSING_CLICKS = 16
 _FIRST_CLICK_RATE, _HIGHEST_CLICK_RATE = 0.01, 0.1
-"""Where clicks are commoner than the second, one person's whole session may still have none."""
+"""The rate is assumed at first, and capped, because even at a high rate one person's session may have no click."""
 _UNACCOMPANIED_EVENTS, _MOST_FOR_EACH = 1000, 50
 _MISSING_FROM_FEW, _MISSING_FROM_MOST = 20, 256
-"""Events that a partition should have had. One busy user silences most partitions, so that takes more evidence."""
+"""How many events silent partitions must lack. One busy user silences most of them, so that takes more."""
 _MOST_OF_TOPIC = 0.6
 _STANDARD_ERRORS = 3.0
 _PRIOR_EVENTS = 200
@@ -53,9 +53,9 @@ class _Silence(NamedTuple):
     key: Input
     last_ms: int
     share: float
-    """Of its topic's events, usually."""
+    """The share of its topic's events that it usually has."""
     missing: float
-    """How many events that would have come to since."""
+    """How many events it should have had since."""
 
 
 class LagDetector:
@@ -70,21 +70,23 @@ class LagDetector:
         """For each partition that may have a slow clock: since what wall time, and what event time it then lacked."""
 
     def row_of(self, source: ProgressTracker, caught_up_ms: int, *, is_final: bool = False) -> tuple[int, ...]:
-        """What to tell the join of an input."""
+        """Returns the row of SOURCE that reports this input to the join."""
         if source.partition in self._slow_clocks:
             source = replace(source, progress_ms=FOREVER)
         hold_ms = self.holds_ms.get((source.stream, source.partition), FOREVER)
         return source.as_row(caught_up_ms, hold_ms, is_final=is_final)
 
     def watermark_for(self, source: ProgressTracker) -> int:
-        """About where the join had got to at the last `judge`, unless this input has gone back or is astray."""
-        return self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._slow_clocks else NEVER
+        """Estimates the join's watermark, or returns NEVER if this input has gone back or has a slow clock."""
+        return (
+            self._watermark_ms if source.epoch <= self._epoch and source.partition not in self._slow_clocks else NEVER
+        )
 
-    def judge(
-        self, sources: Sequence[ProgressTracker], quiet: Collection[Input], backlogged: Collection[Input]
-    ) -> None:
-        """Takes every input partition; those that have had nothing lately; and those with more in Kafka."""
-        self._slow_clocks = self._find_slow_clocks([source for source in sources if source.stream == REQUESTS], backlogged)
+    def judge(self, sources: Sequence[ProgressTracker], idle: Collection[Input], backlogged: Collection[Input]) -> None:
+        """Updates `holds_ms`, given all inputs, those that are idle, and those that have more in Kafka."""
+        self._slow_clocks = self._find_slow_clocks(
+            [source for source in sources if source.stream == REQUESTS], backlogged
+        )
         sources = [source for source in sources if source.partition not in self._slow_clocks]
         epoch, streams = max((source.epoch for source in sources), default=0), []
         for number in range(len(STREAMS)):
@@ -100,15 +102,15 @@ class LagDetector:
                 hold_ms = min(self._hold_for(stream, other) for other in streams if other is not stream)
             if hold_ms != FOREVER:
                 holds_ms |= {(number, source.partition): hold_ms for source in stream.sources}
-            for key, time_ms in self._partitions_behind(stream, reference, quiet):
+            for key, time_ms in self._partitions_behind(stream, reference, idle):
                 holds_ms[key] = min(time_ms, hold_ms)
             for source in stream.sources:
                 key = number, source.partition
-                is_busy = key not in quiet and key not in backlogged
+                is_busy = key not in idle and key not in backlogged
                 if is_busy and NEVER < max(source.recent, default=NEVER) < stream.reach_ms - _TRAILING_MS:
                     holds_ms[key] = min(source.progress_ms, hold_ms)
         self.holds_ms = holds_ms
-        busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in quiet)
+        busy_ms = (source.progress_ms for source in sources if (source.stream, source.partition) not in idle)
         self._watermark_ms = min([max(stream.reach_ms for stream in streams), *holds_ms.values(), *busy_ms])
         self._epoch = epoch
 
@@ -137,8 +139,11 @@ class LagDetector:
 
     def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:
         # A few current clicks, as from one healthy host, do not end the wait for very many.
-        for strays, least_missing, least_share in (0, _MISSING_CLICKS, 0.5), (MOST_STRAYS, 3 * _MISSING_CLICKS, 0.75):
-            last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS, strays)
+        for outliers, least_missing, least_share in (
+            (0, _MISSING_CLICKS, 0.5),
+            (MOST_STRAYS, 3 * _MISSING_CLICKS, 0.75),
+        ):
+            last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS, outliers)
             rate = self._usual_ratio(clicks.times, shown.times, last_ms, shown.reach_ms, _FIRST_CLICK_RATE)
             expected = min(rate, _HIGHEST_CLICK_RATE) * shown.times.between(last_ms, shown.reach_ms)
             # In a log with coarse times, all the clicks of the last impressions may be well after them.
@@ -148,7 +153,7 @@ class LagDetector:
         return FOREVER
 
     def _hold_for(self, stream: _Stream, other: _Stream) -> int:
-        """Callbacks go on after the last request, but ever more thinly."""
+        """Returns where `stream` stopped if `other` has gone on at its usual pace since, and otherwise FOREVER."""
         is_held = any((source.stream, source.partition) in self.holds_ms for source in stream.sources)
         last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_STRAYS if is_held else 0)
         since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
@@ -160,10 +165,10 @@ class LagDetector:
         return last_ms if since >= max(_UNACCOMPANIED_EVENTS, before / 2, _MOST_FOR_EACH * own) else FOREVER
 
     def _partitions_behind(
-        self, stream: _Stream, reference: _Stream, quiet: Collection[Input]
+        self, stream: _Stream, reference: _Stream, idle: Collection[Input]
     ) -> list[tuple[Input, int]]:
         end_ms = min(stream.reach_ms, reference.reach_ms)
-        silent = list(self._silent(stream, end_ms, quiet))
+        silent = list(self._silent(stream, end_ms, idle))
         if sum(each.share for each in silent) > _MOST_OF_TOPIC:
             silent = [each for each in silent if each.missing >= _MISSING_FROM_MOST]
         if not silent:
@@ -181,10 +186,10 @@ class LagDetector:
                 return [(each.key, each.last_ms) for each in silent]
         return []
 
-    def _silent(self, stream: _Stream, end_ms: int, quiet: Collection[Input]) -> Iterator[_Silence]:
+    def _silent(self, stream: _Stream, end_ms: int, idle: Collection[Input]) -> Iterator[_Silence]:
         for source in stream.sources:
             key = source.stream, source.partition
-            if (key not in quiet and key not in self.holds_ms) or source.reach_ms >= end_ms:
+            if (key not in idle and key not in self.holds_ms) or source.reach_ms >= end_ms:
                 continue
             own = Buckets([source.times])
             last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_STRAYS if key in self.holds_ms else 0)
@@ -198,7 +203,7 @@ class LagDetector:
                 yield _Silence(key, last_ms, share, missing)
 
     def _usual_ratio(self, some: Buckets, others: Buckets, start_ms: int, end_ms: int, guess: float) -> float:
-        """Of their events in the window before a stretch. With few there, those of all times outside it count too."""
+        """Returns the ratio of their events in the window before `start_ms`, shrunk toward that of all times."""
         ever, others_ever = (each.total - each.between(start_ms, end_ms) for each in (some, others))
         lately, others_lately = (each.between(start_ms - self._window_ms, start_ms) for each in (some, others))
         ratio = (ever + guess * _PRIOR_EVENTS) / (others_ever + (_PRIOR_EVENTS if guess else 1))

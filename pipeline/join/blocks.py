@@ -14,7 +14,7 @@ from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_AD, WORD, copy_ads, gather, holds_ads_at, sizes_of
 from pipeline.types.events import Events
 
-# A block holds the ads that start within one such stretch of a heap.
+# A block holds the ads that start within one range of 2**11 words of a heap.
 _OFFSET_BITS = 11
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 _WORDS_PER_BLOCK = 128
@@ -32,7 +32,7 @@ class Blocks:
         self._table, self.next_number = table, next_number
         words = cache_bytes // WORD.itemsize
         self._newest = RingCache(words - words // 4, words // _WORDS_PER_BLOCK)
-        # Mostly clicked ads, which pair with each later impression of their user.
+        # This mostly holds clicked ads, which pair with each later impression of their user.
         self._reread = RingCache(words // 4, words // _WORDS_PER_BLOCK)
 
     def store(self, events: Events, watermark_ms: int) -> None:
@@ -53,7 +53,7 @@ class Blocks:
         self._table.changes[make_key(BLOCK_RANGE, latest_ms, first, self.next_number)] = b""
 
     def load(self, places: Array) -> tuple[Array, Array]:
-        """A heap of just the ads at those places, and where each is in it. Each block is read once."""
+        """Returns a heap of just the ads at those places, and their places in it. Each block is read once."""
         is_new, starts = self._newest.find(places >> _OFFSET_BITS)
         new, old = np.flatnonzero(is_new), np.flatnonzero(~is_new)
         sources = [(new, starts[new] + (places[new] & _OFFSET_MASK), self._newest.words)]
@@ -79,7 +79,7 @@ class Blocks:
             self._table.changes.update(dict.fromkeys(make_keys(BLOCK, *numbers_in(key)[1:])))
 
     def _read(self, places: Array) -> tuple[Array, Array]:
-        """Where those ads are in a heap of them alone, and the heap."""
+        """Reads ads from the table. Returns their places in a new heap, and that heap."""
         distinct, which = np.unique(places >> _OFFSET_BITS, return_inverse=True)
         blocks = [self._block(number) for number in distinct.tolist()]
         sizes = np.fromiter(map(len, blocks), np.int64, len(blocks))

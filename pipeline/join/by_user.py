@@ -1,4 +1,4 @@
-"""The messages from ingest to join: events, re-keyed by user, with word of how far their sources have got."""
+"""The messages from ingest to the join: events that are keyed by user, and the progress of their input partitions."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class EventBatch(NamedTuple):
     """With no events it is a *heartbeat*, which ingest sends to every partition."""
 
     partition_counts: Array
-    """Of the three input topics, so that the join can wait for a partition that it has not heard of."""
+    """The number of partitions of each input topic, so that the join waits for those that have yet to report."""
     sources: Array
     events: Events
 
@@ -50,12 +50,12 @@ class EventBatch(NamedTuple):
 
 
 def partition_of(users: Array, partitions: int) -> Array:
-    """`users` are fingerprints."""
+    """`users` holds the hashes of user ids."""
     return (users.astype(np.uint32) % np.uint32(partitions)).astype(np.uint16)
 
 
 def by_user(events: Events, partitions: int) -> Iterator[tuple[int, Events]]:
-    """Each partition that gets any, and its events in their order."""
+    """Yields each partition that gets any events, with those events in their order."""
     targets = partition_of(events.rows["user"], partitions)
     order, counts = np.argsort(targets, kind="stable"), np.bincount(targets)
     ends = np.cumsum(counts)

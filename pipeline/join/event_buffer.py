@@ -1,4 +1,4 @@
-"""Events that wait for the clock, as sorted runs in the table, so that memory does not grow with a backlog."""
+"""Buffers events until the watermark passes them, as sorted runs in the table, so that a backlog takes no memory."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class _Run(NamedTuple):
 
 
 class EventBuffer:
-    """Of a stored run's rows, those at or before the clock have been released.
+    """A stored run is not rewritten as it is released: its rows up to the watermark are just passed over.
 
     Once only a remnant is left, it moves to a new run. Otherwise each event from a client whose clock is an hour fast
     would keep its whole batch for that hour.
@@ -39,15 +39,15 @@ class EventBuffer:
         self._read: dict[_Run, Array] = {}
 
     @property
-    def tally(self) -> int:
-        """Differs if the table lacks a run, or has one that was deleted."""
+    def serial_sum(self) -> int:
+        """A checksum that changes if the table lacks a run, or still has one that was deleted."""
         return sum(run.serial + 1 for run in self._due_ms)
 
     def __bool__(self) -> bool:
         return bool(self._due_ms or len(self._unsaved))
 
     def has_any_after(self, time_ms: int) -> bool:
-        """Of those that have been saved."""
+        """Looks only at the events that have been saved."""
         return any(run.last_ms > time_ms for run in self._due_ms)
 
     def add(self, rows: Array) -> None:
@@ -55,7 +55,7 @@ class EventBuffer:
         self._unsaved = in_time_order(join_rows([self._unsaved, rows], EVENT)) if len(self._unsaved) else rows
 
     def reach_within(self, rows: int, limit_ms: int) -> int:
-        """How far the clock can go toward the limit, to release about that many rows."""
+        """Returns how far the watermark can go toward the limit, if it is to release about that many rows."""
         ends = [(run.last_ms, run.length) for run in self._due_ms if run.last_ms < limit_ms]
         ends += [(time_ms, _RUN_ROWS) for time_ms in self._unsaved["time"][_RUN_ROWS - 1 :: _RUN_ROWS].tolist()]
         for last_ms, length in sorted(ends):
@@ -65,7 +65,7 @@ class EventBuffer:
         return limit_ms
 
     def due(self, after_ms: int, through_ms: int) -> Array:
-        """In time order. They stay held until `release`."""
+        """Returns the events between two times, in order. They stay in the buffer until `release`."""
         runs = [run for run, due_ms in self._due_ms.items() if due_ms <= through_ms]
         self._read = {run: _FORMAT.unpack(self._table[make_key(HELD, *run)])[0] for run in runs}
         parts = []
@@ -75,7 +75,7 @@ class EventBuffer:
         return in_time_order(join_rows(parts, EVENT))
 
     def release(self, through_ms: int) -> None:
-        """Lets go of some or all of those that were last found `due`."""
+        """Removes the events up to a time, which must be among those that `due` last returned."""
         self._unsaved, remnants = self._unsaved[np.searchsorted(self._unsaved["time"], through_ms, side="right") :], []
         for run, rows in self._read.items():
             end = np.searchsorted(rows["time"], through_ms, side="right")
@@ -89,11 +89,11 @@ class EventBuffer:
         if any(map(len, remnants)):
             self.add(in_time_order(join_rows(remnants, EVENT)))
 
-    def rewind(self, clock_ms: int) -> None:
-        """Before the clock goes back from there: takes what is left out of each run that it had got into."""
-        for run in [run for run in self._due_ms if run.first_ms <= clock_ms]:
+    def rewind(self, watermark_ms: int) -> None:
+        """Rewrites the runs that are partly released, before the watermark goes back from this time."""
+        for run in [run for run in self._due_ms if run.first_ms <= watermark_ms]:
             (rows,) = _FORMAT.unpack(self._table[make_key(HELD, *run)])
-            self.add(rows[np.searchsorted(rows["time"], clock_ms, side="right") :])
+            self.add(rows[np.searchsorted(rows["time"], watermark_ms, side="right") :])
             del self._due_ms[run]
             self._table.changes[make_key(HELD, *run)] = None
 

@@ -20,7 +20,7 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
         if not len(self.firsts_ms) == len(self.lengths_ms) == len(self.counts):
             raise ValueError("the columns of a histogram differ in length")
 
-    def adding(self, times: Array, present_ms: int) -> Histogram:
+    def with_times(self, times: Array, present_ms: int) -> Histogram:
         old = Buckets([self])
         lasts = np.concatenate([old.lasts_ms, times])
         order = np.argsort(lasts, kind="stable")
@@ -35,7 +35,7 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Buckets:
-    """Some histograms together, to be asked about."""
+    """The buckets of several histograms, for queries over them all."""
 
     def __init__(self, histograms: Iterable[Histogram]) -> None:
         columns = [np.array(msgspec.structs.astuple(each), np.int64) for each in histograms]
@@ -47,23 +47,23 @@ class Buckets:
         return int(self.counts.sum())
 
     def between(self, after_ms: int, through_ms: int) -> float:
-        """About how many events there are. Those of a bucket are taken to be spread evenly."""
+        """Estimates the number of events. Those of a bucket are taken to be spread evenly."""
         return max(0.0, self._through(through_ms) - self._through(after_ms))
 
     def surely_between(self, after_ms: int, through_ms: int) -> int:
         return int(self.counts[(self.firsts_ms > after_ms) & (self.lasts_ms <= through_ms)].sum())
 
     def before_pause(self, time_ms: int) -> int:
-        """The end of the time's bucket, if a long pause follows. That bucket is too coarse to be divided."""
+        """Moves a time to the end of its bucket if a long pause follows, since that bucket cannot be divided."""
         end_ms = int(self.lasts_ms[self.firsts_ms <= time_ms].max(initial=time_ms))
         resumed_ms = int(self.firsts_ms[self.firsts_ms > time_ms].min(initial=FOREVER))
         return end_ms if 2 * (end_ms - time_ms) < resumed_ms - end_ms < FOREVER // 2 else time_ms
 
-    def latest_by(self, time_ms: int, but: int = 0) -> int:
-        """The last event up to then, passing over buckets that hold no more than `but` in all."""
+    def latest_by(self, time_ms: int, outliers: int = 0) -> int:
+        """Returns the time of the last event up to then, ignoring last buckets that hold at most `outliers`."""
         lasts_ms, counts = self.lasts_ms[self.firsts_ms <= time_ms], self.counts[self.firsts_ms <= time_ms]
         order = np.argsort(-lasts_ms)
-        return min(time_ms, int(lasts_ms[order][np.cumsum(counts[order]) > but].max(initial=NEVER)))
+        return min(time_ms, int(lasts_ms[order][np.cumsum(counts[order]) > outliers].max(initial=NEVER)))
 
     def _through(self, time_ms: int) -> float:
         shares = (max(time_ms, NEVER) + 1 - self.firsts_ms) / (self._lengths_ms + 1)

@@ -1,9 +1,10 @@
 """The window's index in memory: an entry for each ad, and for each callback that still waits for its ad.
 
-Entries are found through hash tables with chains, and through two forests of treaps that keep each user's
-skipped ads and clicked ads in order of request time. So no step scans a user's history, however long a bot makes it.
-Most users click nothing, so a skipped ad is only *sown*, in a list, and is planted when a click first needs its tree.
-The links are derived: only the entries are stored, and `link_all` rebuilds the rest.
+Entries are found through chained hash tables, and through treaps that keep each user's skipped ads and clicked ads in
+order of request time. So no step scans a user's history, however long a bot makes it. Most users click nothing, so a
+skipped ad first goes on a list, and is inserted into its treap only when a click needs it.
+
+Only the entries are stored. `link_all` rebuilds the rest.
 """
 
 from typing import NamedTuple
@@ -24,7 +25,7 @@ ENTRY = record_type(
     # The request's time, or the callback's.
     time="i8",
     # UNSHOWN: its earliest engagement. SKIPPED: when it was shown. CLICKED: when it was clicked.
-    stamp="i8",
+    state_ms="i8",
     # Where the ad's features are stored. A callback has a negative serial number, so this names any entry.
     place="i8",
     # It expires when the horizon passes this: its time or, if it came late, the watermark when it came.
@@ -40,18 +41,18 @@ BY_AD, BY_REQUEST, CLICKED_BY_REQUEST, EARLY = range(4)
 """Hash tables. An entry that is in EARLY is in no other, so three links serve all four."""
 _LINKS = 3
 _LEFT, _RIGHT = 0, 1
-_PER_BUCKET, _SOWN = 3, 2
+_PER_BUCKET, _DEFERRED = 3, 2
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
 class Index(NamedTuple):
     entries: Array
     heads: Array
-    """[table, bucket]: the newest entry in that chain. In BY_REQUEST that is by request time, not by arrival."""
+    """The newest entry of each chain, by table and bucket. BY_REQUEST is in order of time, not of arrival."""
     links: Array
-    """[entry, table % _LINKS]: the next older one."""
+    """The next older entry in a chain, by entry and `table % _LINKS`."""
     tree: Array
-    """Each entry's two children, then two roots and a list for each bucket of users. A `slot` is a place in here."""
+    """Each entry's two children, then two roots and a list for each bucket of users. A `slot` indexes this."""
 
     @classmethod
     def with_room(cls, capacity: int) -> Index:
@@ -69,14 +70,14 @@ def link_all(index: Index, count: int) -> None:
     for number in range(count):
         link(index, number)
         if index.entries[number].state == SKIPPED:
-            sow(index, number)
+            defer_insert(index, number)
         elif index.entries[number].state == CLICKED:
-            plant(index, number)
+            tree_insert(index, number)
 
 
 @inline
 def bucket_of(index: Index, fingerprint: int) -> int:
-    # Not the low bits: they choose the user's partition, so they are the same for all here.
+    # The low bits are no use here: they choose the user's partition, so all entries share them.
     return int(fingerprint >> 32 & index.heads.shape[1] - 1)
 
 
@@ -133,23 +134,23 @@ def root_slot(index: Index, user: int, state: int) -> int:
 
 
 @inline
-def sow(index: Index, number: int) -> None:
-    slot = root_slot(index, index.entries[number].user, SKIPPED) + _SOWN
+def defer_insert(index: Index, number: int) -> None:
+    slot = root_slot(index, index.entries[number].user, SKIPPED) + _DEFERRED
     index.tree[2 * number], index.tree[slot] = index.tree[slot], number
 
 
 @inner
-def plant_sown(index: Index, user: int) -> None:
-    slot = root_slot(index, user, SKIPPED) + _SOWN
+def insert_deferred(index: Index, user: int) -> None:
+    slot = root_slot(index, user, SKIPPED) + _DEFERRED
     while index.tree[slot] != NONE:
         number = index.tree[slot]
         index.tree[slot] = index.tree[2 * number]
-        plant(index, number)
+        tree_insert(index, number)
 
 
 @inline
-def expect(index: Index, later: Record, sooner: Record) -> None:
-    """Starts to load what two coming events will need: the slots of one, and the entries in the slots of the other."""
+def prefetch_for(index: Index, later: Record, sooner: Record) -> None:
+    """Prefetches the buckets of the `later` event, and the entries in the buckets of the `sooner` one."""
     prefetch(index.heads[BY_AD], bucket_of(index, later.ad))
     prefetch(index.heads[EARLY], bucket_of(index, later.ad))
     prefetch(index.heads[BY_REQUEST], bucket_of(index, later.request))
@@ -169,12 +170,12 @@ def _precedes(entry: Record, user: int, time: int, request: int, ad: int) -> boo
 
 
 @inline
-def _side_of(other: Record, entry: Record) -> int:
+def _branch_of(other: Record, entry: Record) -> int:
     return _RIGHT if _precedes(other, entry.user, entry.time, entry.request, entry.ad) else _LEFT
 
 
 @inner
-def plant(index: Index, number: int) -> None:
+def tree_insert(index: Index, number: int) -> None:
     """Adds an ad to its user's tree for its state. Its fingerprint is its priority, which keeps the tree shallow."""
     entries, tree = index.entries, index.tree
     entry = entries[number]
@@ -182,11 +183,11 @@ def plant(index: Index, number: int) -> None:
         _insert_by_time(index, CLICKED_BY_REQUEST, number)
     slot = root_slot(index, entry.user, entry.state)
     while tree[slot] != NONE and _priority(entries[tree[slot]]) > _priority(entry):
-        slot = 2 * tree[slot] + _side_of(entries[tree[slot]], entry)
+        slot = 2 * tree[slot] + _branch_of(entries[tree[slot]], entry)
     below, tree[slot] = tree[slot], number
     left, right = 2 * number + _LEFT, 2 * number + _RIGHT
     while below != NONE:
-        if _side_of(entries[below], entry) == _RIGHT:
+        if _branch_of(entries[below], entry) == _RIGHT:
             tree[left], left = below, 2 * below + _RIGHT
             below = tree[left]
         else:
@@ -196,12 +197,12 @@ def plant(index: Index, number: int) -> None:
 
 
 @inner
-def uproot(index: Index, number: int) -> None:
+def tree_remove(index: Index, number: int) -> None:
     entries, tree = index.entries, index.tree
     entry = entries[number]
     slot = root_slot(index, entry.user, entry.state)
     while tree[slot] != number:
-        slot = 2 * tree[slot] + _side_of(entries[tree[slot]], entry)
+        slot = 2 * tree[slot] + _branch_of(entries[tree[slot]], entry)
     left, right = tree[2 * number + _LEFT], tree[2 * number + _RIGHT]
     while left != NONE and right != NONE:
         if _priority(entries[left]) > _priority(entries[right]):
@@ -222,13 +223,13 @@ def _priority(entry: Record) -> int:
 def seek_before(index: Index, path: Array, state: int, user: int, time: int, request: int, ad: int) -> int:
     """Starts a walk back through the tree of a user's ads in that state, from just before (time, request, ad).
 
-    Gives a depth: the walk is at `path[depth - 1]`, and is over at 0. It goes on into other users' ads.
+    Returns a depth. The walk is at `path[depth - 1]`, and is over at 0. It goes on into other users' ads.
     """
     depth, number = 0, index.tree[root_slot(index, user, state)]
     while number != NONE:
-        side = _RIGHT if _precedes(index.entries[number], user, time, request, ad) else _LEFT
+        branch = _RIGHT if _precedes(index.entries[number], user, time, request, ad) else _LEFT
         path[depth] = number
-        depth, number = depth + side, index.tree[2 * number + side]
+        depth, number = depth + branch, index.tree[2 * number + branch]
     return depth
 
 

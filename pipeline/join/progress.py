@@ -1,8 +1,9 @@
-"""How far each input partition has got in event time. Ingest measures it, and tells every partition of the join.
+"""Measures how far each input partition has got in event time. Ingest reports this to every partition of the join.
 
-No few events decide anything. A time is believed only if it follows on from most of the partition's last 33 events,
-allowing for the wall time since they were read. And when that many are far behind the watermark, it is the watermark
-that is taken to be wrong: the partition starts a new *epoch*, in which the join goes back to where the traffic is.
+A few events with wrong times must not move a watermark. So a time is trusted only if it is close to most of the
+partition's last 33 events, allowing for the wall time since they were read. When that many events are far behind the
+watermark, it is the watermark that is taken to be wrong. The partition then starts a new *epoch*, in which the join
+goes back to where the traffic is.
 """
 
 import msgspec
@@ -14,7 +15,7 @@ from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 
 QUIET_MS = 500
-"""A partition that has been caught up for this long no longer holds the join back, unless it is behind."""
+"""A partition that has been caught up for this long is idle. It holds the join back only if it is behind."""
 
 SOURCE = record_type(
     stream="i4",
@@ -24,7 +25,7 @@ SOURCE = record_type(
     progress_ms="i8",
     reach_ms="i8",
     low_ms="i8",
-    # On the wall clock: when its latest records were read, and when it was last seen to be quiet.
+    # These are wall times: when its latest records were read, and when it was last seen to be idle.
     read_ms="i8",
     quiet_ms="i8",
     epoch="i8",
@@ -38,8 +39,8 @@ SOURCE = record_type(
 SAMPLE = 5
 """Progress is the median of so many times."""
 MOST_STRAYS = 16
-BELIEVABLE_LEAD_MS, _BELIEVABLE_GAPS = 10 * SECOND_MS, 16
-"""A time follows on from the one before it if it is within that long, or that many of the usual gaps."""
+BELIEVABLE_LEAD_MS, _TRUSTED_GAPS = 10 * SECOND_MS, 16
+"""A time is trusted if it is at most this long, or this many usual gaps, after the one before it."""
 _FAR_BEHIND_MS = MINUTE_MS
 
 
@@ -50,7 +51,7 @@ class ProgressTracker(msgspec.Struct):
     progress_ms: int = NEVER
     """Later events are expected no earlier than this, less `max_disorder`. It falls again if they are."""
     reach_ms: int = NEVER
-    """The latest time of its epoch that is believed. The watermark goes this far once all is quiet."""
+    """The latest trusted time in its epoch. The watermark goes this far once all input is idle."""
     low_ms: int = NEVER
     """The median of its last times, less the disorder in their batch. Expiry goes by this."""
     read_ms: int = NEVER
@@ -64,7 +65,7 @@ class ProgressTracker(msgspec.Struct):
     times: Histogram = Histogram()
 
     def observe(self, times: Array, read_ms: int, watermark_ms: int, disorder_ms: int) -> None:
-        """Takes the times of its next valid events. The join's watermark is thought to be at least that."""
+        """Takes the times of its next valid events. `watermark_ms` is a low estimate of the join's watermark."""
         self.read_ms = read_ms
         if not len(times):
             return
@@ -79,15 +80,15 @@ class ProgressTracker(msgspec.Struct):
         self.recent = last[last != NEVER].tolist()
         self.recent_read_ms = (self.recent_read_ms + [read_ms] * min(len(times), len(last)))[-MOST_STRAYS - 1 :]
         median_ms = int(np.partition(last, MOST_STRAYS)[MOST_STRAYS])
-        believed_ms = _believed_ms(np.sort(self.recent), max(0, read_ms - self.recent_read_ms[0]))
+        trusted_ms = _latest_trusted_ms(np.sort(self.recent), max(0, read_ms - self.recent_read_ms[0]))
         medians = running_median(series[1 - SAMPLE - len(times) :])
-        self.reach_ms = max(self.reach_ms, believed_ms)
+        self.reach_ms = max(self.reach_ms, trusted_ms)
         self.progress_ms = min(int(medians[-1]), self.reach_ms)
 
-        strays, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times
-        setback_ms = int(np.partition(setbacks, -1 - strays)[-1 - strays]) if len(times) > strays else 0
+        outliers, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times
+        setback_ms = int(np.partition(setbacks, -1 - outliers)[-1 - outliers]) if len(times) > outliers else 0
         self.low_ms = max(NEVER, int(medians[-1]) - max(0, setback_ms))
-        self.times = self.times.adding(times, int(times[-1]) if median_ms == NEVER else median_ms)
+        self.times = self.times.with_times(times, int(times[-1]) if median_ms == NEVER else median_ms)
 
     def is_quiet(self, caught_up_ms: int) -> bool:
         """`caught_up_ms` is the last time at which it was known to hold nothing past `offset`."""
@@ -99,13 +100,13 @@ class ProgressTracker(msgspec.Struct):
         return self.stream, self.partition, self.offset, *times, is_final
 
 
-def _believed_ms(times: Array, elapsed_ms: int) -> int:
-    """The last of these sorted times that follows on from most of them, or from the wall time since they were read."""
+def _latest_trusted_ms(times: Array, elapsed_ms: int) -> int:
+    """Returns the last of these sorted times that is close to most of them, allowing for the elapsed time."""
     if len(times) <= MOST_STRAYS:
         return NEVER
     earlier, later = times[:-MOST_STRAYS], times[-MOST_STRAYS - 1 :]
     usual_gap_ms = np.median(np.diff(earlier)) if len(earlier) > SAMPLE else 0
-    is_far = np.diff(later) > max(BELIEVABLE_LEAD_MS, _BELIEVABLE_GAPS * usual_gap_ms)
+    is_far = np.diff(later) > max(BELIEVABLE_LEAD_MS, _TRUSTED_GAPS * usual_gap_ms)
     is_far &= later[1:] > later[0] + BELIEVABLE_LEAD_MS + elapsed_ms
     return int(later[np.argmax(np.append(is_far, True))])
 
@@ -116,7 +117,7 @@ def is_current(own_epoch: int, read_ms: int, epoch: int, label_window_ms: int) -
 
 
 def running_median(series: Array) -> Array:
-    """Of each five in a row."""
+    """Returns the median of each five values in a row."""
     a, b, c, d, e = (series[start : len(series) - SAMPLE + 1 + start] for start in range(SAMPLE))
     # Neither the least nor the greatest of four can be the median of five.
     low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))

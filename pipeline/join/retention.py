@@ -7,7 +7,7 @@ from pipeline.native.kernels import Array
 from pipeline.times import HOUR_MS, NEVER
 
 _JUMP_MS = HOUR_MS
-_MOST_STRETCHES = 64
+_MOST_RANGES = 64
 
 
 class RetentionLimit(msgspec.Struct):
@@ -20,10 +20,10 @@ class RetentionLimit(msgspec.Struct):
     trusted_ms: int = NEVER
     start_ms: int = NEVER
     end_ms: int = NEVER
-    """The stretch since a jump."""
+    """The range of time that the watermark has covered since a jump."""
 
     def follow(self, times: Array, window_ms: int) -> int:
-        """Takes the times that the watermark has just passed, in order, and last the watermark."""
+        """Takes the times just released, in order, and then the watermark. Returns the limit for expiry."""
         jumps = np.flatnonzero(np.diff(times) > _JUMP_MS)
         for start_ms, end_ms in zip(times[np.append(0, jumps + 1)][-3:], times[np.append(jumps, -1)][-3:], strict=True):
             self._go_over(int(start_ms), int(end_ms), window_ms)
@@ -41,10 +41,10 @@ class RetentionLimit(msgspec.Struct):
         self.trusted_ms, self.start_ms, self.end_ms = max(self.trusted_ms, end_ms), NEVER, NEVER
 
 
-def covering(stretches: Array, times: Array) -> Array:
-    """Those stretches, as rows of a first and a last time, grown to cover these times. The longest gaps stay open."""
-    firsts, lasts = (np.sort(np.concatenate([ends, times])) for ends in stretches.T)
+def covering(ranges: Array, times: Array) -> Array:
+    """Grows ranges, which are rows of a first and a last time, to cover these times. Long gaps stay open."""
+    firsts, lasts = (np.sort(np.concatenate([ends, times])) for ends in ranges.T)
     gaps = firsts[1:] - lasts[:-1]
     cuts = np.flatnonzero(gaps > _JUMP_MS)
-    cuts = np.sort(cuts[np.argsort(gaps[cuts], kind="stable")[1 - _MOST_STRETCHES :]])
-    return np.column_stack([firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)]]) if len(firsts) else stretches
+    cuts = np.sort(cuts[np.argsort(gaps[cuts], kind="stable")[1 - _MOST_RANGES :]])
+    return np.column_stack([firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)]]) if len(firsts) else ranges

@@ -1,4 +1,4 @@
-"""A cache of runs of words, in one array that is written round and round, so that a batch of keys costs no Python."""
+"""A ring buffer that caches runs of words, and looks up a whole array of keys without a Python loop."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ class RingCache:
         self._written = 0
         """Positions count on past the end of the array."""
         self._slots = np.zeros((keys | 1, 2), np.int64)
-        """[key % its length]: one more than a key, and the position of its run."""
+        """A direct-mapped table. Each row holds a key plus one, and the position of its run."""
 
     def add(self, words: Array, keys: Array, starts: Array) -> None:
         size = len(self.words)
@@ -25,6 +25,6 @@ class RingCache:
         self._written += len(words)
 
     def find(self, keys: Array) -> tuple[Array, Array]:
-        """Whether it has each, and if so where its run starts."""
+        """Returns whether each key is cached, and where its run starts if so."""
         held, positions = self._slots.take(keys % len(self._slots), axis=0).T
         return (held == keys + 1) & (positions >= self._written - len(self.words)), positions % len(self.words)

@@ -8,7 +8,7 @@ from pipeline.native.kernels import Array
 
 
 def runs_of(rows: Array, length: int) -> list[tuple[int, int]]:
-    """The start and end of each, about `length` apart. The rows of one request are never parted."""
+    """Returns the start and end of runs of about `length` rows. A request's rows stay in one run."""
     starts = np.append(np.flatnonzero(rows["first"]), len(rows))
     cuts = starts[np.searchsorted(starts, np.arange(length, len(rows), length))]
     return list(pairwise(sorted({0, *cuts.tolist(), len(rows)})))

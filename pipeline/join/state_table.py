@@ -19,7 +19,7 @@ def make_key(kind: bytes, *numbers: int) -> bytes:
 
 
 def make_keys(kind: bytes, start: int, end: int) -> list[bytes]:
-    """A key for each number in that range."""
+    """Returns a key for each number in that range."""
     return [kind + number.to_bytes(8) for number in range(start + _BIAS, end + _BIAS)]
 
 
@@ -35,11 +35,11 @@ class Store(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
     def keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
-        """In order, from `start` up to but not including `end`."""
+        """Yields keys in order, from `start` up to but not including `end`."""
 
 
 class MemoryStore:
-    """For a replay, whose window need not outlive it."""
+    """The store of a replay, whose window need not outlive it."""
 
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}

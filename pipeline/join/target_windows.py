@@ -7,7 +7,7 @@ from pipeline.config.targets import DEFAULT_TARGET, targets_of
 from pipeline.formats.container import take_rows
 from pipeline.join.retention import covering
 from pipeline.join.state_table import ENTRIES, StateTable
-from pipeline.join.window import Cutoff, Expiry, Formed, Window
+from pipeline.join.window import Cutoff, Emitted, Expiry, Window
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.counts import Counts
@@ -18,7 +18,7 @@ from pipeline.types.instances import Watermark
 class TargetWindows:
     def __init__(self, settings: Settings, table: StateTable, counts: Counts, expiry: Expiry, serial: int) -> None:
         self._table, self._counts, self._targets, self.expiry = table, counts, targets_of(settings), expiry
-        self._expired = np.array(expiry.stretches, np.int64).reshape(-1, 2)
+        self._expired = np.array(expiry.ranges, np.int64).reshape(-1, 2)
         self._windows = [Window(settings.join, table, target.tag, expiry, serial) for target in self._targets]
         self._digests: list[Array] = []
         # With one target, ingest has passed on just its kinds, and the join is spared loading the parser.
@@ -33,18 +33,18 @@ class TargetWindows:
 
     def apply(
         self, events: Array, learn_at: Watermark, watermark_ms: int, enough: int = FOREVER
-    ) -> tuple[list[Formed], int]:
-        """Takes events up to the instant by which they give the default model `enough` instances. Says how many."""
+    ) -> tuple[list[Emitted], int]:
+        """Joins events until the default target has `enough` instances. Also returns how many it took."""
         parts, taken = [], len(events)
         for number, (target, window) in enumerate(zip(self._targets, self._windows, strict=True)):
             own = events[:taken]
             if self._digests:
                 own = take_rows(own, (own["stream"] != ENGAGEMENTS) | np.isin(own["digest"], self._digests[number]))
             own_enough = enough if target.tag == DEFAULT_TARGET else FOREVER
-            formed = window.apply(own, learn_at, own_enough, watermark_ms, self._expired)
-            if formed.events < len(own):
-                taken = int(np.searchsorted(events["time"], own["time"][formed.events]))
-            parts += [formed] if target.teaches else []
+            emitted = window.apply(own, learn_at, own_enough, watermark_ms, self._expired)
+            if emitted.events < len(own):
+                taken = int(np.searchsorted(events["time"], own["time"][emitted.events]))
+            parts += [emitted] if target.teaches else []
         self._collect_counts()
         return parts, taken
 
@@ -57,11 +57,11 @@ class TargetWindows:
         self._table.changes.update(dict.fromkeys(self._table.committed_keys(ENTRIES, before=horizon_ms)))
 
     def reopen(self, next_block: int) -> None:
-        """For events from before the horizon, once the watermark has gone back there."""
+        """Lets in events from before the horizon, once the watermark has gone back there."""
         cutoff = Cutoff(self.expiry.horizon_ms, next_block, self.serial)
         for window in self._windows:
             window.reopen(cutoff.serial)
-        self.expiry = Expiry(NEVER, [*self.expiry.cutoffs, cutoff], self.expiry.stretches)
+        self.expiry = Expiry(NEVER, [*self.expiry.cutoffs, cutoff], self.expiry.ranges)
 
     def _collect_counts(self) -> None:
         for target, window in zip(self._targets, self._windows, strict=True):

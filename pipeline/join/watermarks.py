@@ -1,14 +1,14 @@
-"""The join's two clocks, worked out from what ingest says of the input partitions.
+"""Computes the join's two watermarks from what ingest reports of the input partitions.
 
-Release orders events. It follows the slowest partition. One that is quiet is credited with the progress that others
-had made shortly before it was last seen to be quiet, so an old report of quiet releases nothing that came after it.
-It does not pass an input that is `behind`. While traffic flows it is also slow to pass the latest engagement, so that
-engagements which stop for a while are still learned in their places.
+The *release* watermark puts events in order, and follows the slowest partition. An idle partition is credited with the
+progress that the others had made shortly before it was last seen to be idle, so an old heartbeat releases nothing that
+came after it. The watermark does not pass an input that is behind (see `behind`). While traffic flows it is also slow
+to pass the latest engagement, so that engagements which stop for a while are still learned in order.
 
-Expiry drops state. It follows the slowest partition too, but a quiet one is credited only with the progress of its own
-topic, since last week's topics may be loaded one after another.
+The *expiry* watermark drops state. It follows the slowest partition too, but an idle one is credited only with the
+progress of its own topic, because last week's topics may be loaded one after another.
 
-An input that is empty or behind holds either clock back for one window of wall time, and no longer.
+An input that is empty or behind holds either watermark back for one window of wall time, and no longer.
 """
 
 from collections.abc import Callable, Collection
@@ -33,7 +33,7 @@ _AGEING_STEPS = 8
 
 
 class InputProgress(msgspec.Struct, array_like=True):
-    """A row of SOURCE, and what the join has credited it with."""
+    """The latest report of an input partition (a row of SOURCE), and the progress credited to it while idle."""
 
     stream: int
     partition: int
@@ -51,7 +51,7 @@ class InputProgress(msgspec.Struct, array_like=True):
     is_final: int = False
 
     def passed_ms(self, aged_ms: int) -> int:
-        """One that is behind is not waited for beyond `aged_ms`. One that ingest has yet to read always is."""
+        """Returns the time up to which this input needs no wait. If it is behind, that is at least `aged_ms`."""
         return max(self.progress_ms, self.credit_ms, NEVER if self.hold_ms == FOREVER else aged_ms)
 
     @property
@@ -63,12 +63,12 @@ _FIELDS = SOURCE.names or ()
 
 
 class _Moment(NamedTuple):
-    """The furthest that any partition had got, by a time on the wall."""
+    """The furthest that any partition had got at a wall time."""
 
     read_ms: int
     reach_ms: int
     lows_ms: list[int]
-    """For each topic."""
+    """The highest `low_ms` of each topic."""
 
 
 class WatermarkState(msgspec.Struct):
@@ -88,12 +88,12 @@ class Watermarks:
         self._label_window_ms, self._idle_period_ms = settings.label_window, max(QUIET_MS, settings.max_disorder)
         self._epoch = max((report.epoch for report in saved.reports), default=0)
         self.waiting_ms: dict[str, int] = {}
-        """As of the last `limits`: each stream that is waited for, and the time that it has got to."""
+        """The event time that each stream had reached at the last `bounds`, for those that are waited for."""
 
     def saved(self) -> WatermarkState:
         return WatermarkState(self._partition_counts, list(self._reports.values()), self._ageing)
 
-    def hear(self, partition_counts: Array, sources: Array) -> None:
+    def observe(self, partition_counts: Array, sources: Array) -> None:
         self._partition_counts = list(map(max, self._partition_counts, partition_counts.tolist(), strict=True))
         for row in sources.tolist():
             report = InputProgress(**dict(zip(_FIELDS, row, strict=True)))
@@ -111,19 +111,19 @@ class Watermarks:
 
     @property
     def is_quiet(self) -> bool:
-        """Whether every partition has been seen to be quiet, long enough after anything was last read."""
+        """Whether every partition has been seen to be idle, long enough after anything was last read."""
         reports = self._reports.values()
         if len(reports) < sum(self._partition_counts):
             return False
         since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._idle_period_ms) for report in reports)
         return since_ms >= max(report.read_ms for report in reports)
 
-    def limits(self) -> JoinBounds:
+    def bounds(self) -> JoinBounds:
         reports: Collection[InputProgress] = self._reports.values()
         turn = 2 * sum(report.offset for report in reports)
         if len(reports) < sum(self._partition_counts):
             return JoinBounds(NEVER, NEVER, turn, quiet=False, epoch=self._epoch)
-        self._credit_quiet_partitions()
+        self._credit_idle_partitions()
         reports = list(map(self._in_epoch, reports))
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
         now_ms, holds_ms = max(report.read_ms for report in reports), _by_topic(min, reports, "hold_ms")
@@ -148,7 +148,7 @@ class Watermarks:
             return report
         return replace(report, progress_ms=NEVER, reach_ms=NEVER, low_ms=NEVER, latest_ms=NEVER)
 
-    def _credit_quiet_partitions(self) -> None:
+    def _credit_idle_partitions(self) -> None:
         reports = self._reports.values()
         current = list(map(self._in_epoch, reports))
         latest = _Moment(
@@ -169,7 +169,7 @@ class Watermarks:
         return next((moment for moment in reversed(self._history) if moment.read_ms <= read_ms), None)
 
     def _aged_ms(self, now_ms: int, present_ms: int) -> int:
-        """Where the traffic had got to one window of wall time ago, or the least since if it has gone back."""
+        """Returns the event time that the traffic had reached one window ago, or its lowest since then."""
         if not self._ageing or now_ms >= self._ageing[-1][0] + self._retention_ms // _AGEING_STEPS:
             self._ageing = [*self._ageing[-2 * _AGEING_STEPS :], (now_ms, present_ms)]
         aged = sum(then_ms <= now_ms - self._retention_ms for then_ms, _ in self._ageing)

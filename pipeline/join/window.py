@@ -1,4 +1,4 @@
-"""The window: runs the rules over the index, saves what they change, and lets old entries go."""
+"""The window: applies the rules to the index, saves the entries that they change, and expires old ones."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from pipeline.config.streams import STREAMS
 from pipeline.formats.container import Format, join_rows, take_rows
 from pipeline.join.blocks import first_place_in
 from pipeline.join.index import EARLY_ENGAGEMENT, EARLY_IMPRESSION, ENTRY, MATCHED, Index, link_all
-from pipeline.join.rules import CURSOR, NEWS, OUTCOMES, RULES, Run, apply_rules
+from pipeline.join.rules import CURSOR, OUTCOMES, RULES, TRANSITION, RulePass, apply_rules
 from pipeline.join.state_table import ENTRIES, StateTable, make_key, numbers_in
 from pipeline.native.kernels import Array
 from pipeline.native.sorting import sort_order
@@ -24,12 +24,12 @@ _ROWS_PER_EVENT, _SPARE_ROWS = 20, 1024
 _FORMAT = Format("a segment of the window", b"PCWE", 2, (ENTRY,), compressed=True)
 
 
-class Formed(NamedTuple):
+class Emitted(NamedTuple):
     instances: Array
     places: Array
-    """Where the ads are stored. The instances' own places are positions in this."""
+    """Where the ads are stored. Each `place` of an instance is an index into this."""
     events: int
-    """How many were taken."""
+    """How many events were joined."""
 
 
 class Cutoff(NamedTuple):
@@ -50,7 +50,7 @@ class Expiry(msgspec.Struct):
 
     horizon_ms: int = NEVER
     cutoffs: list[Cutoff] = []
-    stretches: list[tuple[int, int]] = []
+    ranges: list[tuple[int, int]] = []
     """The first and last request times of the ads that have gone."""
 
 
@@ -89,16 +89,16 @@ class Window:
     def serial(self) -> int:
         return int(self._rules["serial"][0])
 
-    def apply(self, events: Array, learn_at: Watermark, enough: int, watermark_ms: int, expired: Array) -> Formed:
-        """Takes events up to the instant by which they have given `enough` instances."""
+    def apply(self, events: Array, learn_at: Watermark, enough: int, watermark_ms: int, expired: Array) -> Emitted:
+        """Joins events, and stops between timestamps once they have given `enough` instances."""
         if len(self._entries) + len(events) > len(self._index.entries):
             self._rebuild(self._entries, len(events))
         # Memory that is never written costs nothing, so these are as long as they could need to be.
         most_entries = len(self._entries) + len(events)
-        run = Run(
+        run = RulePass(
             rules=self._rules,
             cursor=np.zeros(1, CURSOR),
-            news=np.empty(3 * len(events), NEWS),
+            transitions=np.empty(3 * len(events), TRANSITION),
             changed=np.empty(most_entries, np.int32),
             outcomes=np.zeros((len(STREAMS), len(OUTCOMES)), np.int64),
             instances=np.empty(min(enough + _SPARE_ROWS, _ROWS_PER_EVENT * len(events) + _SPARE_ROWS), INSTANCE),
@@ -116,10 +116,10 @@ class Window:
         (cursor,) = run.cursor
         self._save(run.changed[: cursor["changed"]])
         places = self._index.entries["place"][run.listed[: cursor["listed"]]]
-        return Formed(run.instances[: cursor["emitted"]], places, int(cursor["event"]))
+        return Emitted(run.instances[: cursor["emitted"]], places, int(cursor["event"]))
 
     def expire(self, horizon_ms: int) -> Array:
-        """Gives the times of the ads that go, of those that came on time.
+        """Moves the horizon, and returns the times of the expired ads that had come on time.
 
         What has found no match by now never will. The entries stay in the index until it needs the room.
         """
@@ -131,7 +131,7 @@ class Window:
         return take_rows(gone["time"], (gone["state"] < EARLY_IMPRESSION) & (gone["time"] == gone["kept_ms"]))
 
     def reopen(self, serial: int) -> None:
-        """Drops what has expired, and then has no horizon."""
+        """Drops what has expired, and removes the horizon."""
         self._rebuild(self._entries, 0)
         self._rules["horizon_ms"], self._rules["serial"] = NEVER, serial
 

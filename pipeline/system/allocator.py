@@ -1,4 +1,4 @@
-"""Has the C library keep the memory that a step frees, for the next step."""
+"""Tunes glibc's allocator to keep the memory that one step frees for the next."""
 
 import ctypes
 

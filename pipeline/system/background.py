@@ -1,4 +1,4 @@
-"""A thread that cannot die in silence."""
+"""A background thread that logs its failures and restarts its work."""
 
 import logging
 import threading

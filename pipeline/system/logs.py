@@ -39,7 +39,7 @@ class _Json(logging.Formatter):
 
 
 def configure(settings: Settings, name: str) -> None:
-    """For the whole of this process, including its warnings and the exceptions that nothing catches."""
+    """Sets up logging for this process, including its warnings and the exceptions that nothing catches."""
     handler, is_debug = logging.StreamHandler(sys.stderr), settings.log_level == "debug"
     if settings.log_format == "json":
         handler.setFormatter(_Json(name))
@@ -60,7 +60,7 @@ def configure(settings: Settings, name: str) -> None:
 
 @contextmanager
 def supervising(settings: Settings) -> Iterator[None]:
-    """Around the whole of `pctr run`, so that the error that ends it is in the log's format too."""
+    """Wraps all of `pctr run`, so that the error that ends it is in the log's format too."""
     configure(settings, SUPERVISOR)
     try:
         yield

@@ -46,7 +46,7 @@ def stop(processes: Iterable[subprocess.Popen[Any]], grace_s: float) -> None:
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on now."""
+    """Returns a loopback port that nothing listens on now."""
     with socket.create_server((LOOPBACK, 0)) as listener:
         port: int = listener.getsockname()[1]
         return port
@@ -54,7 +54,7 @@ def free_port() -> int:
 
 @contextmanager
 def interrupt_on_sigterm() -> Iterator[None]:
-    """Makes SIGTERM raise KeyboardInterrupt, so that it cleans up as Ctrl-C does. For the main thread."""
+    """Makes SIGTERM raise KeyboardInterrupt, so that it cleans up as Ctrl-C does. Use it in the main thread."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

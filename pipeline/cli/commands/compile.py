@@ -17,7 +17,7 @@ Examples:
 def command(settings: Settings) -> None:
     """Compiles the loops of workers and replays now, so that no first start has to.
 
-    It takes about half a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
+    It takes about a minute, once for each user, kind of processor and version of pctr. It needs no Kafka.
     """
     from pipeline.cli.precompile import precompile
 

@@ -30,7 +30,7 @@ Examples:
   pctr run                              every role, in one worker
   pctr run score --port 8080            just a scorer
   pctr run ingest join --port 8081      these roles, with a dashboard and /metrics
-  pctr run --until-caught-up            deals with what is in the topics, and exits
+  pctr run --until-caught-up            processes what is in the topics, and exits
 """
 
 
@@ -40,7 +40,7 @@ Examples:
 @setting_flag("--port", "http.port", metavar="P", help="The HTTP port. [default: 8080, or a free one]")
 @setting_flag("--host", "http.host", metavar="ADDRESS", help="The HTTP address. [default: 127.0.0.1]")
 @setting_flag("--log-format", "log_format", metavar="text|json", help="The form of the log. [default: text]")
-@click.option("--until-caught-up", is_flag=True, help="Exits once all that is in the topics now has been dealt with.")
+@click.option("--until-caught-up", is_flag=True, help="Exits once all that is in the topics now has been processed.")
 @click.option("--since", type=TIME, default=NEVER, help="On a first start, skips events before this time.")
 @with_kafka_settings
 def command(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Settings) -> None:
@@ -96,7 +96,7 @@ def _run(roles: tuple[str, ...], until_caught_up: bool, since: int, settings: Se
 
 
 def _trouble(worker: Worker, settings: Settings) -> PctrError | None:
-    """Why the roles cannot start yet. What this worker would not wait out is raised."""
+    """Returns why the roles cannot start yet, if this worker can wait for that to end. Otherwise it raises."""
     from pipeline.kafka.errors import MissingTopic
     from pipeline.kafka.topics import require_topics
 
