@@ -1,4 +1,4 @@
-"""The train role, for one model. Its group only elects: one task reads every partition of `instances`."""
+"""The train role, for one model. Its consumer group only elects a leader, which reads all of `instances`."""
 
 import logging
 import time
@@ -31,7 +31,7 @@ _PUBLISHING_SHARE = 0.03
 """In a backlog a delta is most of the model, so versions are spaced to take only this share of the time."""
 _UNSAVED_FOR_S = 3600.0
 """Requests with no impressions teach nothing, but after this long they are saved, to stay ahead of retention."""
-_LISTEN_EVERY_S = 1.0
+_POLL_COMMANDS_EVERY_S = 1.0
 
 
 class TrainRole(Role):
@@ -58,23 +58,23 @@ class TrainRole(Role):
         return self.names.models, self.names.weights
 
     def has_written(self, cluster: Cluster) -> bool:
-        """Its topics are shared with the other models."""
+        """Looks for this model's own manifest, since all models share the topics."""
         return super().has_written(cluster) and self.model in newest_manifests(self.settings, cluster)[0]
 
     def task_of(self, partition: int) -> int:
         return 0
 
     def open(self, assignment: Assignment) -> Task:
-        """A command is obeyed only here, and the task's first commit says so: it happens once, whatever crashes."""
+        """Runs a waiting import or rewind. The task's first commit records that, so it runs once whatever crashes."""
         partitions = len(assignment.feeds)
         state = assignment.saved(TrainState) or TrainState(user_partitions=partitions)
         require_same_partitions(self.names.instances, partitions, state.user_partitions)
-        releases, training_run, spent = Releases(self.settings, assignment.cluster), None, []
+        releases, training_run, deletions = Releases(self.settings, assignment.cluster), None, []
         with closing(WeightsReader(self.settings, assignment.cluster, self.model)) as weights:
             if command := releases.command_after(self.model, state.obeyed):
-                state.obeyed, state.refusal, spent = command.id, None, deletion_of(command.copy, self.names)
+                state.obeyed, state.refusal, deletions = command.id, None, deletion_of(command.copy, self.names)
                 try:
-                    training_run = self._obey(command, state, weights, assignment)
+                    training_run = self._run_command(command, state, weights, assignment)
                     log.info("Model %s starts afresh, from the %s.", self.model, command.title)
                 except KafkaTrouble:
                     raise
@@ -84,12 +84,14 @@ class TrainRole(Role):
             if not training_run:
                 start = weights.load(state.manifest.address) if state.manifest else self._prior()
                 training_run = TrainingRun(self.settings, self.model, state, start, partitions)
-        return _TrainTask(self, assignment, state, training_run, releases, spent)
+        return _TrainTask(self, assignment, state, training_run, releases, deletions)
 
     def _prior(self) -> LoadedModel:
         return LoadedModel(ModelSpec.for_prior(self.settings, self.model))
 
-    def _obey(self, command: Command, state: TrainState, weights: WeightsReader, assignment: Assignment) -> TrainingRun:
+    def _run_command(
+        self, command: Command, state: TrainState, weights: WeightsReader, assignment: Assignment
+    ) -> TrainingRun:
         restart, topic, cluster = command.restart, self.names.instances, assignment.cluster
         if restart.bookmark.topic_id != cluster.topic_id(topic):
             raise PctrError(f"{topic} has been made again since.")
@@ -118,7 +120,7 @@ class _TrainTask(Task):
         state: TrainState,
         training_run: TrainingRun,
         releases: Releases,
-        spent: list[Outgoing],
+        deletions: list[Outgoing],
     ) -> None:
         self._names, self._cluster, self._state, self._training_run = (
             role.names,
@@ -129,10 +131,10 @@ class _TrainTask(Task):
         self._model, self._topic_id = role.model, assignment.cluster.topic_id(role.names.instances)
         self._messages = {feed: Messages(feed.position) for feed in assignment.feeds.values()}
         self._resume = self._read()
-        self._settings, self._releases, self._spent = role.settings, releases, spent
+        self._settings, self._releases, self._deletions = role.settings, releases, deletions
         self._commands = Reader(role.settings, wait_ms=IDLE_FETCH_MS).seek(releases.end)
-        self._put_off: list[Fetched] = []
-        self._has_news = True
+        self._deferred: list[Fetched] = []
+        self._has_changes = True
         self._unsaved_since: float | None = None
         self._committed_at = self._commit_took_s = 0.0
 
@@ -142,11 +144,11 @@ class _TrainTask(Task):
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
         if self._training_run.is_restarting:
             # The version to go on from is published as it is.
-            self._put_off = fetched
+            self._deferred = fetched
             return self._commit()
         if not finishing:
-            self._listen()
-        fetched, self._put_off, merge = self._put_off + fetched, [], self._training_run.merge
+            self._poll_commands()
+        fetched, self._deferred, merge = self._deferred + fetched, [], self._training_run.merge
         for batch in fetched:
             for offset, message in self._messages[batch.feed].add(batch):
                 merge.add(batch.feed.place[1], offset, InstanceBatch.unpack(message))
@@ -154,18 +156,18 @@ class _TrainTask(Task):
             self._unsaved_since = self._unsaved_since or time.monotonic()
         for feed in self._messages:
             feed.held = merge.waiting_bytes(feed.place[1]) > feed.allowance
-        self._has_news |= bool(fetched)
-        return self._commit() if self._has_news and (self._commit_in_s() <= 0 or finishing) else None
+        self._has_changes |= bool(fetched)
+        return self._commit() if self._has_changes and (self._commit_in_s() <= 0 or finishing) else None
 
     def due_in_s(self) -> float:
-        return min(self._commit_in_s(), _LISTEN_EVERY_S) if self._has_news else _LISTEN_EVERY_S
+        return min(self._commit_in_s(), _POLL_COMMANDS_EVERY_S) if self._has_changes else _POLL_COMMANDS_EVERY_S
 
     def _commit_in_s(self) -> float:
         in_backlog = any(feed.is_backlogged and not feed.held for feed in self._messages)
         pause_s = max(_PUBLISH_EVERY_S, self._commit_took_s / _PUBLISHING_SHARE if in_backlog else 0)
         return self._committed_at + pause_s - time.monotonic()
 
-    def _listen(self) -> None:
+    def _poll_commands(self) -> None:
         if records := self._commands.poll(0):
             self._releases.hear(records)
             if command := self._releases.command_after(self._model, self._state.obeyed):
@@ -174,9 +176,9 @@ class _TrainTask(Task):
         sweep_draft(self._settings, self._cluster, self._releases, self._model)
 
     def _commit(self) -> Commit:
-        started, records, self._spent = time.monotonic(), self._spent, []
+        started, records, self._deletions = time.monotonic(), self._deletions, []
         pieces: list[Outgoing] = []
-        if self._training_run.has_news or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
+        if self._training_run.has_changes or started > (self._unsaved_since or started) + _UNSAVED_FOR_S:
             self._resume, self._unsaved_since = self._unfinished(), None
             pieces, announcement = self._publish()
             records += announcement
@@ -187,11 +189,11 @@ class _TrainTask(Task):
         def note_time(_: int) -> None:
             self._committed_at, self._commit_took_s = time.monotonic(), time.monotonic() - started
 
-        self._has_news = False
+        self._has_changes = False
         return Commit(records, self._read(), self._state, resume=self._resume, then=note_time, ahead=pieces)
 
     def _publish(self) -> tuple[list[Outgoing], list[Outgoing]]:
-        """Gives the pieces of the weights, and the records that make them a version.
+        """Returns the pieces of the weights, and the records that make them a version.
 
         No reader meets pieces that a crash leaves, since the next trainer starts a chain after them. It uses their keys
         again, so compaction removes them.
@@ -213,7 +215,7 @@ class _TrainTask(Task):
         return pieces, [*records, Outgoing(names.models, 0, self._model.encode(), msgspec.json.encode(manifest))]
 
     def _unfinished(self) -> Offsets:
-        """Where to read from to get every batch that is not done."""
+        """Returns the offsets to read from to get every batch that is not done."""
         waiting = {place: self._training_run.merge.resume_offset(place[1]) for place in self._resume}
         return self._read() | {place: offset for place, offset in waiting.items() if offset is not None}
 

@@ -1,4 +1,4 @@
-"""Click history, as weights that are keyed by ids. So a score needs no store of counts."""
+"""Represents click history as weights that are keyed by ids, so that scoring needs no store of counts."""
 
 import math
 
@@ -21,7 +21,7 @@ from pipeline.types.base_features import AD_ID, ADVERTISER, TOPICS, USER_ID
 
 @inner
 def put_history(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """At most two for each value."""
+    """Puts at most two coordinates for each value."""
     for ad in values_of(features, fields, AD_ID)[:1]:
         count = put(sink, count, family_of(AD_HISTORY, AD_ID, 0), ad, 1.0, LASTING)
         count = put(sink, count, family_of(AD_RECENT, AD_ID, 0), ad, 1.0, AD_FADING)

@@ -1,4 +1,4 @@
-"""The buffer that features are put in: for each, a cell of the model, a family and a value."""
+"""The buffer of an ad's features. Each is a *coordinate*: the index of a weight, a family and a value."""
 
 from typing import NamedTuple
 
@@ -12,32 +12,32 @@ from pipeline.native.kernels import Array, inline, shared
 from pipeline.times import HOUR_MS
 
 FAMILY_SLOTS = 1 << 16
-COORDINATE = record_type(cell="u4", family="u2", kind="u2", fading="i4", x="f4")
+COORDINATE = record_type(index="u4", family="u2", kind="u2", fading="i4", x="f4")
 ORIGIN = record_type(kind="i8", first="i8", second="i8")
 
 LASTING, USER_FADING, AD_FADING, TOPIC_FADING = range(4)
 HALF_LIVES_MS = np.array([0, 2 * HOUR_MS, 4 * HOUR_MS, 8 * HOUR_MS])
-"""By `fading`. A fading coordinate is a second copy of an id's weight that returns to its prior: a passing interest."""
+"""These are indexed by `fading`. A fading weight is an id's second, which decays to model a passing interest."""
 
 MAX_COORDINATES_PER_AD = 8 * MAX_VALUES_PER_AD
 """No kernel checks this, so every family must keep a bound that leaves the sum below it."""
 
 
 @shared
-def lasting_cells(bits: int) -> int:
+def lasting_weights(bits: int) -> int:
     return 1 << bits
 
 
 @shared
-def fading_cells(bits: int) -> int:
-    """They come after the lasting ones, so that a collision never makes a lasting weight fade."""
+def fading_weights(bits: int) -> int:
+    """Fading weights follow the lasting ones, so that a collision never makes a lasting weight fade."""
     return 1 << bits - 3
 
 
 class Sink(NamedTuple):
     coordinates: Array
     origins: Array
-    """Empty, unless a score is being explained. Then it says what each coordinate is."""
+    """This is empty unless a score is being explained. Then it holds each coordinate's kind and fields."""
     bits: int
     kinds: int
     """A bit for each kind of family that the model uses."""
@@ -50,7 +50,7 @@ def wants(sink: Sink, kind: int) -> bool:
 
 @inline
 def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: int) -> int:
-    """Adds a coordinate after the `count` that there are, and gives the new count. `value` names it in its family.
+    """Adds a coordinate after the first `count`, and returns the new count. `value` identifies it within its family.
 
     `x` must be at most 1, for the default learner to centre it.
     """
@@ -58,9 +58,9 @@ def put(sink: Sink, count: int, family: Family, value: int, x: float, fading: in
         return count
     coordinate, key = sink.coordinates[count], spread(family.hash ^ value) >> np.uint64(64 - sink.bits)
     if fading == LASTING:
-        coordinate.cell = key
+        coordinate.index = key
     else:
-        coordinate.cell = lasting_cells(sink.bits) + (np.int64(key) & fading_cells(sink.bits) - 1)
+        coordinate.index = lasting_weights(sink.bits) + (np.int64(key) & fading_weights(sink.bits) - 1)
     coordinate.family, coordinate.fading, coordinate.kind, coordinate.x = family.hash >> 48, fading, family.kind, x
     if len(sink.origins):
         origin = sink.origins[count]

@@ -22,7 +22,8 @@ from pipeline.native.kernels import inline, inner
 _MOST, _FEW = 128, 40
 _BLOCKS = np.array(
     [
-        # Two sides, the kind of family, and how many crosses the ad may have with these. Likeliest to matter first.
+        # Each row has two roles, the kind of family, and the most crosses that the ad may have once these are added.
+        # The likeliest to matter come first.
         (USER_ONE, TOPIC, CROSS, _MOST),
         (USER_BAG, TOPIC, CROSS, _MOST),
         (USER_ONE, OWNER, CROSS, _MOST),
@@ -43,7 +44,7 @@ _BLOCKS = np.array(
 @inner
 def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
     """A block of crosses comes whole or not at all, so that none depends on the order of the fields' hashes."""
-    first, sizes = count, fields.side_sizes
+    first, sizes = count, fields.role_sizes
     for block in range(len(_BLOCKS)):
         left, right, kind = _BLOCKS[block, 0], _BLOCKS[block, 1], _BLOCKS[block, 2]
         if 0 < sizes[left] * sizes[right] <= _BLOCKS[block, 3] - (count - first):
@@ -58,8 +59,8 @@ def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
 
 @inline
 def _put_block(fields: Fields, left: int, right: int, kind: int, sink: Sink, count: int) -> int:
-    lefts, rights, size = fields.sides[left], fields.sides[right], fields.side_sizes[right]
-    for index in range(fields.side_sizes[left] if wants(sink, kind) else 0):
+    lefts, rights, size = fields.roles[left], fields.roles[right], fields.role_sizes[right]
+    for index in range(fields.role_sizes[left] if wants(sink, kind) else 0):
         field, value, x = lefts[index].field, mix(lefts[index].value), lefts[index].x
         for other in range(index + 1 if left == right else 0, size):
             theirs = rights[other]

@@ -23,17 +23,17 @@ ROOM_PER_AD = MAX_COORDINATES_PER_AD + MAX_NAMED_COORDINATES
 
 
 class Examples(NamedTuple):
-    """A buffer for the coordinates of some ads, of which little enough is used to stay in the processor's cache."""
+    """A buffer for the coordinates of some ads. The part in use is small enough to stay in the processor's cache."""
 
     coordinates: Array
     origins: Array
     spans: Array
-    """[row, side]: where that ad's coordinates start and end."""
+    """For each row, the start and end of its ad's coordinates, and then of its skipped ad's."""
     recent: Array
-    """[slot]: the place of an ad that is in the buffer already, and its span."""
-    treated: Array
+    """A hash table of the ads that are in the buffer already, with each one's place and span."""
+    transformed: Array
     sums: Array
-    """These two are for the ad in hand."""
+    """These two are scratch space for the ad that is being expanded."""
 
     @classmethod
     def empty(cls, *, with_origins: bool = False) -> Examples:
@@ -43,34 +43,34 @@ class Examples(NamedTuple):
             origins=np.empty(room * with_origins, ORIGIN),
             spans=np.empty((2048, 2, 2), np.int64),
             recent=np.empty((_RECENT_SLOTS, 3), np.int64),
-            treated=np.empty(MAX_VALUES_PER_AD, WORD),
+            transformed=np.empty(MAX_VALUES_PER_AD, WORD),
             sums=empty_sums(),
         )
 
 
 @view
-def side_of(examples: Examples, row: int, side: int) -> Array:
-    """The coordinates of a row's ad (side 0), or of its skipped ad (side 1)."""
-    return examples.coordinates[examples.spans[row, side, 0] : examples.spans[row, side, 1]]
+def coordinates_of(examples: Examples, row: int, which: int) -> Array:
+    """Returns the coordinates of a row's ad if `which` is 0, or of its skipped ad if it is 1."""
+    return examples.coordinates[examples.spans[row, which, 0] : examples.spans[row, which, 1]]
 
 
 @kernel
 def expand(heap: Array, places: Array, plan: FeaturePlan, fields: Fields, out: Examples) -> tuple[int, int]:
-    """Expands as many rows of two places as fit. Gives their number, and that of their coordinates."""
+    """Expands as many rows of two places as fit. Returns how many rows that is, and how many coordinates."""
     sink = Sink(out.coordinates, out.origins, plan.bits, plan.kinds)
     for slot in range(_RECENT_SLOTS):
         out.recent[slot, 0] = NO_AD
     count = rows = 0
     while rows < min(len(places), len(out.spans)) and count + 2 * ROOM_PER_AD <= len(out.coordinates):
-        for side in range(2):
-            place, start, end = places[rows, side], 0, 0
+        for which in range(2):
+            place, start, end = places[rows, which], 0, 0
             if place != NO_AD:
                 seen = out.recent[place // 8 % _RECENT_SLOTS]
                 if seen[0] != place:
                     seen[0], seen[1] = place, count
                     seen[2] = count = _expand_ad(heap, place, plan, fields, out, sink, count)
                 start, end = seen[1], seen[2]
-            out.spans[rows, side, 0], out.spans[rows, side, 1] = start, end
+            out.spans[rows, which, 0], out.spans[rows, which, 1] = start, end
         rows += 1
     return rows, count
 
@@ -82,7 +82,7 @@ def _expand_ad(
     features, position = features_of(heap, place), position_of(heap, place)
     position = plan.default_position if position == NO_POSITION or not plan.reads_position else position
     if len(plan.transforms.rules):
-        features = out.treated[: transform(features, plan.transforms, out.treated)]
+        features = out.transformed[: transform(features, plan.transforms, out.transformed)]
     find_fields(features, fields)
     count = put(sink, count, family_of(BIAS, 0, 0), 0, 1.0, LASTING)
     count = put(sink, count, family_of(POSITION, 0, 0), position, 1.0, LASTING)

@@ -1,8 +1,20 @@
 """The catalogue of feature families.
 
 A *family* is one kind of feature of one field, or of two. The default learner finds out how much each family matters,
-which is what makes it safe to offer it ids and crosses that may be useless.
-Each kind belongs to a *group*, a subcategory in the paper's sense, which a model can drop and an ablation can mask.
+which makes it safe to offer it ids and crosses that may be useless. Each kind belongs to a *group*, a subcategory in
+the paper's sense, which a model can drop and an ablation can mask.
+
+To add a kind of family:
+
+1. Declare it below with `_kind`, after all the others. A version records how many kinds it knows, so the scores of
+   published versions do not change.
+2. Write a kernel that calls `put` for each of its features, and call that from `_expand_ad` in expand.py.
+   click_history.py is a short example. Keep each value at most 1, and bound the number of features for an ad, so that
+   the total stays below `MAX_COORDINATES_PER_AD`.
+3. Add a row to the manual's table of families. A new group also needs a description in the report's ablations.html.
+
+Training, scoring, `drop`, `pctr ablate` and `pctr explain` then pick it up. New models get other checksums, so rewrite
+the fixtures in tests/formats/v2 with `tests.formats.write`.
 """
 
 from typing import NamedTuple
@@ -15,28 +27,29 @@ from pipeline.native.kernels import inline
 
 class FamilyKind(NamedTuple):
     group: str | None
-    title: str
-    """Names a family, given its fields. Its hash keys the weights, so changing it forgets them."""
+    hash_key: str
+    """This text is hashed into the index of each of the kind's weights. Changing it would lose them all."""
+    label: str
+    """The name that `pctr explain` shows, with {0} and {1} for the fields. It may change freely."""
     variance: float
-    """Of its weights, until the default learner finds a better one for each family."""
+    """The prior variance of its weights, until the default learner finds a better one for each family."""
 
 
 _FAINT, _WEAK, _USUAL, _LIKELY, _STRONG = 0.001, 0.005, 0.02, 0.06, 0.15
 
 KINDS: list[FamilyKind] = []
-"""A new one goes last: a version uses as many as there were when it was trained, so its scores never change."""
 _MOST_KINDS = 63
-"""Kernels are told of each by a bit."""
+"""Kernels get the kinds in use as the bits of one integer."""
 
 
-def _kind(group: str | None, title: str, variance: float = _USUAL) -> int:
+def _kind(group: str | None, hash_key: str, variance: float = _USUAL, label: str = "") -> int:
     assert len(KINDS) < _MOST_KINDS
-    KINDS.append(FamilyKind(group, title, variance))
+    KINDS.append(FamilyKind(group, hash_key, label or hash_key, variance))
     return len(KINDS) - 1
 
 
 def _field_kinds(group: str) -> int:
-    """The kind for a field's categories. Those for its numbers come `BUCKETS` and `LEVELS` after it."""
+    """Returns the kind for a field's categories. The kinds for its numbers come `BUCKETS` and `LEVELS` after it."""
     categories = _kind(group, "{0}")
     _kind(group, "size of {0}", _WEAK)
     _kind(group, "level of {0}")
@@ -71,11 +84,12 @@ USER_MATCH = _kind("ad_user:similarity", "match of {0} and {1}", _STRONG)
 CONTEXT_MATCH = _kind("context:similarity", "match of {0} and {1}", _STRONG)
 POSTS_OVERLAP = _kind("context:similarity", "overlap of {0} and {1}", _WEAK)
 NAMED_CROSS = _kind("crosses:named", "{0} * {1}")
-PROFILE_VECTORS = _kind("ad_user:similarity", "likeness in meaning of {0} and {1}", _STRONG)
-POSTS_VECTORS = _kind("context:similarity", "likeness in meaning of {0} and {1}", _STRONG)
+_COSINE_KEY, _COSINE_LABEL = "likeness in meaning of {0} and {1}", "cosine similarity of {0} and {1}"
+PROFILE_VECTORS = _kind("ad_user:similarity", _COSINE_KEY, _STRONG, _COSINE_LABEL)
+POSTS_VECTORS = _kind("context:similarity", _COSINE_KEY, _STRONG, _COSINE_LABEL)
 
 GROUPS = tuple(sorted({kind.group for kind in KINDS if kind.group}))
-_TITLE_HASHES = np.array([hash_name(kind.title) for kind in KINDS])
+_KEY_HASHES = np.array([hash_name(kind.hash_key) for kind in KINDS])
 
 
 class Family(NamedTuple):
@@ -89,4 +103,4 @@ class Family(NamedTuple):
 
 @inline
 def family_of(kind: int, first: int, second: int) -> Family:
-    return Family(kind, first, second, int(np.int64(spread(_TITLE_HASHES[kind] ^ first ^ second << 29))))
+    return Family(kind, first, second, int(np.int64(spread(_KEY_HASHES[kind] ^ first ^ second << 29))))

@@ -1,4 +1,4 @@
-"""The dotted names by which people refer to a request's fields, and the keys by which base features do."""
+"""Translates the dotted names by which people refer to a request's fields into the keys that base features use."""
 
 import difflib
 from typing import NamedTuple
@@ -11,7 +11,6 @@ POSITION_FIELD = field_key(AD, hash_name("position"))
 """No base feature has this key: an ad's position is in its header."""
 
 PREFIXES = {USER: "user.", CONTEXT: "context.", AD_FEATURES: "ad.features.", AD: "ad."}
-"""By scope."""
 AD_BAGS = ("text", "topics", "keywords")
 """The members of an ad, other than `features`, that may hold many values."""
 
@@ -67,7 +66,7 @@ def full_name(name: str) -> str:
 
 
 def is_name(name: str) -> bool:
-    """A request may have fields that no setting can name, such as one whose name is empty."""
+    """Decides whether a setting can use this name. A request may have fields that none can, such as an empty name."""
     try:
         Field.named(name)
     except PctrError:
@@ -93,4 +92,4 @@ def _advice(name: str, within_ad: str) -> str:
 
 
 CONTRACT_NAMES = {key_of(name): full_name(name) for name in _SHORT_FORMS}
-"""By key, the fields that have a meaning of their own."""
+"""The names, by key, of the fields to which the event format gives a meaning."""

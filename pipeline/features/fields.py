@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.config.limits import MAX_VALUES_PER_AD
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.cross_roles import AD_ONE, AD_SIZE, NO_SIDE, OWNER, USER_ONE, USER_SIZE, side_of_field
+from pipeline.features.cross_roles import AD_ONE, AD_SIZE, NO_ROLE, OWNER, USER_ONE, USER_SIZE, role_of_field
 from pipeline.features.families import (
     AD_META,
     AD_PROFILE,
@@ -40,10 +40,10 @@ from pipeline.types.base_features import (
 )
 
 _NAMED = (USER_ID, INTERESTS, POSTS, AD_ID, ADVERTISER, TEXT, TOPICS, KEYWORDS)
-_NAMED_SIEVE = np.bitwise_or.reduce(1 << (np.array(_NAMED) & 63))
+_NAMED_BLOOM_FILTER = np.bitwise_or.reduce(1 << (np.array(_NAMED) & 63))
 _TERM = record_type(field="i8", value="i8", x="f4", unused="f4")
-_ROOM_PER_SIDE = 256
-"""More than any block of crosses may hold."""
+_ROOM_PER_ROLE = 256
+"""This is more than any block of crosses may hold."""
 _SMALL_INTEGER = 16
 """Below this, a bucket would hold little more than the integer itself."""
 _BITS_BELOW_STEP, _STEPS_PER_LEVEL = 20, 16
@@ -51,23 +51,23 @@ _BITS_BELOW_STEP, _STEPS_PER_LEVEL = 20, 16
 
 
 class Fields(NamedTuple):
-    """Of the ad in hand."""
+    """An index of the fields of the ad that is being expanded."""
 
     named: Array
     """Where each field that the contract names starts and ends among the features."""
     terms: Array
-    """For each feature, its field, its category or bucket, and its share of its bag."""
-    sides: Array
-    """[side]: the terms that can be that side of an automatic cross."""
-    side_sizes: Array
+    """For each feature, its field, its category or bucket, and its value, which is less in a larger bag."""
+    roles: Array
+    """For each role, the terms that can have it in an automatic cross."""
+    role_sizes: Array
 
     @classmethod
     def empty(cls) -> Fields:
         return cls(
             named=np.empty((len(_NAMED), 2), np.int64),
             terms=np.empty(MAX_VALUES_PER_AD, _TERM),
-            sides=np.empty((NO_SIDE, _ROOM_PER_SIDE), _TERM),
-            side_sizes=np.empty(NO_SIDE, np.int64),
+            roles=np.empty((NO_ROLE, _ROOM_PER_ROLE), _TERM),
+            role_sizes=np.empty(NO_ROLE, np.int64),
         )
 
 
@@ -75,51 +75,51 @@ class Fields(NamedTuple):
 def find_fields(features: Array, fields: Fields) -> None:
     for which in range(len(_NAMED)):
         fields.named[which, 0] = fields.named[which, 1] = 0
-    for side in range(NO_SIDE):
-        fields.side_sizes[side] = 0
+    for role in range(NO_ROLE):
+        fields.role_sizes[role] = 0
     start = 0
     while start < len(features):
         field, end, reals = field_of(features[start]), start, 0
         while end < len(features) and field_of(features[end]) == field:
             reals += type_of(features[end]) == REAL
             end += 1
-        if _NAMED_SIEVE >> (field & 63) & 1:
+        if _NAMED_BLOOM_FILTER >> (field & 63) & 1:
             for which, named in enumerate(_NAMED):
                 if field == named:
                     fields.named[which, 0], fields.named[which, 1] = start, end
         # A long integer comes twice, as a category and as a real, and is still one value.
         values = max(reals, end - start - reals)
-        x, side = 1.0 if values == 1 else 1 / math.sqrt(values), side_of_field(features[start], values)
+        x, role = 1.0 if values == 1 else 1 / math.sqrt(values), role_of_field(features[start], values)
         for index in range(start, end):
             term, word = fields.terms[index], features[index]
             term.field, term.value, term.x = field, _bucket(word) if is_number(word) else word, x
-            if side != NO_SIDE:
-                _add_to_sides(fields, side, word, term, reals == end - start)
+            if role != NO_ROLE:
+                _add_to_roles(fields, role, word, term, reals == end - start)
         start = end
     owners = values_of(features, fields, ADVERTISER)
     for word in owners if len(owners) else values_of(features, fields, AD_ID)[:1]:
-        _add_to_side(fields, OWNER, field_of(word), word, 1.0)
+        _add_to_role(fields, OWNER, field_of(word), word, 1.0)
 
 
 @inline
-def _add_to_sides(fields: Fields, side: int, word: int, term: Record, all_real: bool) -> None:
+def _add_to_roles(fields: Fields, role: int, word: int, term: Record, all_real: bool) -> None:
     if all_real or type_of(word) != REAL:
-        _add_to_side(fields, side, term.field, term.value if all_real else word, term.x)
-    if side in (USER_ONE, AD_ONE) and is_number(word) and not all_real:
-        _add_to_side(fields, USER_SIZE if side == USER_ONE else AD_SIZE, term.field, term.value, term.x)
+        _add_to_role(fields, role, term.field, term.value if all_real else word, term.x)
+    if role in (USER_ONE, AD_ONE) and is_number(word) and not all_real:
+        _add_to_role(fields, USER_SIZE if role == USER_ONE else AD_SIZE, term.field, term.value, term.x)
 
 
 @inline
-def _add_to_side(fields: Fields, side: int, field: int, value: int, x: float) -> None:
-    if fields.side_sizes[side] < _ROOM_PER_SIDE:
-        term = fields.sides[side, fields.side_sizes[side]]
+def _add_to_role(fields: Fields, role: int, field: int, value: int, x: float) -> None:
+    if fields.role_sizes[role] < _ROOM_PER_ROLE:
+        term = fields.roles[role, fields.role_sizes[role]]
         term.field, term.value, term.x = field, value, x
-        fields.side_sizes[side] += 1
+        fields.role_sizes[role] += 1
 
 
 @view
 def values_of(features: Array, fields: Fields, field: int) -> Array:
-    """`field` is one that the contract names."""
+    """Returns the base features of a field, which must be one of `_NAMED`."""
     which = _index_of(field)
     return features[fields.named[which, 0] : fields.named[which, 1]]
 
@@ -144,13 +144,13 @@ def number_of(word: int) -> np.float32:
 
 @inline
 def _bucket(word: int) -> int:
-    """A number's sign, its power of two, and which half of that octave it is in."""
+    """Returns a number's sign, its power of two, and which half of that octave it is in."""
     return int(np.float32(number_of(word)).view(np.int32)) >> 22
 
 
 @inner
 def put_fields(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """At most four for each value."""
+    """Puts at most four coordinates for each value."""
     for index in range(len(features)):
         word, term = features[index], fields.terms[index]
         # Posts are many words, the same for every ad: they count only through their similarity to it. Ids are history.
@@ -169,11 +169,11 @@ def put_fields(features: Array, fields: Fields, sink: Sink, count: int) -> int:
 
 @inline
 def _put_level(sink: Sink, count: int, family: Family, number: np.float32, x: float) -> int:
-    """Shares a number between the powers of four on either side, so that the weights draw a curve through them."""
+    """Splits a number between the powers of four on either side, so that the weights draw a curve through them."""
     below, past = divmod(int(np.float32(number).view(np.int32)) >> _BITS_BELOW_STEP, _STEPS_PER_LEVEL)
-    share = past / _STEPS_PER_LEVEL
-    count = put(sink, count, family, below, x * (1 - share), LASTING)
-    return put(sink, count, family, below + 1, x * share, LASTING) if past else count
+    fraction = past / _STEPS_PER_LEVEL
+    count = put(sink, count, family, below, x * (1 - fraction), LASTING)
+    return put(sink, count, family, below + 1, x * fraction, LASTING) if past else count
 
 
 @inline

@@ -1,4 +1,4 @@
-"""What the parser makes of a given value. Asking it is the only way to a hash that cannot disagree with it."""
+"""Finds the base features of given values by running the parser on them, so that the hashes cannot disagree with it."""
 
 import json
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ from pipeline.types.raw_records import RawRecords
 
 
 def features_by_record(parsed: Parsed) -> tuple[Array, Array]:
-    """The base features of every ad, and for each feature the index of its request among the texts."""
+    """Returns the base features of every ad, and for each feature the index of its request among the texts."""
     features, ads = base_features(parsed.events.heap, parsed.events.rows["place"])
     return features, parsed.first + np.repeat(np.arange(len(parsed.verdicts)), parsed.verdicts["rows"])[ads]
 
 
 def features_of_values(field: Field, values: Sequence[Any]) -> tuple[Array, Array]:
-    """The base features that the values give in this field, and for each feature the index of its value."""
+    """Returns the base features that the values give in this field, and for each feature the index of its value."""
     texts = RawRecords.of([json.dumps(_request_with(field, value)).encode() for value in values])
     features, indices = [np.empty(0, WORD)], [np.empty(0, np.int64)]
     for parsed in parse(texts, REQUESTS, FOREVER - 1, to_score=True):

@@ -19,7 +19,7 @@ MAX_NAMED_COORDINATES = 2 * MAX_CROSSES * _MOST_PAIRS
 
 @inner
 def put_named_crosses(features: Array, fields: Fields, position: int, crosses: Array, sink: Sink, count: int) -> int:
-    """Of bags too large to cross whole, it takes the values with the lowest hashes, so that like bags stay alike."""
+    """From bags too large to cross whole, it takes the values with the lowest hashes, so similar bags stay similar."""
     for cross in crosses:
         (first, firsts), (second, seconds) = _span(features, cross.first), _span(features, cross.second)
         if firsts and seconds:
@@ -27,9 +27,9 @@ def put_named_crosses(features: Array, fields: Fields, position: int, crosses: A
             seconds = min(seconds, _MOST_PAIRS // firsts)
             family, x = family_of(NAMED_CROSS, cross.first, cross.second), 1 / math.sqrt(firsts * seconds)
             for left in range(first, first + firsts):
-                ours = _readings(features, fields, position, cross.first, left)
+                ours = _forms(features, fields, position, cross.first, left)
                 for right in range(second, second + seconds):
-                    theirs = _readings(features, fields, position, cross.second, right)
+                    theirs = _forms(features, fields, position, cross.second, right)
                     rough, exact = combine(ours[0], theirs[0]), combine(ours[1], theirs[1])
                     count = put(sink, count, family, rough, x, LASTING)
                     if exact != rough:
@@ -38,8 +38,8 @@ def put_named_crosses(features: Array, fields: Fields, position: int, crosses: A
 
 
 @inline
-def _readings(features: Array, fields: Fields, position: int, field: int, index: int) -> tuple[int, int]:
-    """A value's category or bucket, twice. But an integer may be a code, so its second reading is exact."""
+def _forms(features: Array, fields: Fields, position: int, field: int, index: int) -> tuple[int, int]:
+    """Returns a value's rough and exact forms. They differ only for an integer, which may be an amount or a code."""
     if field == POSITION_FIELD:
         return position, position
     value = fields.terms[index].value
@@ -48,7 +48,7 @@ def _readings(features: Array, fields: Fields, position: int, field: int, index:
 
 @inline
 def _span(features: Array, field: int) -> tuple[int, int]:
-    """Where a field's values start, and how many there are."""
+    """Returns where a field's values start, and how many there are."""
     if field == POSITION_FIELD:
         return 0, 1
     start = 0

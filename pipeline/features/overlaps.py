@@ -1,4 +1,4 @@
-"""How alike the ad is to the user and to the posts around it, by the words and labels that they share."""
+"""Features that count the words and labels that the ad shares with the user and with the posts around it."""
 
 import math
 
@@ -23,7 +23,7 @@ from pipeline.types.base_features import (
     type_of,
 )
 
-_STRETCH = 4 * LANES
+_SCAN_LENGTH = 4 * LANES
 _MOST_SHARED = 6
 _ONE_MATCH = math.sqrt(1 / _MOST_SHARED)
 _MOST_MATCHES, _MOST_COMPARISONS = 16, 4096
@@ -31,7 +31,7 @@ _MOST_MATCHES, _MOST_COMPARISONS = 16, 4096
 
 @inner
 def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """Each count is a category, and also an amount, so that rare counts learn from common ones."""
+    """Puts each count as a category and also as an amount, so that rare counts learn from common ones."""
     for kind, match, first in ((PROFILE_OVERLAP, USER_MATCH, INTERESTS), (POSTS_OVERLAP, CONTEXT_MATCH, POSTS)):
         for second in (TOPICS, KEYWORDS, TEXT):
             ours, theirs = values_of(features, fields, first), values_of(features, fields, second)
@@ -48,15 +48,15 @@ def put_overlaps(features: Array, fields: Fields, sink: Sink, count: int) -> int
 
 @inline
 def _shared_values(ours: Array, theirs: Array) -> int:
-    """Both are sorted, so each value is looked for only in the stretch of ours where it would be."""
+    """Counts the values in both bags. They are sorted, so each value is looked for only where it would be."""
     both = start = 0
     previous = -1
     for word in theirs:
         value = word & VALUE_MASK
-        while len(ours) - start > _STRETCH and ours[start + LANES] & VALUE_MASK <= value:
+        while len(ours) - start > _SCAN_LENGTH and ours[start + LANES] & VALUE_MASK <= value:
             start += LANES
         is_shared = False
-        for at in range(start, min(start + _STRETCH, len(ours)), LANES):
+        for at in range(start, min(start + _SCAN_LENGTH, len(ours)), LANES):
             is_shared |= holds_value(ours, at, value)
         both, previous = both + (is_shared & (value != previous)), value
     return both
@@ -64,16 +64,16 @@ def _shared_values(ours: Array, theirs: Array) -> int:
 
 @inner
 def _put_matches(features: Array, fields: Fields, sink: Sink, count: int) -> int:
-    """Any other value that the user or the context shares with the ad, such as a language or a followed advertiser."""
-    first_of_ad = sieve = finer_sieve = 0
+    """Puts any other value that the user or the context shares with the ad, such as a language or an advertiser."""
+    first_of_ad = bloom = second_bloom = 0
     while first_of_ad < len(features) and scope_of(features[first_of_ad]) < AD_FEATURES:
         if _can_match(features[first_of_ad]):
-            sieve |= 1 << (features[first_of_ad] & 63)
-            finer_sieve |= 1 << (features[first_of_ad] >> 6 & 63)
+            bloom |= 1 << (features[first_of_ad] & 63)
+            second_bloom |= 1 << (features[first_of_ad] >> 6 & 63)
         first_of_ad += len(values_of(features, fields, POSTS)) if field_of(features[first_of_ad]) == POSTS else 1
     limit, comparisons = count + _MOST_MATCHES, 0
     for theirs in features[first_of_ad:]:
-        may_match = sieve >> (theirs & 63) & finer_sieve >> (theirs >> 6 & 63) & 1
+        may_match = bloom >> (theirs & 63) & second_bloom >> (theirs >> 6 & 63) & 1
         if may_match and _can_match(theirs) and comparisons < _MOST_COMPARISONS:
             comparisons += first_of_ad
             for ours in features[:first_of_ad]:

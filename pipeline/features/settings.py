@@ -18,9 +18,8 @@ from pipeline.features.field_names import CONTRACT_NAMES, full_name, key_of
 
 MAX_CROSSES = 64
 MAX_CUTS = 255
-"""For one field."""
 MAX_BYTES = 32 << 10
-"""Of them all as JSON, since a manifest repeats them twice a second."""
+"""This limits the feature settings as JSON, since a manifest repeats them twice a second."""
 
 _GROUP_NAMES = (*GROUPS, *dict.fromkeys(f"{group.partition(':')[0]}:*" for group in GROUPS))
 _LARGEST_CUT = float(np.finfo(np.float32).max)
@@ -43,7 +42,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     vectors: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{16})?\Z")] = ""
     """The digest of its word vectors, which travel in snapshots."""
     kinds: Annotated[int, msgspec.Meta(ge=1)] = 35
-    """How many of the kinds of family it knows. The default is what the first release had."""
+    """How many kinds of family the version knows. The default is the number that the first release had."""
 
     @classmethod
     def of(cls, settings: Settings, name: str, vectors: str = "") -> FeatureSettings:
@@ -94,7 +93,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def fields(self) -> list[str]:
-        """All that these settings name."""
+        """The fields that these settings name."""
         named = *self.drop, *chain(*self.crosses), *self.ids, *self.numbers, *dict(self.cuts)
         return [name for name in dict.fromkeys(named) if not is_group(name)]
 
@@ -107,7 +106,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def is_group(name: str) -> bool:
-    """A field's name may hold a colon too, but only after a dot."""
+    """Tells a group's name from a field's, which may hold a colon too, but only after a dot."""
     return ":" in name.partition(".")[0]
 
 

@@ -1,4 +1,4 @@
-"""How alike in meaning an ad's text is to the user's interests and to the posts: the cosine of their summed vectors.
+"""The cosine similarity of an ad's text to the user's interests and to the posts, by their summed word vectors.
 
 The sums are of integers, so every machine gets the same ones.
 """
@@ -42,7 +42,7 @@ def put_similarity(
 
 @kernel
 def cosine_of(ours: Array, theirs: Array, hashes: Array, rows: Array, sums: Array) -> float:
-    """Of two bags of base features. NaN if either has no word with a vector."""
+    """Returns the cosine of two bags of base features, or NaN if either has no word with a vector."""
     _add_up(ours, hashes, rows, sums[0])
     _add_up(theirs, hashes, rows, sums[1])
     return _cosine(sums, rows.shape[1])
@@ -62,7 +62,7 @@ def _add_up(words: Array, hashes: Array, rows: Array, total: Array) -> None:
 
 @inline
 def _place_of(hashes: Array, wanted: int) -> int:
-    """Where it is, if it is there."""
+    """Finds a hash by binary search. The caller checks whether it is really at the index returned."""
     low, size = 0, len(hashes)
     while size > 1:
         half = size >> 1

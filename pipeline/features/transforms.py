@@ -20,7 +20,7 @@ _LONG = 1e9
 
 class Transforms(NamedTuple):
     rules: Array
-    """In order of field, as an ad's features are."""
+    """They are sorted by field, as an ad's features are."""
     edges: Array
     """For each field that is cut, where its intervals start."""
 
@@ -38,7 +38,7 @@ class Transforms(NamedTuple):
 
 @inner
 def transform(features: Array, transforms: Transforms, out: Array) -> int:
-    """Gives the number of features in `out`, which is never more than there were."""
+    """Writes the transformed features to `out`, and returns their number, which is never more than there were."""
     rules, count, rule, start = transforms.rules, 0, 0, 0
     while start < len(features):
         field, end = field_of(features[start]), start + 1

@@ -1,4 +1,4 @@
-"""Word vectors in the form that a model carries: few enough, a byte to a number, and keyed as the parser keys words."""
+"""Word vectors as a model stores them: limited in number, quantised to bytes, and keyed by the parser's hashes."""
 
 import hashlib
 from collections.abc import Iterable
@@ -16,16 +16,16 @@ from pipeline.native.kernels import Array
 MAX_WORDS = 100_000
 MAX_BYTES = 16 << 20
 MIN_DIMENSIONS, MAX_DIMENSIONS = 2, 1024
-_UNCLIPPED_SHARE = 0.999
-"""So that a few huge numbers do not round all the others to nothing."""
+_CLIPPING_QUANTILE = 0.999
+"""Larger numbers are clipped, so that a few huge ones do not round all the others to 0."""
 
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
     hashes: Array
-    """Of the words, rising."""
+    """The words' hashes, in rising order."""
     rows: Array
-    """[word, dimension]"""
+    """One vector for each hash."""
 
     @classmethod
     def of(cls, entries: Iterable[tuple[str, Array]]) -> Vectors:
@@ -49,7 +49,7 @@ class Vectors:
 
     @cached_property
     def digest(self) -> str:
-        """Empty if there are no words."""
+        """The digest is empty if there are no words."""
         both = hashlib.sha256(self.hashes.data)
         both.update(self.rows.reshape(-1).data)
         return both.hexdigest()[:16] if len(self.hashes) else ""
@@ -71,17 +71,17 @@ class LoadedName(str):
 
 
 def _hashes_of(words: tuple[str, ...]) -> tuple[Array, Array]:
-    """The distinct ones, and for each the first word that has it: "Apple" and "apple" are one."""
+    """Returns the words' distinct hashes, and the index of the first word with each. "Apple" and "apple" share one."""
     features, indices = features_of_values(Field.named("ad.topics"), words)
     hashes, firsts = np.unique(features.astype(np.uint32), return_index=True)
     return hashes, indices[firsts]
 
 
 def _as_bytes(rows: Array) -> Array:
-    """All share one scale, which a cosine ignores. A word's length is kept: it says how much the word counts."""
+    """Quantises all vectors by one scale, which a cosine ignores. A vector's length says how much its word counts."""
     sizes = np.abs(rows[rows != 0])
     if not len(sizes) or not np.isfinite(sizes).all():
         raise PctrError("its numbers are all 0, or some are not finite.")
-    largest = np.quantile(sizes, _UNCLIPPED_SHARE, method="higher")
+    largest = np.quantile(sizes, _CLIPPING_QUANTILE, method="higher")
     small: Array = np.rint(rows.clip(-largest, largest) / largest * 127).astype(np.int8)
     return small

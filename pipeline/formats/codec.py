@@ -25,20 +25,20 @@ def compress(array: Array) -> Array:
 
 
 def compress_each(words: Array, cuts: Array) -> list[bytes]:
-    """The words from each cut to the next, as `compress` would give them."""
+    """Compresses the words between each two neighbouring cuts, as `compress` would."""
     out, ends = _compressed(words, cuts)
     return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]
 
 
 def decompress(compressed: bytes | memoryview) -> Array | None:
-    """The words, or None if that is not what it holds."""
+    """Returns the words, or None if the bytes are damaged."""
     count = int.from_bytes(compressed[:8], "little")
     if len(compressed) % 8 or len(compressed) < 8 + 8 * _code_words(count):
         return None
     stored = memoryview(compressed).toreadonly()
     codes, new = np.frombuffer(stored, np.uint16, count, 8), np.frombuffer(stored, np.int64)[_code_words(count) :]
     words = np.empty(count, np.int64)
-    return words if _unsqueeze(codes, new, np.zeros(_table_size(count), np.int64), words) else None
+    return words if _decompress(codes, new, np.zeros(_table_size(count), np.int64), words) else None
 
 
 def _compressed(words: Array, cuts: Array) -> tuple[Array, Array]:
@@ -89,7 +89,7 @@ def _compress(words: Array, table: Array, out: Array, codes: Array) -> int:
 
 
 @kernel
-def _unsqueeze(codes: Array, new: Array, table: Array, words: Array) -> bool:
+def _decompress(codes: Array, new: Array, table: Array, words: Array) -> bool:
     """`new` starts a word early, so that there is always one to read."""
     mask, taken, last = np.uint64(len(table) - 1), np.uint64(0), np.uint64(len(new) - 1)
     for index in range(len(codes)):

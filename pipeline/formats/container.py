@@ -1,8 +1,8 @@
-"""How anything is stored: as JSON with a `format`, or in the one binary container of a tag, a version and arrays.
+"""The two forms in which anything is stored: JSON with a `format` number, and this binary container of arrays.
 
 4 bytes  tag        2 bytes  version        2 bytes  number of arrays
 8 bytes  for each array, its length in bytes
-each array's bytes, little-endian, padded to a multiple of 8; or, in a compressed format, as `squeezing` gives them
+each array's bytes, little-endian, padded to a multiple of 8; or, in a compressed format, as `codec` gives them
 """
 
 import struct
@@ -14,24 +14,24 @@ import numpy as np
 
 from pipeline.errors import FormatError
 from pipeline.formats.codec import compress, decompress
-from pipeline.formats.migrations import MIGRATIONS, Types
+from pipeline.formats.migrations import MIGRATIONS, Migration, Types
 from pipeline.native.kernels import Array
 
 _HEAD = struct.Struct("<4sHH")
 
 
 def record_type(**fields: str) -> np.dtype[Any]:
-    """A structured type with no hidden padding, so that equal rows are equal bytes."""
+    """Returns a structured type with no hidden padding, so that equal rows are equal bytes."""
     return np.dtype([(name, f"<{code}") for name, code in fields.items()])
 
 
 def take_rows(rows: Array, which: Array) -> Array:
-    """`rows[which]`, many times faster: numpy copies structured rows field by field unless it is told to `take`."""
+    """Returns `rows[which]`, many times faster. Plain indexing copies structured rows field by field."""
     return rows.compress(which) if which.dtype == np.bool_ else rows.take(which)
 
 
 def join_rows(parts: list[Array], row_type: np.dtype[Any]) -> Array:
-    """`np.concatenate`, many times faster for structured rows. The result is always a fresh, writable array."""
+    """Does what `np.concatenate` does, many times faster for structured rows. The result is a new, writable array."""
     return np.frombuffer(bytearray().join([part.view(np.uint8).data for part in parts]), row_type)
 
 
@@ -60,14 +60,26 @@ class Format:
         return parts
 
     def unpack(self, packed: bytes | memoryview) -> list[Array]:
-        """An earlier release's record is given in today's form."""
+        """Returns the arrays in today's form, even if an earlier release wrote them."""
+        count, migration = self._header(packed)
+        if migration:
+            return migration.upgrade(self._arrays(packed, count, migration.types(self.types)), self.types)
+        return self._arrays(packed, count, self.types)
+
+    def peek(self, packed: bytes | memoryview) -> bytes:
+        """Returns the stored bytes of the first array, for a format in which that decides the types of the others."""
+        count, _ = self._header(packed)
+        start, size = _HEAD.size + 8 * count, int.from_bytes(packed[_HEAD.size : _HEAD.size + 8], "little")
+        return bytes(packed[start : start + size])
+
+    def _header(self, packed: bytes | memoryview) -> tuple[int, Migration | None]:
         if len(packed) < _HEAD.size or packed[:4] != self.tag:
             raise FormatError(f"Expected {self.name}, but found something else.")
         _, version, count = _HEAD.unpack_from(packed)
-        if version != self.version and (migration := MIGRATIONS.get((self.tag, version))):
-            return migration.upgrade(self._arrays(packed, count, migration.types(self.types)), self.types)
-        _require_version(self.name, version, self.version)
-        return self._arrays(packed, count, self.types)
+        migration = MIGRATIONS.get((self.tag, version)) if version != self.version else None
+        if not migration:
+            _require_version(self.name, version, self.version)
+        return count, migration
 
     def _arrays(self, packed: bytes | memoryview, count: int, types: Types) -> list[Array]:
         at, arrays = _HEAD.size + 8 * len(types), []

@@ -37,7 +37,7 @@ class Assembler:
     def add[V: (bytes, memoryview)](
         self, value: V, headers: Iterable[tuple[str, Any]] | dict[str, Any] | None
     ) -> V | bytes | None:
-        """The message that this record completes, if any. One whose start was not read is passed over."""
+        """Returns the message that this record completes, if any. A message whose start was not read is skipped."""
         header = dict(headers or ()).get(_HEADER)
         if header is None:
             return value

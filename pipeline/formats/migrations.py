@@ -17,11 +17,11 @@ Types = tuple[np.dtype[Any], ...]
 
 class Migration(NamedTuple):
     old_types: dict[int, np.dtype[Any]]
-    """Those that differed from today's, by their place among the format's arrays."""
+    """The types that differed from today's, by their position among the format's arrays."""
     arrays: int
     """How many arrays there were. Today's further ones are empty."""
     finish: Callable[[list[Array], list[Array]], None]
-    """Given the old arrays, it sets what is new in their copies."""
+    """Takes the old arrays and their copies in today's types, and fills in the new fields."""
 
     def types(self, present: Types) -> Types:
         return tuple(self.old_types.get(number, each) for number, each in enumerate(present[: self.arrays]))
@@ -86,14 +86,14 @@ MIGRATIONS = {
     (b"PCWE", 1): Migration({0: _ENTRY_1}, 1, _finish_entries),
     (b"PCWT", 1): Migration({5: _TOTALS_1}, 8, _finish_weights),
 }
-"""By a binary format's tag and old version."""
+"""The keys are a binary format's tag and its old version."""
 
 
-def first_digest_of(numbers: Array, cells: Array, bits: int) -> int:
-    """The sum that the first kind of checksum was, over these cells. It covered only weights and their stamps."""
-    weights = cells["weight"].view(np.int32).astype(np.int64).view(np.uint64)
-    terms = _mix(_mix(numbers.astype(np.uint64) << np.uint64(32) | cells["stamp"]) ^ weights)
-    return int(terms[(cells["weight"] != 0) & (numbers < 9 << bits - 3)].sum())
+def first_digest_of(indices: Array, rows: Array, bits: int) -> int:
+    """Returns what these rows add to a checksum of kind 1, which covered only weights and their stamps."""
+    weights = rows["weight"].view(np.int32).astype(np.int64).view(np.uint64)
+    terms = _mix(_mix(indices.astype(np.uint64) << np.uint64(32) | rows["stamp"]) ^ weights)
+    return int(terms[(rows["weight"] != 0) & (indices < 9 << bits - 3)].sum())
 
 
 def _mix(words: Array) -> Array:

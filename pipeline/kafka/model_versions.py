@@ -24,7 +24,7 @@ class Copy(msgspec.Struct, frozen=True):
     """A whole version in the weights topic, apart from the trainer's chains."""
 
     owner: str
-    """What its keys start with. No other copy or model has it."""
+    """The prefix of its keys, which no other copy or model has."""
     offset: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
     pieces: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 
@@ -42,12 +42,12 @@ def tombstones(topic: str, owner: str, numbers: Iterable[int]) -> list[Outgoing]
 
 
 def newest_of(records: list[Message]) -> dict[str, bytes]:
-    """The last manifest of each model, still encoded."""
+    """Returns the last manifest of each model, still encoded."""
     return {(record.key() or b"").decode(errors="replace"): value for record in records if (value := record.value())}
 
 
 def newest_manifests(settings: Settings, cluster: Cluster) -> tuple[dict[str, bytes], int]:
-    """And the offset in `models` from which later ones will come.
+    """Returns each model's newest manifest, and the offset in `models` from which later ones will come.
 
     It reads backwards until it has found every model in the settings, so a long history costs nothing.
     """
@@ -69,7 +69,7 @@ class WeightsReader:
     def __init__(self, settings: Settings, cluster: Cluster, model: str, wait_ms: int = 50) -> None:
         self._model = self._owner = model
         self._cluster, self._place = cluster, (TopicNames.of(settings).weights, 0)
-        # Few at a time, since the client holds the GIL while it copies them.
+        # It takes one record at a time, since the client holds the GIL while it copies them.
         self._connect = partial(Reader, settings, batch_records=1, wait_ms=wait_ms)
         self._reader = self._connect()
         self._assembler = Assembler()
@@ -79,7 +79,7 @@ class WeightsReader:
         self._reader.close()
 
     def load(self, address: Address) -> LoadedModel:
-        """That version, from its snapshot and the deltas since."""
+        """Loads that version from its snapshot and the deltas since."""
         self._seek(self._model, address.weights.offset)
         versions = self.versions(address.weights.snapshot, address)
         loaded = LoadedModel.of(next(versions))
@@ -94,7 +94,7 @@ class WeightsReader:
         return LoadedModel.of(Version.unpack(message))
 
     def versions(self, first: int, last: Address) -> Iterator[Version]:
-        """Reads on from where the last call stopped."""
+        """Yields the versions from `first` to `last`, reading on from where the previous call stopped."""
         for version in map(Version.unpack, self._read_on()):
             if version.manifest.version > last.version:
                 break

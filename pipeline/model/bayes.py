@@ -1,6 +1,6 @@
 """The default learner: Bayesian logistic regression with a diagonal Gaussian, and a learned prior for each family.
 
-A cell holds evidence z and precision n. Its weight follows from them and from its family's prior variance V, so a
+A feature has evidence z and precision n. Its weight follows from them and from its family's prior variance V, so a
 change in V at once rescales all that the family has learned.
 
     v = 1 / (1 / V + n)    w = (z - n C) v
@@ -14,7 +14,7 @@ next one's step smaller, and k of them move a weight by about log(1 + k v), as t
 C centres the features. Without it every common feature takes the whole of any surprise in the overall click rate, and
 together they overshoot. n / N is how common a feature is, so n C is its share of all the residuals. The bias is not
 centred. No x may be above 1, or its share would be overstated and the weights could diverge.
-A cell that an ad names twice is updated once.
+A weight that an ad names twice is updated once.
 """
 
 import math
@@ -36,9 +36,9 @@ from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
 _PRIOR_LOG_ODDS = -4.0
 _MAX_LOG_ODDS = 20.0
 _MAX_PRECISION = 10_000.0
-"""Keeps every weight able to follow a drift."""
+"""This cap keeps every weight able to follow a drift."""
 _KEPT_PRECISION, _LASTING_FADE_PER_SECOND = 10.0, SECOND_MS / (14 * DAY_MS)
-"""A lasting weight slowly forgets while it knows more than this. The well known can drift; the rare lose nothing."""
+"""A lasting weight decays slowly while its precision is above this. Common features can drift; rare ones keep all."""
 _BIAS_KEPT_PRECISION, _BIAS_FADE_PER_SECOND = 700.0, SECOND_MS / (2 * HOUR_MS)
 """The bias follows the click rate of the last few hundred clicks, or of the last few hours if that is more."""
 _FIRST_CURVATURE = 0.5
@@ -69,7 +69,7 @@ def _learn(model: ModelState, coordinates: Array, spans: Array, columns: Columns
     totals = model.totals[0]
     for row in range(len(updates)):
         update = updates[row]
-        if update.counts_cell:
+        if update.counter:
             pending_clicks.count(model, update)
         if update.kind == SERVED:
             out[row] = _served(model, coordinates, spans[row, 0], columns)
@@ -93,12 +93,12 @@ def _served(model: ModelState, coordinates: Array, span: Array, columns: Columns
     log_odds = _log_odds(model.totals[0], ad, count)
     for index in range(count):
         if coordinates[span[0] + index].kind == AD_HISTORY:
-            cell = model.cells[pending_clicks.cell_beside(model, coordinates[span[0] + index].cell)]
-            if cell.weight > 0:
+            counts = model.weights[pending_clicks.counter_beside(model, coordinates[span[0] + index].index)]
+            if counts.weight > 0:
                 variance = 1 / (ad.prior[index] + ad.precision[index])
                 if index + 1 < count and coordinates[span[0] + index + 1].kind == AD_RECENT:
                     variance += 1 / (ad.prior[index + 1] + ad.precision[index + 1])
-                log_odds += pending_clicks.log_lift(model, cell, _sigmoid(log_odds), variance)
+                log_odds += pending_clicks.log_lift(model, counts, _sigmoid(log_odds), variance)
             break
     return _sigmoid(log_odds)
 
@@ -110,7 +110,7 @@ def _seconds(time_ms: int) -> int:
 
 @inline
 def _dilution(fading: int, precision: F4, seconds: int) -> F4:
-    """What a cell's evidence and precision are to be divided by, so long after it was settled."""
+    """Returns the divisor that decays a weight's evidence and precision over so many seconds."""
     per_second, most = F4(_LASTING_FADE_PER_SECOND), precision * F4(1 / _KEPT_PRECISION)
     if fading == BIAS_FADING:
         per_second, most = F4(_BIAS_FADE_PER_SECOND), precision * F4(1 / _BIAS_KEPT_PRECISION)
@@ -129,7 +129,7 @@ def _centre_for(fading: int, centre: F4) -> F4:
 
 @inline
 def _fixed(term: F4) -> int:
-    """Sums are of integers, which give the same answer in any order. So they are the same on every processor."""
+    """Converts a term to fixed point. Integer sums do not depend on order, so every processor gets the same."""
     term = term if term < F4(_LARGEST_TERM) else F4(_LARGEST_TERM)
     return int(np.int32((term if term > F4(-_LARGEST_TERM) else F4(-_LARGEST_TERM)) * F4(_FIXED_POINT)))
 
@@ -147,7 +147,7 @@ def _log_odds(totals: Record, ad: Record, count: int) -> float:
 
 @inner
 def _prepare(totals: Record, ad: Record, count: int, requested: int) -> tuple[float, float]:
-    """Gives the ad's log odds and their variance. First it settles the cells last settled before that second."""
+    """Returns the ad's log odds and their variance. First it decays the weights whose stamps are before `requested`."""
     total, variance, centre, now = 0, 0, F4(totals.centre), _seconds(totals.faded_ms)
     for index in range(count):
         fading, stamp, prior, x = ad.fading[index], ad.stamp[index], ad.prior[index], ad.x[index]
@@ -206,13 +206,13 @@ def _learn_single(model: ModelState, coordinates: Array, columns: Columns, updat
 
 @inline
 def _learn_pair(model: ModelState, coordinates: Array, spans: Array, columns: Columns, weight: float) -> None:
-    """The logistic loss on the difference. Its two ads were learned as singles too, so it adds no precision."""
+    """Takes a step on the logistic loss of the difference. It adds no precision, as both ads are singles too."""
     totals, ad = model.totals[0], columns.numbers[0]
     ahead, variance = _prepare(totals, ad, spans[0, 1] - spans[0, 0], 0)
     behind, more_variance = _prepare(totals, ad, gather(model, coordinates, spans[1], True, columns), 0)
     p = _sigmoid(ahead - behind)
     step = F4(weight * (1 - p) / (1 + weight * p * (1 - p) * (variance + more_variance)))
     for coordinate in coordinates[spans[0, 0] : spans[0, 1]]:
-        model.cells[coordinate.cell].weight += step * coordinate.x
+        model.weights[coordinate.index].weight += step * coordinate.x
     for coordinate in coordinates[spans[1, 0] : spans[1, 1]]:
-        model.cells[coordinate.cell].weight -= step * coordinate.x
+        model.weights[coordinate.index].weight -= step * coordinate.x

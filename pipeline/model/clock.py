@@ -10,7 +10,7 @@ from pipeline.types.instances import NEGATIVE, POSITIVE
 
 _JUMP_MS, _JUMP_ROWS = 2 * MINUTE_MS, 40
 _LONGEST_PAUSE_MS = DAY_MS
-"""A pause in traffic is no reason to forget more than this."""
+"""A pause in traffic advances the clock by at most this, so that a long one does not erase what was learned."""
 
 
 @inline
@@ -20,17 +20,17 @@ def follow(totals: Record, instance: Record) -> None:
         totals.time_ms = totals.first_ms = totals.latest_ms = instance.time
     step_ms = instance.time - totals.time_ms
     if instance.kind <= NEGATIVE:
-        totals.strays = totals.strays + 1 if abs(step_ms) > _JUMP_MS else 0
-    if totals.strays >= _JUMP_ROWS or (instance.kind <= POSITIVE and 0 < step_ms <= _JUMP_MS):
-        # To come back from a visit to the past is no pause.
+        totals.outliers = totals.outliers + 1 if abs(step_ms) > _JUMP_MS else 0
+    if totals.outliers >= _JUMP_ROWS or (instance.kind <= POSITIVE and 0 < step_ms <= _JUMP_MS):
+        # A return from a jump into the past does not count as a pause.
         if instance.time > totals.latest_ms - _JUMP_MS:
             step_ms = instance.time - totals.latest_ms if step_ms > _JUMP_MS else step_ms
         totals.clock_ms += max(0, min(step_ms, _LONGEST_PAUSE_MS))
-        totals.time_ms, totals.strays = instance.time, 0
+        totals.time_ms, totals.outliers = instance.time, 0
         totals.first_ms, totals.latest_ms = min(totals.first_ms, instance.time), max(totals.latest_ms, instance.time)
 
 
 @inline
 def clock_at(totals: Record, time_ms: int) -> int:
-    """What the clock read at that event time. It is the present reading for a time that is still to come."""
+    """Returns what the clock read at that event time, or its present reading if that time is still to come."""
     return int(totals.clock_ms + min(0, time_ms - totals.time_ms))

@@ -1,4 +1,4 @@
-"""How long clicks usually take, and so how long to wait for one."""
+"""Estimates the usual delay of a click, and from it how long an ad waits for its label."""
 
 import math
 
@@ -7,7 +7,7 @@ from pipeline.times import MINUTE_MS, SECOND_MS
 
 _TIMES_THE_DELAY, _LONGEST_WAIT_MS = 2.0, 15 * MINUTE_MS
 _FIRST_LOG_DELAY, _DELAY_CLICKS = math.log1p(20), 1000
-"""The usual delay is a geometric mean over this many clicks, of seconds plus one. It starts from one of 20 s."""
+"""The usual delay is the geometric mean of (seconds + 1) over about this many clicks. It starts at 20 s."""
 
 WAITS_BEFORE_OUTAGE = 2
 """Clicks that are stamped in lumps leave gaps of more than one wait."""
@@ -23,6 +23,6 @@ def time_click(totals: Record, delay_ms: int) -> None:
 
 @inline
 def wait_ms_of(totals: Record) -> int:
-    """In whole seconds, so that it is 0 in a log whose clicks have their impressions' times."""
+    """Rounds down to whole seconds, so that the wait is 0 in a log whose clicks have their impressions' times."""
     seconds = _TIMES_THE_DELAY * math.expm1(_FIRST_LOG_DELAY + totals.log_delay)
     return SECOND_MS * int(max(0.0, min(seconds, _LONGEST_WAIT_MS / SECOND_MS)))

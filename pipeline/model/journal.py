@@ -1,66 +1,70 @@
-"""Which cells have changed since the last version, so that a delta and its checksum cost no scan of the model."""
+"""Records which rows of a state's sparse tables have changed, so that a delta and its checksum need no full scan."""
 
 import numpy as np
 
-from pipeline.model.state import ModelState, digest_term
-from pipeline.native.kernels import Array, inline, kernel
+from pipeline.model.tables import INDEX, Arrays, Digests, State, as_words, row_hash
+from pipeline.native.kernels import Array, kernel, shared
 
 _GROUP = 8
-"""Cells whose share of the digest is kept as one sum. To note a cell is then to set a bit, with no look at the cell."""
+"""The hashes of this many rows are kept as one sum, so touching a row sets a bit and need not read the row."""
 
 
 class Journal:
-    def __init__(self, model: ModelState) -> None:
-        self.touched = np.zeros(-(-len(model.cells) // 64), np.uint64)
-        self._sums = np.zeros(len(self.touched) * 64 // _GROUP, np.uint64)
-        self._digest = _add_up_again(model, np.ones(len(self._sums), np.uint8), self._sums)
+    def __init__(self, model: State) -> None:
+        self._rows = {name: as_words(array) for name, array in model.sparse().items()}
+        self.touched = {name: np.zeros(-(-len(rows) // 64), np.uint64) for name, rows in self._rows.items()}
+        """A bitmap for each sparse table. Set its bits with `touch`."""
+        self._sums = {name: np.zeros(len(bitmap) * 64 // _GROUP, np.uint64) for name, bitmap in self.touched.items()}
+        self._digests = {
+            name: _update_sums(self._rows[name], np.ones(len(sums), np.uint8), sums)
+            for name, sums in self._sums.items()
+        }
 
-    def note(self, coordinates: Array) -> None:
-        _note(coordinates, self.touched)
-
-    def take(self, model: ModelState) -> tuple[Array, int]:
-        """The cells that may have changed, in order, and the model's digest now."""
-        self._digest += _add_up_again(model, self.touched.view(np.uint8), self._sums)
-        numbers = np.empty(int(np.bitwise_count(self.touched).sum()), np.uint32)
-        _list_and_clear(self.touched, numbers)
-        return numbers, self._digest % 2**64
-
-
-@kernel
-def _note(coordinates: Array, touched: Array) -> None:
-    for coordinate in coordinates:
-        touch(touched, coordinate.cell)
+    def take(self) -> tuple[Arrays, Digests]:
+        """Returns the indices of the rows touched since the last call, and the state's present digests."""
+        indices = {}
+        for name, bitmap in self.touched.items():
+            self._digests[name] += _update_sums(self._rows[name], bitmap.view(np.uint8), self._sums[name])
+            indices[name] = np.empty(int(np.bitwise_count(bitmap).sum()), INDEX)
+            _list_and_clear(bitmap, indices[name])
+        return indices, dict(self._digests)
 
 
-@inline
-def touch(touched: Array, number: int) -> None:
-    """`touched` is a journal's, or empty."""
+@shared
+def touch(touched: Array, index: int) -> None:
+    """Marks a row as changed. The bitmap is empty when nobody keeps a journal."""
     if len(touched):
-        touched[number >> 6] |= np.uint64(1) << np.uint64(number & 63)
+        touched[index >> 6] |= np.uint64(1) << np.uint64(index & 63)
 
 
 @kernel
-def _add_up_again(model: ModelState, touched_groups: Array, sums: Array) -> int:
-    """Gives the change in their total."""
+def touch_coordinates(touched: Array, coordinates: Array) -> None:
+    for coordinate in coordinates:
+        touch(touched, coordinate.index)
+
+
+@kernel
+def _update_sums(rows: Array, touched_groups: Array, sums: Array) -> int:
+    """Recomputes the sums of the touched groups, and returns the change in their total."""
     change = np.uint64(0)
     for group in range(len(sums)):
         if touched_groups[group]:
             total = np.uint64(0)
-            for number in range(_GROUP * group, min(_GROUP * (group + 1), len(model.cells))):
-                total += digest_term(number, model.cells[number])
+            for index in range(_GROUP * group, min(_GROUP * (group + 1), len(rows))):
+                total += row_hash(index, rows[index])
             change, sums[group] = change + total - sums[group], total
     return int(np.int64(change))
 
 
 @kernel
-def _list_and_clear(touched: Array, numbers: Array) -> None:
+def _list_and_clear(touched: Array, indices: Array) -> None:
     count = 0
     for word in range(len(touched)):
-        bits, number = touched[word], 64 * word
+        bits, index = touched[word], 64 * word
         touched[word] = 0
         while bits:
-            # Writing every number and keeping some is quicker than a branch. The last one written is always kept.
-            numbers[count] = number
+            # Writing every index and keeping some is quicker than a branch. The last one written is always kept.
+            indices[count] = index
             count += int(np.int64(bits & np.uint64(1)))
             bits >>= np.uint64(1)
-            number += 1
+            index += 1

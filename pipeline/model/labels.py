@@ -42,24 +42,24 @@ _NONE = -1
 
 
 class _Run(NamedTuple):
-    """One pass over some instances."""
+    """The buffers for one pass over some instances."""
 
     model: ModelState
     queue: Array
     buckets: Array
     earlier: Array
-    """A hash table of the queue by key: the newest row of each bucket, and for each row the one before it."""
+    """These two index the queue by key: they hold the newest row of each bucket, and the row before each row."""
     cursor: Array
     updates: Array
     touched: Array
-    """A bit for each cell that is changed here. It is empty if nobody asks."""
+    """The journal's bitmap for `weights`."""
 
 
 _CURSOR = np.dtype([(name, "i8") for name in ("head", "tail", "updates")])
 
 
 def schedule(model: ModelState, pending: PendingQueue, ordered: Instances, touched: Array) -> Array:
-    """The updates that these instances allow. Their ads are in the queue's heap, until this is next called.
+    """Returns the updates that these instances allow. Their ads stay in the queue's heap until the next call.
 
     The instances of one instant must come in one call.
     """
@@ -176,7 +176,7 @@ def _waits_only_for_time(run: _Run) -> bool:
 
 @inline
 def _has_waited(run: _Run, row: Record, now_ms: int) -> bool:
-    """`now_ms` is the last event time of which all instances have come."""
+    """`now_ms` is the latest event time whose instances have all arrived."""
     totals, cursor, wait_ms = run.model.totals[0], run.cursor[0], run.model.totals[0].wait_ms
     if -1 - wait_ms <= now_ms - row.time < wait_ms:
         return False
@@ -242,7 +242,7 @@ def _link(run: _Run) -> None:
 
 @inline
 def _find(run: _Run, key: int) -> int:
-    """The newest row in the queue that has the key."""
+    """Returns the index of the newest row in the queue that has the key, or `_NONE`."""
     number = int(run.buckets[key & len(run.buckets) - 1])
     while number >= run.cursor[0].head:
         if run.queue[number].key == key:
@@ -256,12 +256,12 @@ def _emit(run: _Run, kind: int, place: int, clock_ms: int) -> Record:
     update = run.updates[run.cursor[0].updates]
     run.cursor[0].updates += 1
     update.kind, update.place, update.skipped_place, update.weight = kind, place, NO_AD, 1.0
-    update.clock_ms, update.requested_ms, update.counts_cell, update.is_coarse = clock_ms, 0, 0, False
+    update.clock_ms, update.requested_ms, update.counter, update.is_coarse = clock_ms, 0, 0, False
     return update
 
 
 @inline
 def _count_pending(run: _Run, update: Record, ad: Record, shown: int, clicks: int) -> None:
-    update.counts_cell = pending_clicks.cell_of_ad(run.model, ad.ad)
+    update.counter = pending_clicks.counter_of_ad(run.model, ad.ad)
     update.shown, update.clicks, update.new_users_clicks = shown, clicks, clicks * ad.is_new_user
-    touch(run.touched, update.counts_cell)
+    touch(run.touched, update.counter)

@@ -1,7 +1,7 @@
-"""A model with its settings: runs it over many instances or ads, a cache-sized buffer at a time."""
+"""Runs a model over many instances or ads, one cache-sized buffer of features at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from pipeline.features.fields import Fields
 from pipeline.features.plan import FeaturePlan
 from pipeline.features.settings import FeatureSettings
 from pipeline.features.word_vectors import NO_VECTORS, LoadedName, Vectors
-from pipeline.model.journal import Journal
+from pipeline.model.journal import Journal, touch_coordinates
 from pipeline.model.labels import schedule
 from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.outage import watch
 from pipeline.model.pending import PendingQueue
 from pipeline.model.state import ModelState
+from pipeline.model.tables import Arrays, Sparse, State
 from pipeline.native.kernels import Array
 from pipeline.types.ads import NO_AD
 from pipeline.types.instances import SERVED, Instances, places_of
@@ -27,11 +28,10 @@ class ModelSpec(NamedTuple):
     features: FeatureSettings
     learning: Hyperparameters
     vectors: Vectors = NO_VECTORS
-    """Those whose digest `features` holds."""
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> ModelSpec:
-        """If the model names word vectors, the settings must come from `adapters.vectors.ready_to_learn`."""
+        """If the model names word vectors, the settings must come from `storage.word_vectors.ready_to_learn`."""
         source = settings.models[name].word_vectors
         if not source:
             return cls.for_prior(settings, name)
@@ -45,40 +45,47 @@ class ModelSpec(NamedTuple):
 
     @classmethod
     def for_prior(cls, settings: Settings, name: str) -> ModelSpec:
-        """With no word vectors: they make no difference until something has been learned."""
+        """Leaves out the word vectors, which make no difference until something has been learned."""
         return cls(FeatureSettings.of(settings, name), Hyperparameters.of(settings, name))
+
+    @property
+    def state_kind(self) -> tuple[type[State], int]:
+        """Models that agree on this have arrays of the same types and sizes."""
+        return METHODS[self.learning.method].state, self.features.bits
 
 
 class Learner:
-    def __init__(self, spec: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
-        """By default it starts from the prior."""
-        self.spec, self.model, self.pending = (
-            spec,
-            model or ModelState.prior(spec.features.bits),
-            pending or PendingQueue(),
-        )
+    def __init__(self, spec: ModelSpec, model: State | None = None, pending: PendingQueue | None = None) -> None:
+        """Starts from the prior, unless it is given a state."""
         self._plan, self._method = FeaturePlan.of(spec.features, spec.vectors), METHODS[spec.learning.method]
+        self.spec, self.pending = spec, pending or PendingQueue()
+        self.model = model or self._method.state.prior(spec.features.bits)
+        tables = self.model.tables().items()
+        self._indexed_by_features = [name for name, t in tables if isinstance(t, Sparse) and t.indexed_by_features]
+        self._no_journal = dict.fromkeys(self.model.sparse(), np.empty(0, np.uint64))
 
     def learn(self, instances: Instances, journal: Journal | None = None) -> tuple[Array, Array]:
-        """Takes all the instances of some stretch of the learning order, in any order. It must end between instants.
+        """Learns all the instances of one range of the learning order, which must not end within an instant.
 
-        Gives its own rows in order, and the prediction for each SERVED one.
+        They may come in any order. Returns the model's own rows, in order, and a prediction for each SERVED one.
         """
         used = Instances(self.spec.learning.narrowed(instances.rows), instances.heap).in_learning_order()
+        touched = journal.touched if journal else self._no_journal
         if not self._method.waits_for_labels:
             watch(self.model.totals, used.rows)
-            return used.rows, self._learn_rows(*used, journal)
-        updates = schedule(self.model, self.pending, used, journal.touched if journal else np.empty(0, np.uint64))
-        answers, predictions = self._learn_rows(updates, self.pending.heap, journal), np.full(len(used.rows), np.nan)
+            return used.rows, self._learn_rows(*used, touched)
+        updates = schedule(cast(ModelState, self.model), self.pending, used, touched["weights"])
+        answers, predictions = self._learn_rows(updates, self.pending.heap, touched), np.full(len(used.rows), np.nan)
         predictions[used.rows["kind"] == SERVED] = answers[updates["kind"] == SERVED]
         return used.rows, predictions
 
-    def _learn_rows(self, ordered: Array, heap: Array, journal: Journal | None) -> Array:
+    def _learn_rows(self, ordered: Array, heap: Array, touched: Arrays) -> Array:
         examples, predictions = Examples.empty(), np.full(len(ordered), np.nan)
+        bitmaps = [touched[name] for name in self._indexed_by_features if len(touched[name])]
         for rows, coordinates in self._expanded(heap, places_of(ordered), examples):
-            if journal:
-                journal.note(examples.coordinates[:coordinates])
-            self._method.learn(self.model, examples, ordered[rows], self.spec.learning, predictions[rows])
+            for bitmap in bitmaps:
+                touch_coordinates(bitmap, examples.coordinates[:coordinates])
+            self._method.learn(self.model, examples, ordered[rows], self.spec.learning, predictions[rows], touched)
         return predictions
 
     def predict(self, heap: Array, places: Array) -> Array:
@@ -88,7 +95,7 @@ class Learner:
         return predictions
 
     def contributions(self, heap: Array, place: int) -> tuple[float, dict[tuple[int, int, int], float]]:
-        """An ad's log odds with no features, and what each family, by its kind and two fields, adds to them.
+        """Returns an ad's log odds with no features, and what each family, by its kind and two fields, adds to them.
 
         It predicts from one more family at a time, so it suits any method, and the parts always add up to the whole.
         """

@@ -1,7 +1,7 @@
-"""The ways to learn, and the settings of one."""
+"""The learning methods and their hyperparameters. A new method is one more entry in `METHODS`."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,6 +11,7 @@ from pipeline.config.targets import target_tag
 from pipeline.features.expand import Examples
 from pipeline.model import bayes, sgd
 from pipeline.model.state import ModelState
+from pipeline.model.tables import Arrays, State
 from pipeline.native.intrinsics import copy_row
 from pipeline.native.kernels import Array, kernel
 from pipeline.types.instances import INSTANCE, NEGATIVE, POSITIVE, PSEUDO_PAIR, SERVED, SESSION_PAIR, weight_within
@@ -23,7 +24,7 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
 
     method: MethodName
     target: int
-    """Which instances are its own."""
+    """The tag of the instances that it learns from."""
     pair_weight: Weight = 0.0
     pseudo_weight: Weight = 0.0
     pseudo_window_ms: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -59,7 +60,7 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
         return NEGATIVE in METHODS[self.method].learns_from
 
     def narrowed(self, instances: Array) -> Array:
-        """The rows that it uses, each pair weighted as it is to be learned. The join makes more than any one needs.
+        """Returns the rows that this model uses, with each pair's weight set. The join makes rows for all models.
 
         Singles that it does not learn from stay, with weight 0: its metrics need their labels.
         """
@@ -68,14 +69,16 @@ class Hyperparameters(msgspec.Struct, frozen=True, kw_only=True):
         weights[[SERVED, NEGATIVE, POSITIVE]] = self.learns_singles
         for kind, weight in (SESSION_PAIR, self.pair_weight), (PSEUDO_PAIR, self.pseudo_weight):
             weights[kind] = weight if weight and kind in method.learns_from else _UNUSED
-        wants = _Wants(weights, self.target, self.on_click, method.pseudo_pairs_per_callback, self.pseudo_window_ms)
+        wanted = _RowFilter(
+            weights, self.target, self.on_click, method.pseudo_pairs_per_callback, self.pseudo_window_ms
+        )
         rows = np.empty(len(instances), INSTANCE)
-        return rows[: _narrow(np.ascontiguousarray(instances), wants, rows)]
+        return rows[: _narrow(np.ascontiguousarray(instances), wanted, rows)]
 
 
-class _Wants(NamedTuple):
+class _RowFilter(NamedTuple):
     weights: Array
-    """By kind."""
+    """The weight of each kind of instance."""
     target: int
     on_click: bool
     pseudo_pairs_per_callback: int
@@ -83,16 +86,16 @@ class _Wants(NamedTuple):
 
 
 @kernel
-def _narrow(instances: Array, wants: _Wants, out: Array) -> int:
+def _narrow(instances: Array, wanted: _RowFilter, out: Array) -> int:
     count = 0
     for index in range(len(instances)):
         row = instances[index]
-        weight = wants.weights[row.kind] if row.target == wants.target else _UNUSED
-        if row.kind >= SESSION_PAIR and row.formed_by_click < wants.on_click:
+        weight = wanted.weights[row.kind] if row.target == wanted.target else _UNUSED
+        if row.kind >= SESSION_PAIR and row.formed_by_click < wanted.on_click:
             weight = _UNUSED
         elif row.kind == PSEUDO_PAIR:
-            is_wanted = weight > 0 and row.rank < wants.pseudo_pairs_per_callback
-            weight = (weight * weight_within(row, wants.pseudo_window_ms) if is_wanted else 0) or _UNUSED
+            is_wanted = weight > 0 and row.rank < wanted.pseudo_pairs_per_callback
+            weight = (weight * weight_within(row, wanted.pseudo_window_ms) if is_wanted else 0) or _UNUSED
         copy_row(instances, index, out, count)
         out[count].weight = weight
         count += weight != _UNUSED
@@ -100,16 +103,17 @@ def _narrow(instances: Array, wants: _Wants, out: Array) -> int:
 
 
 class Method(NamedTuple):
-    """All that the rest of pctr knows of a way to learn."""
+    """Everything that the rest of pctr knows about a learning method."""
 
     summary: str
-    """For the report's glossary."""
-    learn: Callable[[ModelState, Examples, Array, Hyperparameters, Array], None]
+    """The report's glossary shows this."""
+    learn: Callable[[Any, Examples, Array, Hyperparameters, Array, Arrays], None]
     """Learns the rows in order. For each SERVED one it writes what `predict` would answer at that point.
 
-    Of the cells, it may change only those of its rows' coordinates: a version looks at no others.
+    The last argument holds the journal's bitmaps. A delta includes a row of a sparse table only if the method marks it
+    there with `touch`, or if the table is `indexed_by_features` and one of the ads names that row.
     """
-    predict: Callable[[ModelState, Examples, Hyperparameters, Array], None]
+    predict: Callable[[Any, Examples, Hyperparameters, Array], None]
     defaults: dict[str, float]
     """The numbers that a model may set for this method."""
     tunable: tuple[str, ...] = ()
@@ -117,14 +121,19 @@ class Method(NamedTuple):
     learns_from: tuple[int, ...] = (NEGATIVE, POSITIVE)
     pseudo_pairs_per_callback: int = np.iinfo(INSTANCE["rank"]).max
     waits_for_labels: bool = False
-    """If so, `learn` is given the updates that `labels` schedules, and not the instances themselves."""
+    """If so, `learn` is given the updates that `labels` schedules, and not the instances themselves.
+
+    Its state must then have the `weights` of `ModelState`, where `labels` keeps its counters.
+    """
+    state: type[State] = ModelState
+    """Declares the tables that `learn` and `predict` are given."""
 
 
 def _published(summary: str, learns_from: tuple[int, ...], tunable: tuple[str, ...], **defaults: float) -> Method:
-    """It learns each instance as it comes, as published."""
+    """Returns one of the paper's methods, which learn each instance as it comes."""
     return Method(
         summary=summary,
-        learn=lambda model, examples, rows, learning, out: sgd.learn(model, examples, rows, learning.descent, out),
+        learn=lambda model, examples, rows, learning, out, _: sgd.learn(model, examples, rows, learning.descent, out),
         predict=lambda model, examples, learning, out: sgd.predict(model, examples, learning.descent, out),
         defaults={"learning_rate": 0.004, "l2": 1e-4, "platt_slope": 1.0, "platt_intercept": 0.0} | defaults,
         tunable=tunable,
@@ -135,7 +144,7 @@ def _published(summary: str, learns_from: tuple[int, ...], tunable: tuple[str, .
 METHODS: dict[MethodName, Method] = {
     "default": Method(
         summary="The method of pctr: it keeps track of how sure it is of each weight, and needs no tuning.",
-        learn=lambda model, examples, rows, _, out: bayes.learn(model, examples, rows, out),
+        learn=lambda model, examples, rows, learning, out, _: bayes.learn(model, examples, rows, out),
         predict=lambda model, examples, _, out: bayes.predict(model, examples, out),
         defaults={"pair_weight": 0.003, "pseudo_weight": 0.01},
         learns_from=(NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR),
@@ -170,4 +179,4 @@ METHODS: dict[MethodName, Method] = {
     ),
 }
 PARAMETERS = frozenset({"pseudo_window"}).union(*(method.defaults for method in METHODS.values()))
-"""The numbers among a model's settings that some method reads."""
+"""The numeric model settings that at least one method reads."""

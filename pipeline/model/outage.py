@@ -12,7 +12,8 @@ import msgspec
 
 from pipeline.model.clock import follow
 from pipeline.model.delays import WAITS_BEFORE_OUTAGE, time_click, wait_ms_of
-from pipeline.model.state import KEPT_OUTAGES, ModelState
+from pipeline.model.state import KEPT_OUTAGES
+from pipeline.model.tables import State
 from pipeline.native.kernels import Array, Record, inline, inner, kernel, shared
 from pipeline.times import DAY_MS, HOUR_MS
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
@@ -20,30 +21,30 @@ from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
 _MOST_DEFICIT, _CREDIT_FOR_CLICK = 20.0, 5.0
 _SUSPICIOUS_DEFICIT = _MOST_DEFICIT / 2
 _HIGHEST_RATE = 0.1
-"""Where clicks are commoner than this, one person's whole session may still have none."""
+"""The usual rate is capped, because even where clicks are commoner, one person's whole session may have none."""
 _UNBELIEVABLE_RATE = 0.9
 """Ads that were nearly all clicked are tests, or the top of a sorted table, and say nothing of what is usual."""
 _GRACE_CLICKS = 2.0
-"""Ads that would bring so many need no click after them. If learning always stopped at a click, it would run high."""
+"""Ads that would bring this many clicks need none after them. Always stopping at a click would bias the model up."""
 _LONGEST_RUN = 250_000
-"""It bounds the queue while the rate is unknown."""
+"""This bounds the queue while the click rate is unknown."""
 
 _RATE_CLICKS = 500
 _FASTEST_RISE, _MOST_ALLOWANCE, _FREE_CLICKS = 2.0, 50.0, 100
 """The usual rate counts at most twice the clicks that it expects, so the end of a bot's wave is not an outage."""
 
 _FALL_CLICKS, _FALL_MS, _TRICKLE_SHARE, _TRICKLE_MS = 100, HOUR_MS, 1 / 20, DAY_MS
-"""A lower rate is real once it has lasted so long. A mere trickle is more likely to be strays, and must last longer."""
+"""A lower rate is accepted after so many clicks and so long. A trickle is likelier to be noise, so must last longer."""
 
 
 class Unlearned(msgspec.Struct, frozen=True):
-    """What a model has left out."""
+    """Counts the outages that a model has met, and the impressions that it left out because of them."""
 
     outages: int = 0
     impressions: int = 0
 
     @classmethod
-    def of(cls, model: ModelState, waits_for_labels: bool) -> Unlearned:
+    def of(cls, model: State, waits_for_labels: bool) -> Unlearned:
         (totals,) = model.totals
         return cls(int(totals["outages"]), int(totals["unlearned"])) if waits_for_labels else cls()
 
@@ -61,7 +62,7 @@ def is_out(totals: Record) -> bool:
 
 @inline
 def awaits_click(totals: Record, clock_ms: int) -> bool:
-    """Whether an ad that was shown then is to stay in the queue until another click is made."""
+    """Decides whether an ad that was shown then stays in the queue until another click is made."""
     has_grace = 0 < (totals.unclicked + 1) * totals.usual_rate <= _GRACE_CLICKS
     # If clicks have stopped, so have those of the ads that were waiting at the time.
     is_in_doubt = totals.unanswered > _longest_run(totals) and clock_ms > totals.calm_clock_ms - totals.wait_ms
@@ -70,7 +71,7 @@ def awaits_click(totals: Record, clock_ms: int) -> bool:
 
 @inline
 def note_arrival(totals: Record, is_click: bool) -> None:
-    """The same test, counted in impressions, on what joins the queue. It stops ads from leaving before it is sure."""
+    """Runs the test on what joins the queue, counting in impressions. No ad leaves while the test is in doubt."""
     longest = _longest_run(totals)
     step = -longest * _CREDIT_FOR_CLICK / _MOST_DEFICIT if is_click else 1.0
     totals.unanswered = max(0.0, min(totals.unanswered + step, 2.0 * longest))
@@ -86,7 +87,7 @@ def has_been_silent(totals: Record) -> bool:
 
 @inline
 def _longest_run(totals: Record) -> int:
-    """How many ads in a row may go without a click."""
+    """Returns how many ads in a row may go without a click."""
     return int(_MOST_DEFICIT / max(totals.usual_rate, _MOST_DEFICIT / _LONGEST_RUN))
 
 
@@ -103,7 +104,7 @@ def begin(totals: Record, request_ms: int, clock_ms: int) -> None:
 
 @inline
 def admits(totals: Record, request_ms: int, clock_ms: int, is_clicked: bool) -> bool:
-    """Whether to learn an ad that is leaving the queue."""
+    """Decides whether to learn an ad that is leaving the queue."""
     if not totals.is_out and totals.deficit >= _MOST_DEFICIT:
         begin(totals, request_ms, clock_ms)
     return _count_ad(totals, request_ms, is_clicked)
@@ -114,7 +115,7 @@ def _count_ad(totals: Record, request_ms: int, is_clicked: bool) -> bool:
     totals.deficit = min(totals.deficit + totals.usual_rate, _MOST_DEFICIT)
     was_out = is_out(totals)
     if was_out:
-        # A stray time moves neither end.
+        # An outlying time moves neither end.
         totals.outage_to_ms[0] = min(max(totals.outage_to_ms[0], request_ms + 1), totals.time_ms + 1)
         totals.outage_shown += 1
         totals.unlearned += 1
@@ -127,7 +128,7 @@ def _count_ad(totals: Record, request_ms: int, is_clicked: bool) -> bool:
 
 @inline
 def admits_late_click(totals: Record, time_ms: int) -> bool:
-    """Not if it was made in an outage. One that is made afterwards takes the place of those that were lost."""
+    """Refuses a late click that was made in an outage. One made afterwards takes the place of those that were lost."""
     was_left_out = is_in_outage(totals, time_ms)
     if totals.is_out or not was_left_out:
         _on_click(totals)
@@ -147,7 +148,7 @@ def is_in_outage(totals: Record, request_ms: int) -> bool:
 
 @kernel
 def watch(all_totals: Array, instances: Array) -> None:
-    """For a method that learns every instance at once. Its release gates go by the same test, on instances.
+    """Runs the test on instances, for the release gates of a method that learns every instance at once.
 
     There a block of ads comes before its clicks, so a deficit counts only once those have had time to come.
     """
@@ -172,7 +173,7 @@ def watch(all_totals: Array, instances: Array) -> None:
 
 @shared
 def clicks_are_overdue(totals: Record) -> bool:
-    """For `watch`. It holds from half way to an outage, which is before most of the harm."""
+    """Tells whether `watch` is at least half way to an outage, which is before most of the harm is done."""
     has_lasted = totals["clock_ms"] - totals["calm_clock_ms"] > WAITS_BEFORE_OUTAGE * totals["wait_ms"]
     return bool(totals["is_out"] or (has_lasted and totals["deficit"] >= _SUSPICIOUS_DEFICIT))
 
@@ -195,7 +196,7 @@ def _on_click(totals: Record) -> None:
         totals.usual_clicks = totals.usual_clicks * kept + counted
         totals.usual_shown = totals.usual_shown * kept + totals.unclicked
     totals.unclicked = 0
-    # Two standard errors low.
+    # The estimate is set two standard errors low.
     clicks = max(0.0, totals.usual_clicks - 2 * math.sqrt(max(0.0, totals.usual_clicks)))
     is_believed = totals.usual_clicks <= _UNBELIEVABLE_RATE * totals.usual_shown
     totals.usual_rate = min(clicks / max(totals.usual_shown, 1), _HIGHEST_RATE) if is_believed else 0.0
@@ -205,7 +206,7 @@ def _on_click(totals: Record) -> None:
 def _has_fallen(totals: Record) -> bool:
     is_trickle = totals.outage_clicks < _TRICKLE_SHARE * totals.usual_rate * totals.outage_shown
     has_lasted = totals.clock_ms - totals.outage_clock_ms >= (_TRICKLE_MS if is_trickle else _FALL_MS)
-    # Or the first clicks of a recovery would pass for the last of a trickle.
+    # Without the last condition, the first clicks of a recovery would pass for the last of a trickle.
     return bool(
         has_lasted and totals.outage_clicks >= _FALL_CLICKS and totals.deficit >= _MOST_DEFICIT - _CREDIT_FOR_CLICK
     )

@@ -15,7 +15,7 @@ from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, places_of
 
 PENDING = record_type(
     key="i8",
-    # When the ad was shown and requested, in event time; and when it was shown, on the model's clock.
+    # When the ad was shown and requested in event time, and when it was shown on the model's clock.
     time="i8",
     request_time="i8",
     clock_ms="i8",
@@ -35,7 +35,7 @@ PENDING = record_type(
 )
 
 
-class Added(NamedTuple):
+class QueueTail(NamedTuple):
     """Rows from the back of the queue, with a heap of their ads alone."""
 
     rows: Array
@@ -52,20 +52,17 @@ class Added(NamedTuple):
         )
 
 
-NONE_ADDED = Added(np.empty(0, PENDING), np.empty(0, WORD))
-
-
 class PendingQueue:
     def __init__(self) -> None:
-        self.rows, self._buffer = NONE_ADDED
-        self._used = 0
+        self.rows: Array = np.empty(0, PENDING)
+        self._buffer, self._used = np.empty(0, WORD), 0
 
     @property
     def heap(self) -> Array:
         return self._buffer[: self._used]
 
     def store(self, heap: Array) -> int:
-        """Copies a heap to the end of this one, and gives its start. Ads that have left go when room is needed."""
+        """Appends a heap and returns where it starts. Ads that have left are dropped when room is needed."""
         if self._used + len(heap) > len(self._buffer):
             self.rows, kept = self.last(len(self.rows))
             self._buffer, self._used = np.empty(2 * (len(kept) + len(heap)), WORD), len(kept)
@@ -74,13 +71,13 @@ class PendingQueue:
         self._buffer[start : self._used] = heap
         return start
 
-    def last(self, count: int) -> Added:
+    def last(self, count: int) -> QueueTail:
         rows = join_rows([self.rows[max(0, len(self.rows) - count) :]], PENDING)
         heap, places = gather(self.heap, places_of(rows))
         rows["place"], rows["skipped_place"] = places.T
-        return Added(rows, heap)
+        return QueueTail(rows, heap)
 
-    def advance(self, added: Added, length: int) -> None:
+    def advance(self, added: QueueTail, length: int) -> None:
         """Adds those rows, and then keeps the last `length` of all."""
         start = self.store(added.heap)
         rows = join_rows([self.rows, added.rows], PENDING)

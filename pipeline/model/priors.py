@@ -13,7 +13,7 @@ from pipeline.model.state import ModelState
 from pipeline.native.kernels import Record, inline, inner
 
 TUNE_EVERY = 256
-"""Single instances."""
+"""The variances are tuned after this many single instances."""
 _FIRST_VARIANCES = np.array([kind.variance for kind in KINDS])
 _MIN_LOG_VARIANCE, _MAX_LOG_VARIANCE = -9.0, 1.0
 _TUNING_RATE = 0.6
@@ -37,7 +37,7 @@ def start_family(model: ModelState, slot: int, precision: float, kind: int) -> N
 
 @inner
 def tune_priors(model: ModelState) -> None:
-    """The bias has no energy, and keeps its wide prior: one weight says nothing of a variance."""
+    """Takes one step for each family. The bias has no energy and is skipped: one weight says nothing of a variance."""
     for slot in model.seen[: model.totals[0].families]:
         family = model.families[slot]
         if family.energy > 0 and family.gradient:

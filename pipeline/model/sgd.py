@@ -5,7 +5,7 @@
     pair with weight c:    w = (1 - rate l2) w + rate c (1 - sigmoid(s - s')) (x - x')     where ' is the skipped ad
     prediction:            sigmoid(slope s + intercept)
 
-Every update shrinks every weight. A cell catches up on that when it is next used, from the update count in its stamp.
+Every update shrinks every weight. A weight catches up on that when next used, from the update count in its stamp.
 No step exceeds rate c |x|, so no setting can make a weight overflow.
 """
 
@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.features.coordinates import LASTING
-from pipeline.features.expand import Examples, side_of
+from pipeline.features.expand import Examples, coordinates_of
 from pipeline.model.state import ModelState
 from pipeline.native.intrinsics import prefetch
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
 from pipeline.types.instances import POSITIVE, SERVED
 
 _FIRST_SCORE = -4.0
-"""From 0, the first ads' features would all be blamed for the click rate being under a half."""
+"""Scores start here. From 0, the first ads' features would all be blamed for a click rate under a half."""
 _MAX_LOG_ODDS = 30.0
 _STAMP_MASK = 0xFFFFFFFF
 _DIGIT_BITS = 11
@@ -34,18 +34,18 @@ _LEAST_KEPT = 1e-300
 class Descent(NamedTuple):
     rate: float
     kept: Array
-    """[digit, value]: the share of a weight that is kept over so many updates, by the digits of their number."""
+    """The fraction of a weight that survives so many updates, indexed by each digit of their number and its value."""
     slope: float
     intercept: float
 
     @classmethod
     def of(cls, rate: float, l2: float, slope: float, intercept: float) -> Descent:
-        return cls(float(rate), _kept_shares(rate * l2), float(slope), float(intercept))
+        return cls(float(rate), _decay_table(rate * l2), float(slope), float(intercept))
 
 
 @functools.lru_cache(16)
-def _kept_shares(lost: float) -> Array:
-    """An exponential for each weight would take most of the learner's time."""
+def _decay_table(lost: float) -> Array:
+    """Precomputes `Descent.kept`, since an exponential for each weight would take most of the learner's time."""
     log_kept, values = math.log(max(1 - lost, _LEAST_KEPT)), range(_DIGIT_MASK + 1)
     return np.array([[math.exp(log_kept * (value << _DIGIT_BITS * digit)) for value in values] for digit in range(3)])
 
@@ -53,7 +53,7 @@ def _kept_shares(lost: float) -> Array:
 @kernel
 def predict(model: ModelState, examples: Examples, descent: Descent, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = _served(model, side_of(examples, row, 0), descent)
+        out[row] = _served(model, coordinates_of(examples, row, 0), descent)
 
 
 @kernel
@@ -62,9 +62,9 @@ def learn(model: ModelState, examples: Examples, instances: Array, descent: Desc
     totals = model.totals[0]
     for row in range(len(instances)):
         if row + 1 < len(instances):
-            for coordinate in side_of(examples, row + 1, 0):
-                prefetch(model.cells, coordinate.cell)
-        instance, ad, skipped = instances[row], side_of(examples, row, 0), side_of(examples, row, 1)
+            for coordinate in coordinates_of(examples, row + 1, 0):
+                prefetch(model.weights, coordinate.index)
+        instance, ad, skipped = instances[row], coordinates_of(examples, row, 0), coordinates_of(examples, row, 1)
         if instance.kind == SERVED:
             predictions[row] = _served(model, ad, descent)
             continue
@@ -92,8 +92,8 @@ def _served(model: ModelState, ad: Array, descent: Descent) -> float:
 
 
 @inline
-def _weight(cell: Record, updates: int, descent: Descent) -> float:
-    weight, age = np.float64(cell.weight), updates - np.int64(cell.stamp) & _STAMP_MASK
+def _weight(stored: Record, updates: int, descent: Descent) -> float:
+    weight, age = np.float64(stored.weight), updates - np.int64(stored.stamp) & _STAMP_MASK
     for digit in range(3):
         weight *= descent.kept[digit, age >> _DIGIT_BITS * digit & _DIGIT_MASK]
     return float(weight)
@@ -104,7 +104,7 @@ def _score(model: ModelState, ad: Array, descent: Descent) -> float:
     total, updates = _FIRST_SCORE, model.totals[0].singles
     for coordinate in ad:
         if coordinate.fading == LASTING:
-            total += _weight(model.cells[coordinate.cell], updates, descent) * coordinate.x
+            total += _weight(model.weights[coordinate.index], updates, descent) * coordinate.x
     return float(total)
 
 
@@ -113,5 +113,5 @@ def _move(model: ModelState, ad: Array, descent: Descent, step: float) -> None:
     updates = model.totals[0].singles
     for coordinate in ad:
         if coordinate.fading == LASTING:
-            cell = model.cells[coordinate.cell]
-            cell.weight, cell.stamp = _weight(cell, updates, descent) + step * coordinate.x, updates & _STAMP_MASK
+            stored = model.weights[coordinate.index]
+            stored.weight, stored.stamp = _weight(stored, updates, descent) + step * coordinate.x, updates & _STAMP_MASK

@@ -10,7 +10,7 @@ from pipeline.types.instances import PSEUDO_PAIR, SESSION_PAIR
 
 
 def settings_read_by(method: MethodName) -> set[str]:
-    """All of a model's settings, but for those that only other methods have."""
+    """Returns the names of all model settings, except those that only other methods read."""
     return set(Model.__struct_fields__).difference(*map(_own_settings, METHODS)) | _own_settings(method)
 
 

@@ -44,13 +44,13 @@ class DiskCache:
     def __init__(self, file: Path) -> None:
         self._file = file
         self.is_current = False
-        """Whether it ends with the version last given."""
+        """Whether the file ends with the last version that it was given."""
 
     def start(self, label: Label, loaded: LoadedModel) -> None:
         with self._writing():
             self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            for draft in self._file.parent.glob(f".{self._file.name}.*"):
-                draft.unlink()
+            for temporary in self._file.parent.glob(f".{self._file.name}.*"):
+                temporary.unlink()
             with replacing(self._file) as out:
                 _write_frame(out, [msgspec.json.encode(label)])
                 _write_served(out, [loaded.whole()])
@@ -67,7 +67,7 @@ class DiskCache:
             self._file.unlink()
 
     def read(self) -> CachedVersion | None:
-        """The last served version that it holds whole. A write may have been cut short."""
+        """Returns the last served version that the file holds whole, since a write may have been cut short."""
         try:
             with self._file.open("rb") as source:
                 frames = _frames(source, self._file.stat().st_size)

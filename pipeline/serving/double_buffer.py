@@ -9,51 +9,52 @@ from pipeline.training.versions import LoadedModel, Version
 
 
 class DoubleBuffer:
-    """Any threads may read, and one may write.
+    """Any number of threads may read, and one may write.
 
-    A model that takes deltas has a twin. They go to the twin, the two change places, and once its readers have left
-    the other gets them too. So the lock guards only a count, whatever the size of a delta.
+    A model that takes deltas has a second copy, the back buffer. Deltas go to that, the two are swapped, and the old
+    front buffer gets the same deltas once its readers have left. So the lock guards only a count of readers, whatever
+    the size of a delta.
     """
 
     def __init__(self, models: Mapping[str, LoadedModel]) -> None:
         self.models = models
-        """Never changed in place. Only their manifests may be read outside `current`."""
-        self._twins: dict[str, LoadedModel] = {}
+        """This mapping is never changed in place. Outside `current`, only the models' manifests may be read."""
+        self._back_buffers: dict[str, LoadedModel] = {}
         self._changed = threading.Condition()
-        self._era = 0
+        self._epoch = 0
         self._readers: Counter[int] = Counter()
 
     @contextmanager
     def current(self) -> Iterator[Mapping[str, LoadedModel]]:
         with self._changed:
-            era, models = self._era, self.models
-            self._readers[era] += 1
+            epoch, models = self._epoch, self.models
+            self._readers[epoch] += 1
         try:
             yield models
         finally:
             with self._changed:
-                self._readers[era] -= 1
-                if not self._readers[era]:
-                    del self._readers[era]
+                self._readers[epoch] -= 1
+                if not self._readers[epoch]:
+                    del self._readers[epoch]
                     self._changed.notify()
 
     def put(self, name: str, loaded: LoadedModel | None) -> None:
-        self._twins.pop(name, None)
+        self._back_buffers.pop(name, None)
         with self._changed:
             self.models = {other: kept for other, kept in {**self.models, name: loaded}.items() if kept}
-            self._era += 1
+            self._epoch += 1
 
     def advance(self, name: str, deltas: Iterable[Version]) -> list[Version]:
-        """Shows only the last of the deltas. If any of them fails, nothing changes."""
+        """Applies the deltas, and shows readers only the last. If any of them fails, nothing changes."""
         old = self.models[name]
-        twin, applied = self._twins.pop(name, None) or old.copy(), []
+        back, applied = self._back_buffers.pop(name, None) or old.copy(), []
         for delta in deltas:
-            twin.advance(delta)
+            back.advance(delta)
             applied.append(delta)
-        self.put(name, twin)
+        self.put(name, back)
         with self._changed:
-            self._changed.wait_for(lambda: self._readers.keys() <= {self._era})
+            self._changed.wait_for(lambda: self._readers.keys() <= {self._epoch})
         for delta in applied:
-            old.apply(delta, twin.digest)
-        self._twins[name] = old
+            old.apply(delta, back.digests)
+        self._back_buffers[name] = old
         return applied

@@ -1,4 +1,4 @@
-"""Keeps each model in memory for those who score: its pinned version, or else its newest that is not held."""
+"""Keeps each model's served version in memory: the pinned one, or else the newest that is not held."""
 
 import logging
 import re
@@ -45,7 +45,7 @@ class NotFollowing(KafkaTrouble):
 
 class ServedModel(msgspec.Struct, frozen=True):
     version: int
-    """0 is the prior."""
+    """Version 0 is the prior."""
     newest: int
     pinned: int | None
     held: str | None
@@ -58,17 +58,15 @@ class ServedModel(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class _Track:
-    """What is known of one model."""
-
+class _FollowedModel:
     disk: DiskCache | None
     newest: Manifest | None = None
     pinned: int | None = None
     source: Address | Copy | None = None
-    """What is served, if it was read over the present connection."""
+    """Where the served version came from, if it was read over the present connection."""
     damaged: Chain | Copy | None = None
     label: Label | None = None
-    """Of what is served."""
+    """Identifies the cluster and topic that the served version came from."""
 
 
 class ModelFollower:
@@ -80,10 +78,10 @@ class ModelFollower:
         self._double_buffer = DoubleBuffer(
             {name: LoadedModel(ModelSpec.for_prior(settings, name)) for name in settings.models}
         )
-        self._tracks: dict[str, _Track] = {}
+        self._followed: dict[str, _FollowedModel] = {}
         self._label = Label(servers=settings.bootstrap_servers, topic=self._names.models, topic_id="")
         self._answered_ms: int | None = None
-        self._said: str | None = None
+        self._last_error: str | None = None
         self._has_tried_disk = False
         self._thread = Background("models", self._run)
         self._closing = self._thread.closing
@@ -99,7 +97,7 @@ class ModelFollower:
         return self._double_buffer.models[DEFAULT_MODEL].version
 
     def current(self) -> AbstractContextManager[Mapping[str, LoadedModel]]:
-        """They do not change within the block, and must not be used after it."""
+        """Lends out the models. They do not change within the block, and must not be used after it."""
         if fault := self._thread.fault:
             raise NotFollowing(f"This scorer cannot follow new versions: {fault}. Its log has the traceback.")
         return self._double_buffer.current()
@@ -107,12 +105,12 @@ class ModelFollower:
     def report(self) -> dict[str, ServedModel]:
         found = {}
         for name, loaded in self._double_buffer.models.items():
-            track, manifest = self._tracks.get(name) or _Track(None), loaded.manifest
-            newest = track.newest or manifest
+            model, manifest = self._followed.get(name) or _FollowedModel(None), loaded.manifest
+            newest = model.newest or manifest
             found[name] = ServedModel(
                 version=manifest.version if manifest else 0,
                 newest=newest.version if newest else 0,
-                pinned=track.pinned,
+                pinned=model.pinned,
                 held=newest.held if newest else None,
                 published_ms=manifest.published_ms if manifest else None,
                 newest_published_ms=newest.published_ms if newest else None,
@@ -140,12 +138,12 @@ class ModelFollower:
             except PctrError as error:
                 if isinstance(error, KafkaTrouble):
                     self._start_from_disk()
-                self._say(error, DEFAULT_MODEL)
+                self._log_once(error, DEFAULT_MODEL)
                 if not self._closing.wait(_RETRY_S):
                     self._connect(connecting := Future())
-        for name, track in self._tracks.items():
-            if track.disk and not track.disk.is_current and track.source and track.label:
-                track.disk.start(track.label, self._double_buffer.models[name])
+        for name, model in self._followed.items():
+            if model.disk and not model.disk.is_current and model.source and model.label:
+                model.disk.start(model.label, self._double_buffer.models[name])
 
     def _connect(self, outcome: Future[Cluster]) -> None:
         try:
@@ -154,20 +152,20 @@ class ModelFollower:
             outcome.set_exception(error)
 
     def _follow(self, cluster: Cluster) -> None:
-        self._recognise(cluster.topic_id(self._names.models))
+        self._check_topic_id(cluster.topic_id(self._names.models))
         newest, offset = newest_manifests(self._settings, cluster)
-        # Read second, so that no version that came after a pin is served for want of it.
+        # Pins are read after the manifests, so that a version published after a pin is never served in its place.
         releases = Releases(self._settings, cluster)
-        for track in self._tracks.values():
-            track.source = None
+        for model in self._followed.values():
+            model.source = None
         for name in self._settings.models.keys() - self._double_buffer.models.keys() - newest.keys():
-            self._serve_prior(name, self._track(name))
+            self._serve_prior(name, self._followed_model(name))
         with ExitStack() as stack:
             reader = stack.enter_context(Reader(self._settings, wait_ms=IDLE_FETCH_MS))
             reader.seek({(self._names.models, 0): offset} | releases.end)
             weights: dict[str, WeightsReader] = {}
             asked_at = time.monotonic()
-            self._answered_ms, self._said = now_ms(), None
+            self._answered_ms, self._last_error = now_ms(), None
             while not self._closing.is_set():
                 for name in dict.fromkeys([*newest, *weights]):
                     if name not in weights:
@@ -186,39 +184,39 @@ class ModelFollower:
                 newest = newest_of([record for record in records if record.topic() == self._names.models])
                 self._thread.succeeded()
 
-    def _recognise(self, topic_id: str) -> None:
-        """Forgets whatever came from another topic of this name."""
+    def _check_topic_id(self, topic_id: str) -> None:
+        """Forgets any model that came from an earlier topic of the same name."""
         self._label = replace(self._label, topic_id=topic_id)
-        for name, track in list(self._tracks.items()):
-            if track.label and track.label.topic_id != topic_id:
+        for name, model in list(self._followed.items()):
+            if model.label and model.label.topic_id != topic_id:
                 self.ready.clear()
-                self._serve_prior(name, track)
-                del self._tracks[name]
+                self._serve_prior(name, model)
+                del self._followed[name]
 
     def _update(self, name: str, record: bytes | None, releases: Releases, weights: WeightsReader) -> None:
-        track = self._track(name)
+        model = self._followed_model(name)
         wanted: Address | Copy | None = None
         try:
-            track.newest = Manifest.decode(record) if record else track.newest
-            if not track.newest:
+            model.newest = Manifest.decode(record) if record else model.newest
+            if not model.newest:
                 return
             pin = releases.of(name, Pin)
-            track.pinned, wanted = (pin.manifest.version, pin.copy) if pin else (None, track.newest.servable)
+            model.pinned, wanted = (pin.manifest.version, pin.copy) if pin else (None, model.newest.servable)
             if wanted is None:
-                if track.label or (name in self._settings.models and name not in self._double_buffer.models):
-                    self._serve_prior(name, track)
-            elif wanted != track.source and _chain_of(wanted) != track.damaged:
-                self._move_to(name, track, wanted, weights)
+                if model.label or (name in self._settings.models and name not in self._double_buffer.models):
+                    self._serve_prior(name, model)
+            elif wanted != model.source and _chain_of(wanted) != model.damaged:
+                self._move_to(name, model, wanted, weights)
         except FormatError as error:
             if wanted:
-                track.damaged, track.source = _chain_of(wanted), None
-            # The prior is no answer for a model that has been trained.
-            if not track.label and not self.ready.is_set() and not self._serve_from_disk(name):
+                model.damaged, model.source = _chain_of(wanted), None
+            # A model that has been trained must not fall back to the prior.
+            if not model.label and not self.ready.is_set() and not self._serve_from_disk(name):
                 self._double_buffer.put(name, None)
-            self._say(error, name)
+            self._log_once(error, name)
 
-    def _move_to(self, name: str, track: _Track, wanted: Address | Copy, weights: WeightsReader) -> None:
-        served = track.source
+    def _move_to(self, name: str, model: _FollowedModel, wanted: Address | Copy, weights: WeightsReader) -> None:
+        served = model.source
         if (
             isinstance(served, Address)
             and isinstance(wanted, Address)
@@ -226,22 +224,22 @@ class ModelFollower:
             and served.version < wanted.version
         ):
             deltas = self._double_buffer.advance(name, weights.versions(served.version + 1, wanted))
-            if track.disk:
-                track.disk.extend(deltas)
+            if model.disk:
+                model.disk.extend(deltas)
         else:
             loaded = weights.load(wanted) if isinstance(wanted, Address) else weights.load_copy(wanted)
             self._double_buffer.put(name, loaded)
-            track.label = replace(self._label, is_pinned=isinstance(wanted, Copy))
-            if track.disk:
-                track.disk.start(track.label, loaded)
-        track.source = wanted
+            model.label = replace(self._label, is_pinned=isinstance(wanted, Copy))
+            if model.disk:
+                model.disk.start(model.label, loaded)
+        model.source = wanted
 
-    def _serve_prior(self, name: str, track: _Track) -> None:
+    def _serve_prior(self, name: str, model: _FollowedModel) -> None:
         is_configured = name in self._settings.models
         self._double_buffer.put(name, LoadedModel(ModelSpec.for_prior(self._settings, name)) if is_configured else None)
-        track.label = track.source = None
-        if track.disk:
-            track.disk.discard()
+        model.label = model.source = None
+        if model.disk:
+            model.disk.discard()
 
     def _start_from_disk(self) -> None:
         if not self._folder or self.ready.is_set() or self._has_tried_disk:
@@ -251,32 +249,34 @@ class ModelFollower:
             kept = [file.stem for file in self._folder.glob("*.copy")]
         for name in dict.fromkeys([*self._settings.models, *kept]):
             # With no word from Kafka, a model that has no copy may well have been trained.
-            if not self._track(name).label and not self._serve_from_disk(name) and name != DEFAULT_MODEL:
+            if not self._followed_model(name).label and not self._serve_from_disk(name) and name != DEFAULT_MODEL:
                 self._double_buffer.put(name, None)
-        if self._track(DEFAULT_MODEL).label:
+        if self._followed_model(DEFAULT_MODEL).label:
             self.ready.set()
             log.warning("Kafka does not answer. Serving version %d from %s.", self.version, self._folder)
 
     def _serve_from_disk(self, name: str) -> bool:
-        track, known = self._track(name), self._label
-        if not track.disk or not (kept := track.disk.read()):
+        model, known = self._followed_model(name), self._label
+        if not model.disk or not (kept := model.disk.read()):
             return False
         label, loaded = kept
         if (label.servers, label.topic) != (known.servers, known.topic) or known.topic_id not in ("", label.topic_id):
             return False
         self._double_buffer.put(name, loaded)
-        track.label, track.pinned = label, loaded.version if label.is_pinned else None
+        model.label, model.pinned = label, loaded.version if label.is_pinned else None
         return True
 
-    def _track(self, name: str) -> _Track:
-        if name not in self._tracks:
+    def _followed_model(self, name: str) -> _FollowedModel:
+        if name not in self._followed:
             is_plain = re.match(MODEL_NAME_PATTERN, name)
-            self._tracks[name] = _Track(DiskCache(self._folder / f"{name}.copy") if self._folder and is_plain else None)
-        return self._tracks[name]
+            self._followed[name] = _FollowedModel(
+                DiskCache(self._folder / f"{name}.copy") if self._folder and is_plain else None
+            )
+        return self._followed[name]
 
-    def _say(self, error: PctrError, name: str) -> None:
-        if str(error) != self._said:
-            self._said, loaded = str(error), self._double_buffer.models.get(name) if self.ready.is_set() else None
+    def _log_once(self, error: PctrError, name: str) -> None:
+        if str(error) != self._last_error:
+            self._last_error, loaded = str(error), self._double_buffer.models.get(name) if self.ready.is_set() else None
             served = f"Still serving version {loaded.version}." if loaded else f"Not ready to score with {name}."
             log.error("%s %s", error, served)
 

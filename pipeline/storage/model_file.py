@@ -1,4 +1,4 @@
-"""One whole version in a file: its manifest, weights, accumulators and word vectors, under a CRC and its checksum."""
+"""Reads and writes model files. Each holds one snapshot, with its manifest and word vectors, under a CRC."""
 
 import struct
 from pathlib import Path

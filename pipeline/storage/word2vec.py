@@ -22,7 +22,7 @@ _FORM = "Each line must be a word and its numbers, with spaces between, in UTF-8
 
 
 def read_word2vec(path: Path) -> Iterator[tuple[str, Array]]:
-    """Text, with or without the header, or binary; plain or gzipped."""
+    """Yields the words and vectors of a text file, with or without its header, or a binary one. It may be gzipped."""
     with path.open("rb") as stored:
         try:
             file: IO[bytes] = gzip.open(stored) if stored.peek(2).startswith(b"\x1f\x8b") else stored  # type: ignore[assignment]  # noqa: SIM115
@@ -60,7 +60,7 @@ def _is_binary(start: bytes, dimensions: int) -> bool:
 
 def _text(lines: Iterator[tuple[int, bytes]], dimensions: int) -> Iterator[tuple[str, Array]]:
     for number, line in lines:
-        # From the right, since a few of GloVe's words hold spaces.
+        # The line is split from the right, since a few of GloVe's words hold spaces.
         word, *numbers = line.strip().rsplit(maxsplit=dimensions)
         if len(numbers) < dimensions or any(map(_is_number, word.split()[1:][-1:])):
             raise PctrError(f"line {number:,} has {len(line.split()) - 1} numbers, not {dimensions}. {_FORM}")

@@ -19,26 +19,26 @@ class _Waiting:
 
 
 class Merge:
-    """It never goes by time on the wall: an instance waits until every partition has announced that it is past it."""
+    """Holds each instance until every partition's watermark has passed it. The wall clock plays no part."""
 
     def __init__(self, partitions: int, done: Watermark) -> None:
         self.done = done
         self._queues: list[deque[_Waiting]] = [deque() for _ in range(partitions)]
 
     def add(self, partition: int, offset: int, batch: InstanceBatch) -> None:
-        """`offset` is where to read from to get this batch again. What is done already is passed over."""
+        """Queues a batch, unless it is done already. `offset` is where to read from to get it again."""
         if batch.through.order > self.done.order:
             self._queues[partition].append(_Waiting(offset, batch.through, batch.instances))
 
     def resume_offset(self, partition: int) -> int | None:
-        """Of the first batch that is not done, if there is one."""
+        """Returns the offset of the first batch that is not done, if there is one."""
         return self._queues[partition][0].offset if self._queues[partition] else None
 
     def waiting_bytes(self, partition: int) -> int:
         return sum(waiting.instances.rows.nbytes + waiting.instances.heap.nbytes for waiting in self._queues[partition])
 
     def take(self) -> Iterator[Instances]:
-        """All that every partition is past, an epoch at a time. `done` follows each."""
+        """Yields the instances that every partition has passed, an epoch at a time, and advances `done` with each."""
         lasts = (queue[-1].through if queue else self.done for queue in self._queues)
         through = min(lasts, key=lambda watermark: watermark.order)
         while through.order > self.done.order:

@@ -1,7 +1,7 @@
-"""Which versions the weights topic holds, and which may go.
+"""Tracks which versions the weights topic holds, and decides which to delete.
 
-A chain is kept whole for an hour after any of it was last the newest or the last good version. The first snapshot of
-each hour is kept for a week.
+A chain is a snapshot and its deltas. It is kept whole for an hour after any of it was last the newest or the last good
+version. The first snapshot of each hour is kept for a week.
 """
 
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ class VersionRetention(msgspec.Struct):
     """The keys in the weights topic count up."""
 
     def is_new_hour(self, now_ms: int) -> bool:
-        """If so, the next version is to be a snapshot."""
+        """The first version of each hour must be a snapshot."""
         return not self.chains or self.chains[-1].started_ms // HOUR_MS != now_ms // HOUR_MS
 
     def find(self, version: int) -> Address | None:
@@ -45,7 +45,7 @@ class VersionRetention(msgspec.Struct):
         return Address(version, Chain(chain.snapshot, chain.weights_offset)) if chain else None
 
     def runs(self) -> list[tuple[int, range]]:
-        """The versions that are kept, in unbroken runs, each with an offset in `models` at or before its first."""
+        """Returns the kept versions in unbroken runs, each with an offset in `models` at or before its first."""
         runs: list[tuple[int, range]] = []
         for chain in self.chains:
             follows = runs and runs[-1][1].stop == chain.snapshot
@@ -56,7 +56,7 @@ class VersionRetention(msgspec.Struct):
     def add(
         self, manifest: Manifest, pieces: int, servable: Iterable[Address | None], models_offset: int
     ) -> list[range]:
-        """Notes a version, and gives the pieces to delete. Until now, `servable` were served or might be."""
+        """Records a version, and returns the pieces to delete. Scorers may still be using those in `servable`."""
         version, now_ms, first = manifest.version, manifest.published_ms, self.next_piece
         self.next_piece = end = first + pieces
         for needed in version - 1, *(address.version for address in servable if address):

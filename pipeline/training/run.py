@@ -1,4 +1,4 @@
-"""One model's way through the instances: on from its last version, or afresh from an import or a rewind."""
+"""Decides where a model's training resumes: after its last version, or from an import or a rewind."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -21,25 +21,25 @@ from pipeline.types.instances import START, Watermark, count_kinds
 
 
 class Restart(msgspec.Struct, frozen=True, kw_only=True):
-    """How to go on from a version that is not the last."""
+    """Says how to resume training from a version that is not the last."""
 
     kind: Literal["import", "rewind"]
     instance_filter: InstanceFilter = msgspec.field(name="sieve")
     bookmark: Bookmark
     through: Watermark | None
-    """None for an imported version, whose watermarks mean nothing here. Its filter says what it has learned."""
+    """This is None for an import, whose watermarks mean nothing here. Its filter says what it has learned."""
 
     @classmethod
-    def rewind(cls, manifest: Manifest, stretches: Sequence[TimeRange]) -> Restart:
+    def rewind(cls, manifest: Manifest, ranges: Sequence[TimeRange]) -> Restart:
         assert manifest.bookmark
-        for stretch in stretches:
-            if stretch[0] <= manifest.learned_ms and not manifest.instance_filter.skips(stretch):
+        for start, end in ranges:
+            if start <= manifest.learned_ms and not manifest.instance_filter.skips((start, end)):
                 raise PctrError(
                     f"Version {manifest.version} has learned up to {format_instant(manifest.learned_ms)}, and the "
-                    f"stretch to skip starts at {format_instant(stretch[0])}. Choose an earlier version: "
-                    f"`pctr model list --before {stretch[0]}` shows them."
+                    f"range to skip starts at {format_instant(start)}. Choose an earlier version: "
+                    f"`pctr model list --before {start}` shows them."
                 )
-        instance_filter = manifest.instance_filter.skipping(stretches)
+        instance_filter = manifest.instance_filter.skipping(ranges)
         return cls(kind="rewind", instance_filter=instance_filter, bookmark=manifest.bookmark, through=manifest.through)
 
 
@@ -54,7 +54,7 @@ def require_fit(settings: Settings, name: str, manifest: Manifest) -> None:
 
 
 def filter_for_import(loaded: LoadedModel, learned_ms: int | None = None) -> InstanceFilter:
-    """For going on from a version over instances that another join has made."""
+    """Returns the filter that keeps an imported model from learning again what it learned in another pipeline."""
     manifest = loaded.manifest
     assert manifest
     if learned_ms is not None:
@@ -69,20 +69,20 @@ def filter_for_import(loaded: LoadedModel, learned_ms: int | None = None) -> Ins
 class RunState(msgspec.Struct, kw_only=True):
     manifest: Manifest | None = None
     done: Watermark = START
-    """What the model that a restart would load has learned."""
+    """The watermark of the model that a restart would load."""
     passed: int = 0
     """How many instances of the default target lie before `done`, learned or not."""
     furthest: Watermark = START
     furthest_passed: int = 0
-    """The same two, for the furthest that any version has got."""
+    """These are `done` and `passed` at the furthest point that any version has reached."""
     retraining: str | None = None
-    """While a rewind is short of `furthest`, why its versions are held."""
+    """Says why versions are held, while a rewind has yet to reach `furthest`."""
     fit: Address | None = None
-    """Meanwhile, the newest of them that the gates passed. It is served if they hold the one that catches up."""
+    """The newest of those versions that the gates passed. It is served if they hold the one that catches up."""
 
 
 class TrainingRun:
-    """It keeps `saved` at the point that a restart is to go on from."""
+    """Trains one model, and keeps `saved` at the point from which a restart resumes."""
 
     def __init__(self, settings: Settings, name: str, saved: RunState, start: LoadedModel, partitions: int) -> None:
         self.saved, self._trainer = saved, Trainer(settings, name, start)
@@ -95,13 +95,16 @@ class TrainingRun:
     def restarted(
         cls, settings: Settings, name: str, saved: RunState, start: LoadedModel, restart: Restart, *, goes_back: bool
     ) -> TrainingRun:
-        """Publish before learning. `goes_back` is whether any instance that was read will be read again."""
+        """Starts from an import or a rewind. The caller must publish before learning.
+
+        `goes_back` says whether any instance that was read will be read again.
+        """
         source, newest, is_rewind = start.version, saved.manifest, restart.kind == "rewind"
         if start.manifest:
-            standing = start.manifest.standing if is_rewind else {}
-            start.manifest = replace(start.manifest, version=newest.version if newest else 0, standing=standing)
+            guard_state = start.manifest.guard_state if is_rewind else {}
+            start.manifest = replace(start.manifest, version=newest.version if newest else 0, guard_state=guard_state)
         elif newest:
-            start.manifest = replace(newest, counts=dict.fromkeys(INSTANCE_KINDS, 0), standing={})
+            start.manifest = replace(newest, counts=dict.fromkeys(INSTANCE_KINDS, 0), guard_state={})
         partitions = len(restart.bookmark.offsets)
         training_run = cls(settings, name, saved, start, partitions)
         training_run._instance_filter = restart.instance_filter
@@ -121,7 +124,7 @@ class TrainingRun:
         return self._origin is not None
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         """Whether the next version would differ from the last."""
         return self._trainer.has_learned or self.is_restarting or bool(self.saved.retraining and self._has_caught_up)
 
@@ -130,17 +133,17 @@ class TrainingRun:
         return self._trainer.snapshot_is_due
 
     def learn(self) -> bool:
-        """All that the merge lets through. Tells whether the model may have changed."""
+        """Learns all that the merge lets through, and returns whether the model may have changed."""
         was_behind, has_learned = not self._has_caught_up, False
         for instances in self.merge.take():
             self._count(instances.rows, was_behind=was_behind)
-            if len((sifted := self._instance_filter.sift(instances)).rows):
-                self._trainer.step(sifted)
+            if len((kept := self._instance_filter.sift(instances)).rows):
+                self._trainer.step(kept)
                 has_learned = True
         return has_learned
 
     def publish(self, snapshot_offset: int | None, topic_id: str, offsets: Sequence[int], now_ms: int) -> Version:
-        """`offsets` are where to read `instances` from, to get all that is not done."""
+        """Makes the next version. `offsets` are where to read `instances` from, to get all that is not done."""
         saved, version = self.saved, self._trainer.publish(snapshot_offset, self.merge.done)
         last_good = saved.manifest.servable if saved.manifest else None
         if self._has_caught_up:
@@ -164,7 +167,7 @@ class TrainingRun:
         return version._replace(manifest=saved.manifest)
 
     def save(self) -> None:
-        """Only while the model is as it was last published."""
+        """Records the progress. Call it only while the model is as it was last published."""
         saved = self.saved
         saved.done, saved.passed = self.merge.done, self._passed
         saved.furthest, saved.furthest_passed = self._furthest, self._furthest_passed

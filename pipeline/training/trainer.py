@@ -1,4 +1,4 @@
-"""Train: instances in, model versions out."""
+"""The trainer's step, which learns from instances and makes model versions."""
 
 from collections import Counter
 
@@ -7,21 +7,20 @@ from pipeline.errors import PctrError
 from pipeline.features.word_vectors import NO_VECTORS
 from pipeline.model.journal import Journal
 from pipeline.model.learner import Learner, ModelSpec
-from pipeline.model.state import CELL
 from pipeline.training.gates import Gates
 from pipeline.training.scoreboard import RecentScoreboard
-from pipeline.training.versions import Chain, LoadedModel, Manifest, Version, cells_in_use
+from pipeline.training.versions import Chain, LoadedModel, Manifest, Version
 from pipeline.types.counts import INSTANCE_KINDS
 from pipeline.types.instances import START, Instances, Watermark, count_kinds
 
-# So that loading a model reads at most a few times its size, in a bounded number of records.
+# These ensure that loading a model reads at most a few times its size, in a bounded number of records.
 _DELTAS_PER_SNAPSHOT = 3600
 _SNAPSHOT_SIZES_OF_DELTAS = 3
-_SMALLEST_CHAIN_CELLS = 1 << 20
+_SMALLEST_CHAIN_BYTES = 16 << 20
 
 
 class Trainer:
-    """Goes on from a published version of one model, under the present settings, and publishes the next."""
+    """Resumes from a published version of one model, under the present settings, and makes the next."""
 
     def __init__(self, settings: Settings, name: str, start: LoadedModel) -> None:
         spec, before = ModelSpec.of(settings, name), start.learner.spec
@@ -40,7 +39,7 @@ class Trainer:
         self._counts = Counter(self.manifest.counts if self.manifest else dict.fromkeys(INSTANCE_KINDS, 0))
         self._gates = Gates(
             self._model,
-            self.manifest.standing if self.manifest else {},
+            self.manifest.guard_state if self.manifest else {},
             are_on=settings.models[name].gates,
             waits_for_labels=spec.learning.waits_for_labels,
         )
@@ -50,7 +49,7 @@ class Trainer:
 
     @property
     def has_learned(self) -> bool:
-        """Since the last version."""
+        """Whether anything has been learned since the last version."""
         has_counted = self._counts.total() > (sum(self.manifest.counts.values()) if self.manifest else 0)
         return has_counted or self._model.totals.tobytes() != self._published_totals
 
@@ -70,33 +69,31 @@ class Trainer:
         self._counts.update(count_kinds(instances.rows, target))
 
     def publish(self, snapshot_offset: int | None, through: Watermark = START) -> Version:
-        """A delta; or, given the offset in the weights topic at or after which it will be written, a snapshot."""
+        """Returns a delta, or a snapshot if it is given the offset in the weights topic from which that is written."""
         parent = self.manifest.version if self.manifest else 0
-        numbers, digest = self._journal.take(self._model)
+        indices, digests = self._journal.take()
         vectors = NO_VECTORS if snapshot_offset is None else self._learner.spec.vectors
         pending, queued = self._learner.pending, int(self._model.totals["queued"][0])
         added = pending.last(queued - self._published_rows if snapshot_offset is None else len(pending.rows))
-        self._published_rows, added_cells = queued, (added.rows.nbytes + added.heap.nbytes) // CELL.itemsize
+        changes = self._model.changes(indices if snapshot_offset is None else self._model.rows_in_use())
+        size = self._model.size_of(changes) + added.rows.nbytes + added.heap.nbytes + vectors.rows.nbytes
         if snapshot_offset is not None:
-            numbers, chain = cells_in_use(self._model), Chain(parent + 1, snapshot_offset)
-            size = len(numbers) + added_cells + vectors.rows.nbytes // CELL.itemsize
-            self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * size, _SMALLEST_CHAIN_CELLS)
+            chain = Chain(parent + 1, snapshot_offset)
+            self._chain_room = max(_SNAPSHOT_SIZES_OF_DELTAS * size, _SMALLEST_CHAIN_BYTES)
         else:
             assert self.manifest
-            chain, self._chain_room = self.manifest.weights, self._chain_room - len(numbers) - added_cells
-        try:
-            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors, added)
-        except FloatingPointError:
-            # What is published must be something that a restart can load. Only cells in `numbers` can have gone bad.
+            chain, self._chain_room = self.manifest.weights, self._chain_room - size
+        if not changes.are_finite():
+            # A restart must be able to load what is published. Only the rows in `changes` can have gone bad.
             self._model.reset_non_finite()
             self._gates.note_repair(self._counts["positive"])
-            digest = self._model.digest()
             self._journal = Journal(self._model)
-            version = Version.of(self._judged(chain, through, digest), self._model, numbers, vectors, added)
-        self.manifest, self._published_totals = version.manifest, version.totals.tobytes()
-        return version
+            changes, digests = self._model.changes(changes.indices), self._model.digests()
+        self.manifest = self._next_manifest(chain, through, changes.checksum(digests))
+        self._published_rows, self._published_totals = queued, self._model.totals.tobytes()
+        return Version(self.manifest, changes, vectors, added)
 
-    def _judged(self, chain: Chain, through: Watermark, digest: int) -> Manifest:
+    def _next_manifest(self, chain: Chain, through: Watermark, checksum: str) -> Manifest:
         parent, (totals,) = self.manifest.version if self.manifest else 0, self._model.totals
         held = self._gates.judge(self._counts["positive"])
         return Manifest(
@@ -106,8 +103,8 @@ class Trainer:
             event_time=int(totals["time_ms"]),
             through=through,
             held=held,
-            standing=self._gates.standing(),
-            checksum=self._model.checksum(digest),
+            guard_state=self._gates.guard_state(),
+            checksum=checksum,
             checksum_kind=2,
             counts=dict(self._counts),
             metrics=self._board.quality(),

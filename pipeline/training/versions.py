@@ -1,6 +1,6 @@
 """A model version: a small JSON manifest, and weights that are either a snapshot or a delta on its parent."""
 
-import math
+import dataclasses
 import struct
 import zlib
 from typing import Annotated, Literal, NamedTuple
@@ -16,36 +16,24 @@ from pipeline.features.word_vectors import MAX_DIMENSIONS, NO_VECTORS, Vectors
 from pipeline.formats.container import Format, decode_json
 from pipeline.formats.migrations import first_digest_of
 from pipeline.model.learner import Learner, ModelSpec
-from pipeline.model.methods import Hyperparameters
+from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.metrics import Quality
-from pipeline.model.pending import NONE_ADDED, PENDING, Added, PendingQueue
-from pipeline.model.state import CELL, FAMILY, TOTALS, ModelState, checksum, digest_of
-from pipeline.native.kernels import Array
+from pipeline.model.pending import PENDING, PendingQueue, QueueTail
+from pipeline.model.state import ModelState, totals_are_in_range
+from pipeline.model.tables import Changes, Digests, State
 from pipeline.training.instance_filter import InstanceFilter, within_time
 from pipeline.types.ads import WORD
 from pipeline.types.counts import INSTANCE_KINDS
 from pipeline.types.instances import START, Watermark
 
 MANIFEST_FORMAT = 1
-_WEIGHTS = Format(
-    "a version's weights",
-    b"PCWT",
-    2,
-    (np.dtype("u1"), np.dtype("<u4"), CELL, WORD, FAMILY, TOTALS, np.dtype("<u4"), np.dtype("i1"), PENDING, WORD),
-)
+_WEIGHTS = Format("a version's weights", b"PCWT", 2, ())
 _CRC = struct.Struct("<I")
-_OPAQUE_CELL = np.dtype(f"V{CELL.itemsize}")
-"""numpy holds the GIL while it moves rows that have fields, which would stall a scorer's calls."""
-
-_LARGEST = 2**62
-_Natural = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
-_UNSIGNED_TOTALS = frozenset(TOTALS.names or ()) - {"offset", "centre", "log_delay", "queued_hash"}
-_LEAST_PRIOR_PRECISION = float(np.finfo(np.float32).tiny)
-"""The learner works in single precision, and takes 0 for a family that it has yet to add to `seen`."""
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class Chain(msgspec.Struct, frozen=True):
-    """Where to find the weights: read the weights topic from `offset`, for version `snapshot` and the deltas after."""
+    """Locates a version's weights: the weights topic holds version `snapshot` and its deltas from `offset` on."""
 
     snapshot: _Natural
     offset: _Natural
@@ -59,7 +47,7 @@ class Address(msgspec.Struct, frozen=True):
 
 
 class Bookmark(msgspec.Struct, frozen=True):
-    """Where training from a version goes on, in the `instances` topic that has this id."""
+    """The offsets from which training resumes after a version, in the `instances` topic that has this id."""
 
     topic_id: str
     offsets: tuple[_Natural, ...]
@@ -73,15 +61,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: _Natural
     parent: _Natural
     event_time: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)]
-    """How far it has learned. A few stray times do not move it."""
+    """The event time up to which it has learned. A few outlying timestamps do not move it."""
     through: Watermark = START
     """Every instance up to this point of the learning order has been learned, and no later one."""
     held: str | None = None
     """Why this version is not to be served."""
-    standing: dict[str, float] = {}
+    guard_state: dict[str, float] = msgspec.field(default_factory=dict, name="standing")
     """What the release gates need to go on after a restart."""
     last_good: Address | None = None
-    """If it is held, what to serve instead. With none, the prior."""
+    """The version to serve while this one is held. If there is none, the prior is served."""
     published_ms: Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_MS)] = 0
     origin: str | None = None
     """The command that made it, if it was not trained from the version before."""
@@ -89,7 +77,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     bookmark: Bookmark | None = None
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     checksum_kind: Literal[1, 2] = 1
-    """2 covers all of the model's state, and 1 only its weights."""
+    """Kind 2 covers all of the model's state, and kind 1 only its weights."""
     counts: dict[str, _Natural]
     """The instances learned in all."""
     metrics: Quality
@@ -99,12 +87,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def spec(self) -> ModelSpec:
-        """Without its word vectors, which come with the snapshot."""
+        """The spec lacks the word vectors, which come with the snapshot."""
         return ModelSpec(self.features, self.learning)
 
     @property
     def kind(self) -> tuple[int, str]:
-        """Its bits and its method. Under any others its weights mean nothing."""
+        """Its bits and its method, without which its weights mean nothing."""
         return self.features.bits, self.learning.method
 
     @property
@@ -130,33 +118,21 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return manifest
 
 
+def _format_for(manifest: Manifest) -> Format:
+    """The arrays are the manifest, the method's tables, the word vectors' hashes and numbers, and the queue."""
+    tables = METHODS[manifest.learning.method].state.stored_types()
+    return dataclasses.replace(
+        _WEIGHTS, types=(np.dtype("u1"), *tables, np.dtype("<u4"), np.dtype("i1"), PENDING, WORD)
+    )
+
+
 class Version(NamedTuple):
     manifest: Manifest
-    numbers: Array
-    cells: Array
-    """The new value of each cell in `numbers`."""
-    seen: Array
-    families: Array
-    totals: Array
-    vectors: Vectors = NO_VECTORS
+    changes: Changes
+    vectors: Vectors
     """Only a snapshot has any."""
-    added: Added = NONE_ADDED
-    """The rows of the learner's queue that are new in it."""
-
-    @classmethod
-    def of(
-        cls,
-        manifest: Manifest,
-        model: ModelState,
-        numbers: Array,
-        vectors: Vectors = NO_VECTORS,
-        added: Added = NONE_ADDED,
-    ) -> Version:
-        seen, cells = model.seen[: model.totals["families"][0]].copy(), _cells_at(model, numbers)
-        version = cls(manifest, numbers, cells, seen, model.families[seen], model.totals.copy(), vectors, added)
-        if not version._is_finite():
-            raise FloatingPointError("the model holds a number that is not finite")
-        return version
+    added: QueueTail
+    """The rows that have joined the learner's queue since the parent version."""
 
     @property
     def is_snapshot(self) -> bool:
@@ -166,8 +142,9 @@ class Version(NamedTuple):
         return b"".join(self.parts())
 
     def parts(self) -> list[bytes | memoryview]:
-        manifest, vectors = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors
-        parts, crc = _WEIGHTS.parts(manifest, *self[1:-2], vectors.hashes, vectors.rows.reshape(-1), *self.added), 0
+        manifest, vectors, crc = np.frombuffer(msgspec.json.encode(self.manifest), np.uint8), self.vectors, 0
+        arrays = manifest, *self.changes.arrays(), vectors.hashes, vectors.rows.reshape(-1), *self.added
+        parts = _format_for(self.manifest).parts(*arrays)
         for part in parts:
             crc = zlib.crc32(part, crc)
         return [*parts, _CRC.pack(crc)]
@@ -175,51 +152,33 @@ class Version(NamedTuple):
     @classmethod
     def unpack(cls, record: bytes) -> Version:
         packed, crc = memoryview(record)[: -_CRC.size], record[-_CRC.size :]
-        manifest, numbers, cells, seen, families, totals, hashes, rows, *added = _WEIGHTS.unpack(packed)
+        encoded_manifest = _WEIGHTS.peek(packed)
         _WEIGHTS.require(_CRC.pack(zlib.crc32(packed)) == crc)
-        dimensions = len(rows) // max(1, len(hashes))
-        _WEIGHTS.require(len(rows) == len(hashes) * dimensions and dimensions <= MAX_DIMENSIONS)
-        # Copied, or the vectors would keep the whole record in memory.
-        vectors = Vectors(hashes.copy(), rows.reshape(len(hashes), dimensions).copy())
+        manifest = Manifest.decode(encoded_manifest)
+        _, *tables, hashes, numbers, queue, heap = _format_for(manifest).unpack(packed)
+        changes = METHODS[manifest.learning.method].state.read_changes(tables)
+        dimensions = len(numbers) // max(1, len(hashes))
+        _WEIGHTS.require(changes and len(numbers) == len(hashes) * dimensions and dimensions <= MAX_DIMENSIONS)
+        assert changes
         version = cls(
-            Manifest.decode(manifest.tobytes()), numbers, cells, seen, families, totals, vectors, Added(*added)
+            manifest, changes, Vectors(hashes, numbers.reshape(len(hashes), dimensions)), QueueTail(queue, heap)
         )
         _WEIGHTS.require(
-            len(version.numbers) == len(version.cells)
-            and version.totals["families"].tolist() == [len(version.seen)] == [len(version.families)]
-            and version._is_finite()
-            and version._is_in_range()
+            totals_are_in_range(changes.rows["totals"])
             and version.added.is_sound()
-            and vectors.digest == (version.manifest.features.vectors if version.is_snapshot else "")
+            and version.vectors.digest == (manifest.features.vectors if version.is_snapshot else "")
         )
         return version
 
-    def _is_finite(self) -> bool:
-        tables = self.cells, self.families, self.totals
-        columns = (table[name] for table in tables for name in table.dtype.names or ())
-        return all(np.isfinite(column).all() for column in columns if column.dtype.kind == "f")
-
-    def _is_in_range(self) -> bool:
-        """What the learner takes for granted when it divides, takes a logarithm, or works out an index."""
-        (totals,) = self.totals
-        return bool(
-            (self.numbers[1:] > self.numbers[:-1]).all()
-            and (self.cells["precision"] >= 0).all()
-            and (self.families["prior_precision"] >= _LEAST_PRIOR_PRECISION).all()
-            and all(np.all((totals[name] >= 0) & (totals[name] <= _LARGEST)) for name in _UNSIGNED_TOTALS)
-            and abs(totals["log_delay"]) <= math.log(MAX_TIME_MS)
-            and totals["time_ms"] <= MAX_TIME_MS
-        )
-
 
 class LoadedModel:
-    """A model at some version. At first that is the prior, as version 0."""
+    """A model at some version. It starts as the prior, which is version 0."""
 
-    def __init__(self, spec: ModelSpec, model: ModelState | None = None, pending: PendingQueue | None = None) -> None:
+    def __init__(self, spec: ModelSpec, model: State | None = None, pending: PendingQueue | None = None) -> None:
         self.learner = Learner(spec, model, pending)
         self.model = self.learner.model
         self.manifest: Manifest | None = None
-        self.digest = 0
+        self.digests: Digests = dict.fromkeys(self.model.sparse(), 0)
 
     @classmethod
     def of(cls, snapshot: Version) -> LoadedModel:
@@ -232,63 +191,49 @@ class LoadedModel:
         return self.manifest.version if self.manifest else 0
 
     def copy(self) -> LoadedModel:
-        bits, *arrays = self.model
-        model = ModelState(bits, *(each.view(np.uint8).copy().view(each.dtype) for each in arrays))
-        twin = LoadedModel(self.learner.spec, model, self.learner.pending.copy())
-        twin.manifest, twin.digest = self.manifest, self.digest
-        return twin
+        copied = LoadedModel(self.learner.spec, self.model.copy(), self.learner.pending.copy())
+        copied.manifest, copied.digests = self.manifest, self.digests
+        return copied
 
     def whole(self) -> Version:
-        """As a snapshot that belongs to no chain, for keeping outside one."""
+        """Returns this version as a snapshot that belongs to no chain, for a file or a pin."""
         assert self.manifest
-        manifest = replace(self.manifest, weights=Chain(self.version, 0))
-        vectors, pending = self.learner.spec.vectors, self.learner.pending
-        return Version.of(manifest, self.model, cells_in_use(self.model), vectors, pending.last(len(pending.rows)))
+        manifest, pending = replace(self.manifest, weights=Chain(self.version, 0)), self.learner.pending
+        changes = self.model.changes(self.model.rows_in_use())
+        if not changes.are_finite():
+            raise FloatingPointError("the model holds a number that is not finite")
+        return Version(manifest, changes, self.learner.spec.vectors, pending.last(len(pending.rows)))
 
     def advance(self, version: Version) -> None:
         self.apply(version, self.verify(version))
 
-    def verify(self, version: Version) -> int:
-        """The digest that applying it gives. A snapshot applies to the prior, and may bring a new spec."""
-        manifest, model = version.manifest, self.model
+    def verify(self, version: Version) -> Digests:
+        """Checks that the version follows this one (a snapshot follows the prior). Returns the digests for `apply`."""
+        manifest, changes = version.manifest, version.changes
         spec = self.learner.spec._replace(vectors=NO_VECTORS)
         if (0 if version.is_snapshot else manifest.parent) != self.version or manifest.spec != spec:
             raise FormatError(f"Version {manifest.version} of {manifest.model} does not follow version {self.version}.")
         _WEIGHTS.require(
-            version.numbers.max(initial=0) < len(model.cells)
-            and ((version.seen >= 0) & (version.seen < len(model.families))).all()
-            and len(np.unique(version.seen)) == len(version.seen)
-            and version.totals["pending"][0] <= len(self.learner.pending.rows) + len(version.added.rows)
+            self.model.accepts(changes)
+            and changes.rows["totals"]["pending"][0] <= len(self.learner.pending.rows) + len(version.added.rows)
         )
-        numbers, before = version.numbers, _cells_at(model, version.numbers)
-        if manifest.checksum_kind == 1:
-            digest = self.digest + first_digest_of(numbers, version.cells, model.bits)
-            digest -= first_digest_of(numbers, before, model.bits)
-            found = f"{digest % 2**64:016x}"
+        if manifest.checksum_kind == 1 and isinstance(model := self.model, ModelState):
+            indices, digest = changes.indices["weights"], self.digests["weights"]
+            digest += first_digest_of(indices, changes.rows["weights"], model.bits)
+            digest -= first_digest_of(indices, model.changes(changes.indices).rows["weights"], model.bits)
+            digests, found = {"weights": digest}, f"{digest % 2**64:016x}"
         else:
-            digest = self.digest + digest_of(numbers, version.cells) - digest_of(numbers, before)
-            found = checksum(digest, version.seen, version.families, version.totals)
+            digests = self.model.digests_after(changes, self.digests)
+            found = changes.checksum(digests)
         if found != manifest.checksum:
             raise FormatError(f"The weights of version {manifest.version} of {manifest.model} fail their checksum.")
-        return digest
+        return digests
 
-    def apply(self, version: Version, digest: int) -> None:
-        """Takes a version that has been verified, and so cannot fail half way."""
-        model = self.model
-        model.cells.view(_OPAQUE_CELL).put(version.numbers, version.cells.view(_OPAQUE_CELL))
-        model.families[version.seen], model.seen[: len(version.seen)] = version.families, version.seen
-        model.totals[:] = version.totals
+    def apply(self, version: Version, digests: Digests) -> None:
+        """Applies a version that has been verified, and so cannot fail half way."""
+        self.model.apply(version.changes)
         pending = self.learner.pending
-        pending.advance(version.added, int(version.totals["pending"][0]))
+        pending.advance(version.added, int(self.model.totals["pending"][0]))
         if len(version.vectors.hashes):
-            self.learner = Learner(self.learner.spec._replace(vectors=version.vectors), model, pending)
-        self.manifest, self.digest = version.manifest, digest
-
-
-def cells_in_use(model: ModelState) -> Array:
-    halves = model.cells.view(np.int64).reshape(-1, CELL.itemsize // 8)
-    return np.flatnonzero(halves[:, 0] | halves[:, 1]).astype(np.uint32)
-
-
-def _cells_at(model: ModelState, numbers: Array) -> Array:
-    return model.cells.view(_OPAQUE_CELL).take(numbers).view(CELL)
+            self.learner = Learner(self.learner.spec._replace(vectors=version.vectors), self.model, pending)
+        self.manifest, self.digests = version.manifest, digests

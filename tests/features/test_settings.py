@@ -94,7 +94,7 @@ def test_a_cross_learns_what_neither_field_says_alone():
 def shared(settings, first, second):
     """How many coordinates two values of a field have in common, beyond those of an ad without it."""
     ads = (coordinates(settings, {"n": value}, topics="t") for value in (first, second, None))
-    ours, theirs, neither = ({cell for *_, cell, _ in found} for found in ads)
+    ours, theirs, neither = ({index for *_, index, _ in found} for found in ads)
     return len(ours & theirs - neither), ours == theirs
 
 

@@ -46,9 +46,9 @@ def test_text_in_any_script_is_matched_by_its_words_and_by_their_vectors(script)
     unlike = values_by_feature(settings, {}, {"posts": [other]}, text=text)
     for field in "user.interests", "context.posts":
         assert word.casefold() in alike[f"overlap of {field} and ad.text"].casefold().split(", ")
-        assert alike[f"likeness in meaning of {field} and ad.text"] == "cosine 1.00"
+        assert alike[f"cosine similarity of {field} and ad.text"] == "cosine 1.00"
     assert unlike["overlap of context.posts and ad.text"] == "nothing shared"
-    assert "likeness in meaning of context.posts and ad.text" not in unlike
+    assert "cosine similarity of context.posts and ad.text" not in unlike
 
 
 @pytest.mark.parametrize("alphabet", ["абвгдежзиклмнопрстуфхцчшщэюя", "山川田人口車門馬魚鳥雨雪花竹米茶酒肉石金"])
@@ -66,7 +66,7 @@ def test_the_cosine_is_that_of_the_summed_vectors():
     vectors = dict(zip("abcdef", np.random.default_rng(0).normal(size=(6, 300)) + 0.5, strict=True))
     found = values_by_feature(with_vectors(vectors), {}, {"posts": ["a b", "c unknown"]}, text="C, d, e")
     posts, text = (sum(vectors[word] for word in words) for words in ("abc", "cde"))
-    cosine = float(found["likeness in meaning of context.posts and ad.text"].split()[1])
+    cosine = float(found["cosine similarity of context.posts and ad.text"].split()[1])
     assert cosine == pytest.approx(posts @ text / np.linalg.norm(posts) / np.linalg.norm(text), abs=0.01)
 
 

@@ -45,14 +45,14 @@ def nrig(history, settings):
 
 
 def coordinates(settings, user=None, context=None, user_id="u", **ad):
-    """A list of (kind, the keys of its two fields, cell, x)."""
+    """A list of (kind, the keys of its two fields, index, x)."""
     request = {"user_id": user_id, "user": user, "context": context, "ads": [{"ad_id": "a"} | ad]}
     (parsed,) = parse(RawRecords.of([json.dumps(request).encode()]), REQUESTS, 0, to_score=True)
     spec, examples = ModelSpec.of(settings, "default"), Examples.empty(with_origins=True)
     places = np.array([[parsed.events.rows["place"][0], NO_AD]])
     _, count = expand(parsed.events.heap, places, FeaturePlan.of(spec.features, spec.vectors), Fields.empty(), examples)
     origins, found = examples.origins[:count], examples.coordinates[:count]
-    columns = origins["kind"], origins["first"], origins["second"], found["cell"], found["x"]
+    columns = origins["kind"], origins["first"], origins["second"], found["index"], found["x"]
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 

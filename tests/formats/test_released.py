@@ -118,7 +118,7 @@ def test_a_trainer_goes_on_from_a_version_and_publishes_what_a_scorer_can_load(r
     manifest, shown = loaded.manifest, release.manifest.counts["negative"] + (rows["kind"] == NEGATIVE).sum()
     assert (manifest.version, manifest.held, manifest.counts["negative"]) == (release.manifest.version + 2, None, shown)
     assert (manifest.checksum_kind, manifest.checksum) == (2, start.model.checksum())
-    assert (manifest.standing["outages"], manifest.standing["unlearned"]) == (0, 0)
+    assert (manifest.guard_state["outages"], manifest.guard_state["unlearned"]) == (0, 0)
 
 
 def test_a_version_can_be_pinned_exported_and_copied_to_disk(release, tmp_path):
@@ -137,7 +137,7 @@ def test_a_version_can_be_pinned_exported_and_copied_to_disk(release, tmp_path):
 
 @pytest.mark.parametrize("name", ["snapshot", "delta"])
 def test_a_version_with_a_changed_weight_fails_its_checksum_though_its_crc_fits(release, name):
-    weights = release.version(name).cells["weight"]
+    weights = release.version(name).changes.rows["weights"]["weight"]
     weight, packed = weights[weights != 0][0], release.read(f"{name}.bin")[:-4]
     damaged = packed.replace(weight.tobytes(), np.nextafter(weight, np.inf).tobytes(), 1)
     version = Version.unpack(damaged + struct.pack("<I", zlib.crc32(damaged)))

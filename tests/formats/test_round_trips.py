@@ -5,7 +5,6 @@ import struct
 import zlib
 from contextlib import suppress
 from functools import cache
-from operator import attrgetter
 from random import Random
 
 import msgspec
@@ -18,7 +17,8 @@ from pipeline.formats.framing import PIECE_BYTES, Assembler, pieces
 from pipeline.ingest.dead_letter import DeadLetter
 from pipeline.join.by_user import EventBatch
 from pipeline.kafka.checkpoints import Checkpoint, Position
-from pipeline.model.state import CELL, FAMILY, TOTALS, checksum, digest_of
+from pipeline.model.state import ModelState
+from pipeline.model.tables import digest_of
 from pipeline.training.versions import LoadedModel, Manifest, Version
 from pipeline.types.instances import NEGATIVE, POSITIVE, PSEUDO_PAIR, SESSION_PAIR, InstanceBatch, count_kinds
 from tests.support import specimens
@@ -119,11 +119,11 @@ def test_a_changed_byte_is_refused_or_read_and_raises_nothing_else(name):
     ("field", "value"),
     [("place", 1), ("place", -2), ("place", 10**6), ("place", -1), ("stream", 3), ("stream", 1), ("time", -1)],
 )
-def test_an_event_that_points_astray_is_refused(field, value):
-    delivery = specimens.delivery()
-    delivery.events.rows[field][0] = value
+def test_an_event_that_is_out_of_range_is_refused(field, value):
+    batch = specimens.delivery()
+    batch.events.rows[field][0] = value
     with pytest.raises(FormatError):
-        EventBatch.unpack(delivery.pack())
+        EventBatch.unpack(batch.pack())
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_an_event_that_points_astray_is_refused(field, value):
         *(("time", 2**60), ("request_time", -1)),
     ],
 )
-def test_an_instance_that_points_astray_is_refused(field, value):
+def test_an_instance_that_is_out_of_range_is_refused(field, value):
     batch = specimens.instance_batch()
     batch.instances.rows[field][0] = value
     with pytest.raises(FormatError):
@@ -184,7 +184,7 @@ def test_a_snapshot_and_its_delta_load_to_the_published_checksum():
 
 def test_the_specimen_versions_hold_weights_and_every_kind_of_row_of_the_queue():
     for version in specimens.versions():
-        assert version.cells["weight"].any()
+        assert version.changes.rows["weights"]["weight"].any()
         assert set(version.added.rows["kind"]) == {NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR}
 
 
@@ -196,12 +196,12 @@ def test_a_delta_is_refused_without_its_parent():
 @pytest.mark.parametrize(
     ("array", "field", "value"),
     [
-        ("numbers", ..., 2**31),
-        ("numbers", ..., 0),
+        ("indices", ..., 2**31),
+        ("indices", ..., 0),
         ("seen", ..., 2**20),
         ("seen", ..., -1),
-        ("cells", "weight", np.inf),
-        ("cells", "precision", -1),
+        ("weights", "weight", np.inf),
+        ("weights", "precision", -1),
         ("families", "prior_precision", 0),
         ("families", "prior_precision", 1e-300),
         ("totals", "families", 2**20),
@@ -225,33 +225,35 @@ def test_a_delta_is_refused_without_its_parent():
 )
 def test_weights_that_pass_their_crc_and_checksum_but_are_unsound_leave_the_model_as_it_was(array, field, value):
     snapshot, _ = specimens.versions()
-    table = attrgetter(array)(snapshot)
+    indices, rows, added = snapshot.changes.indices["weights"], snapshot.changes.rows, snapshot.added
+    table = {**rows, "indices": indices, "added.rows": added.rows, "added.heap": added.heap}[array]
     (table[:1] if field == 0 else table[field])[-1] = value
-    fitting = checksum(digest_of(snapshot.numbers, snapshot.cells), snapshot.seen, snapshot.families, snapshot.totals)
+    fitting = snapshot.changes.checksum({"weights": digest_of(indices, rows["weights"])})
     record = snapshot._replace(manifest=msgspec.structs.replace(snapshot.manifest, checksum=fitting)).pack()
     loaded = specimens.prior()
     assert record[-4:] == struct.pack("<I", zlib.crc32(record[:-4]))
     with pytest.raises(FormatError, match="damaged"):
         load(loaded, record)
-    assert (loaded.version, loaded.model.cells["weight"].any(), len(loaded.learner.pending.rows)) == (0, False, 0)
+    assert (loaded.version, loaded.model.weights["weight"].any(), len(loaded.learner.pending.rows)) == (0, False, 0)
 
 
 @pytest.mark.parametrize(
     ("array", "field"),
     [
         (array, field)
-        for array, row_type in (("cells", CELL), ("families", FAMILY), ("totals", TOTALS))
-        for field in row_type.names
+        for array, table in ModelState.tables().items()
+        for field in table.row.names or ()
         if field not in ("families", "pending")
     ],
 )
 def test_the_checksum_covers_every_part_of_the_state(array, field):
     snapshot = Version.unpack(record_of("a version's weights"))
     model = LoadedModel.of(snapshot).model
-    getattr(snapshot, array)[field][0] += 1
+    snapshot.changes.rows[array][field][0] += 1
     with pytest.raises(FormatError, match="fail their checksum"):
         load(specimens.prior(), snapshot.pack())
-    getattr(model, array)[field][{"cells": snapshot.numbers[0], "families": snapshot.seen[0], "totals": 0}[array]] += 1
+    first = {"weights": snapshot.changes.indices["weights"][0], "families": model.seen[0], "totals": 0}[array]
+    getattr(model, array)[field][first] += 1
     assert model.checksum() != snapshot.manifest.checksum
 
 

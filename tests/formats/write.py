@@ -173,8 +173,12 @@ def _write_versions(folder: Path, batches: list[InstanceBatch]) -> tuple[TrainSt
             versions.append(training_run.publish(None if versions else 0, "topic", [offset + 1], _NOW_MS))
             state.retention.add(versions[-1].manifest, 1, (None, None), 0)
     snapshot, delta = versions
-    assert all(len(version.added.rows) and len(version.seen) for version in versions), "each needs weights and a queue"
-    assert len(delta.added.rows) < delta.totals["pending"][0], "some ads must wait through both versions"
+    assert all(len(version.added.rows) and len(version.changes.rows["seen"]) for version in versions), (
+        "each needs weights and a queue"
+    )
+    assert len(delta.added.rows) < delta.changes.rows["totals"]["pending"][0], (
+        "some ads must wait through both versions"
+    )
     _save(folder / "snapshot.bin", snapshot.pack())
     _save(folder / "delta.bin", delta.pack())
     _save(folder / "manifest.json", delta.manifest)

@@ -27,7 +27,7 @@ BIAS = (0, 0, families.BIAS, LASTING, 1.0)
 A = (1, 1, families.AD_HISTORY, LASTING, 0.5)
 B = (2, 1, families.AD_HISTORY, LASTING, 1.0)
 PASSING = (3, 2, families.USER_RECENT, USER_FADING, 1.0)
-"""Each is a cell, a family, a kind, a fading and a value. The families' first variances are 2, 0.06 and 0.02."""
+"""Each is an index, a family, a kind, a fading and a value. The families' first variances are 2, 0.06 and 0.02."""
 
 
 def sigmoid(log_odds):
@@ -76,14 +76,14 @@ def test_an_ad_takes_the_documented_step_for_its_label(kind):
     bias_n, a_n, centre = d * h, d * h * 0.5**2, d * r / 0.5
     bias, a = d * r * 2, d * r * 0.06 * 0.5 - a_n * centre / (1 / 0.06 + a_n)
     assert (worked.weight(BIAS), worked.weight(A), worked.weight(B)) == (bias, a, 0)
-    assert worked.model.cells["precision"][:2] == pytest.approx([bias_n, a_n])
+    assert worked.model.weights["precision"][:2] == pytest.approx([bias_n, a_n])
 
 
 def test_a_late_click_takes_the_documented_step():
     worked, p = Worked().learn(LATE_CLICK, [BIAS]), sigmoid(-4)
     d = 1 / (1 + p * (1 - p) * 2)
     assert worked.weight(BIAS) == d * 2
-    assert worked.model.cells["precision"][0] == pytest.approx(d * (1 - p))
+    assert worked.model.weights["precision"][0] == pytest.approx(d * (1 - p))
 
 
 @pytest.mark.parametrize("clicks", [10, 100, 1000])
@@ -111,9 +111,9 @@ def test_a_passing_interest_is_half_gone_after_its_half_life_and_a_lasting_one_i
 
 def test_a_lasting_weight_forgets_only_when_it_is_well_known():
     worked = Worked().learn(NEGATIVE, [A, B])
-    worked.model.cells["precision"][1:3] = 8, 100
+    worked.model.weights["precision"][1:3] = 8, 100
     worked.learn(NEGATIVE, [A, B], at_ms=14 * DAY_MS)
-    assert worked.model.cells["precision"][1:3] == pytest.approx([8, 50], abs=0.05)
+    assert worked.model.weights["precision"][1:3] == pytest.approx([8, 50], abs=0.05)
 
 
 @pytest.mark.parametrize(("requested_ms", "rises"), [(MINUTE_MS, True), (0, False)])

@@ -51,7 +51,7 @@ class Watched(NamedTuple):
     outages: int
 
     def learned_ms(self, from_ms, to_ms):
-        """For how much of that stretch impressions were learned."""
+        """Returns for how much of that time range impressions were learned."""
         since_ms = self.rows["time"] - EPOCH_MS
         within = (self.rows["kind"] == NEGATIVE) & (since_ms >= from_ms) & (since_ms < to_ms)
         return (1 - self.left_out[within].mean()) * (to_ms - from_ms)

@@ -18,8 +18,8 @@ from tests.model.worlds import feed
 from tests.support.driver import history_of
 
 A, B = {0: 1.0, 1: 0.5}, {0: 1.0, 2: 1.0}
-"""Cells and their values. The two share cell 0."""
-EACH_CELL = [{0: 1.0}, {1: 1.0}, {2: 1.0}]
+"""Each maps the indices of weights to values. The two share weight 0."""
+EACH_WEIGHT = [{0: 1.0}, {1: 1.0}, {2: 1.0}]
 
 
 def sigmoid(score):
@@ -41,19 +41,19 @@ class Worked:
         )
         for side, features in enumerate([ad, skipped or {}]):
             examples.spans[0, side] = count, count + len(features)
-            for cell, x in features.items():
+            for index, x in features.items():
                 coordinate, count = examples.coordinates[count], count + 1
-                coordinate["cell"], coordinate["fading"], coordinate["x"] = cell, fading, x
+                coordinate["index"], coordinate["fading"], coordinate["x"] = index, fading, x
         self.answer = np.full(1, np.nan)
         method = METHODS[self.learning.method]
-        method.learn(self.model, examples, self.learning.narrowed(rows), self.learning, self.answer)
+        method.learn(self.model, examples, self.learning.narrowed(rows), self.learning, self.answer, {})
         return self
 
     def predict(self, ad):
         return self.learn(SERVED, ad).answer[0]
 
     def weights(self):
-        return pytest.approx([4 + math.log(p / (1 - p)) for p in map(self.predict, EACH_CELL)], abs=1e-6)
+        return pytest.approx([4 + math.log(p / (1 - p)) for p in map(self.predict, EACH_WEIGHT)], abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["pointwise", "combined", "pseudo"])
@@ -111,7 +111,7 @@ def test_fading_copies_are_left_alone():
 def test_l2_shrinks_every_weight_at_every_update():
     worked, weights = Worked("pointwise", l2=0.5), np.zeros(3)
     for kind, ad in (POSITIVE, A), (NEGATIVE, B), (POSITIVE, B), (NEGATIVE, B), (POSITIVE, A), (NEGATIVE, B):
-        x = np.array([ad.get(cell, 0) for cell in range(3)])
+        x = np.array([ad.get(index, 0) for index in range(3)])
         weights = (1 - 0.1 * 0.5) * weights + 0.1 * ((kind == POSITIVE) - sigmoid(-4 + weights @ x)) * x
         assert worked.learn(kind, ad).weights() == weights.tolist()
 

@@ -1,4 +1,4 @@
-"""Replays of logs with coarse times, slates, bots, shared ids and stray timestamps, under the default learner."""
+"""Replays of logs with coarse times, slates, bots, shared ids and outlying timestamps, under the default learner."""
 
 import re
 from functools import cache
@@ -93,8 +93,8 @@ def test_150_clicks_in_a_minute_barely_move_an_ad_for_known_users(user, most):
     assert 1 / most < ratios.min() < ratios.max() < most
 
 
-@pytest.mark.parametrize("stray_ms", [0, EPOCH_MS + 300 * DAY_MS], ids=["at 0", "far ahead"])
-def test_a_stray_timestamp_changes_neither_the_warm_up_nor_the_reports_span(stray_ms):
+@pytest.mark.parametrize("outlier_ms", [0, EPOCH_MS + 300 * DAY_MS], ids=["at 0", "far ahead"])
+def test_a_stray_timestamp_changes_neither_the_warm_up_nor_the_reports_span(outlier_ms):
     def outline(log):
         with history_of(SETTINGS, log, None) as history:
             comparison = compare(history, SETTINGS, ["default"])
@@ -103,4 +103,4 @@ def test_a_stray_timestamp_changes_neither_the_warm_up_nor_the_reports_span(stra
             return history.start_ms, history.scored_from_ms, re.search("a log</bdi>(.* UTC)", page)[1], curve.starts_ms
 
     log = honest("people", 2000, 3 * MINUTE_MS)
-    assert outline(log + shown("stray", "u1", 1, stray_ms)) == outline(log)
+    assert outline(log + shown("stray", "u1", 1, outlier_ms)) == outline(log)

@@ -74,7 +74,9 @@ class Publisher:
         wait_for(is_there, f"version {version} of {newest}", every_s=0.01)
         with serving.current() as models:
             model = models["default"].model
-            assert model.checksum() == self.manifests[version].checksum if version else not model.digest()
+            assert (
+                model.checksum() == self.manifests[version].checksum if version else not any(model.digests().values())
+            )
 
 
 @pytest.fixture

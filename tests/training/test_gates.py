@@ -104,12 +104,12 @@ def test_what_is_served_stays_up_through_an_outage_and_is_new_again_after_it(met
     before = releases.served[-1]
     releases.learn(traffic(*OUTAGE), 4000, 14_000)
     assert not releases.held if method == "default" else releases.last.held.startswith("Clicks have stopped")
-    since_s = (releases.last.standing["outage_since_ms"] - EPOCH_MS) / SECOND_MS
+    since_s = (releases.last.guard_state["outage_since_ms"] - EPOCH_MS) / SECOND_MS
     assert since_s == pytest.approx(400, abs=dated_within_s)
     assert releases.served[-1] > 0.8 * before
     releases.learn(traffic(*OUTAGE), 14_000)
     assert min(releases.served[80:]) > 0.6 * before
-    assert (releases.last.held, releases.last.standing.get("outage_since_ms")) == (None, None)
+    assert (releases.last.held, releases.last.guard_state.get("outage_since_ms")) == (None, None)
 
 
 @pytest.mark.parametrize(("method", "least", "most"), [("default", 0.06, 0.12), ("pointwise", 0, 0.02)])
@@ -125,13 +125,13 @@ def test_restarts_in_an_outage_keep_it_going_and_give_the_weights_of_a_replay(me
     for start in range(0, 21_000, 3000):
         releases.learn(traffic(*OUTAGE), start, start + 3000, every=500).restart(method=method)
     during = releases.manifests[9:28]
-    assert len({manifest.standing["outage_since_ms"] for manifest in during}) == 1
+    assert len({manifest.guard_state["outage_since_ms"] for manifest in during}) == 1
     assert {bool(manifest.held) for manifest in during} == {method == "pointwise"}
     replay = Learner(ModelSpec.of(releases.settings, "default"))
     replay.learn(traffic(*OUTAGE))
     assert releases.last.checksum == replay.model.checksum()
     if method == "default":
-        assert 9500 < releases.last.standing["unlearned"] == Unlearned.of(replay.model, True).impressions < 10_200
+        assert 9500 < releases.last.guard_state["unlearned"] == Unlearned.of(replay.model, True).impressions < 10_200
 
 
 def test_a_replay_says_what_each_model_left_unlearned():
@@ -172,7 +172,7 @@ def test_a_version_that_ranks_backwards_is_held():
     assert releases.learn(traffic((12_000, usual)), every=500).last.held.startswith("It predicts worse than a constant")
 
 
-@pytest.mark.parametrize(("table", "column"), [("cells", "weight"), ("families", "gradient"), ("totals", "centre")])
+@pytest.mark.parametrize(("table", "column"), [("weights", "weight"), ("families", "gradient"), ("totals", "centre")])
 def test_weights_that_are_not_finite_are_held_even_with_the_gates_off_and_then_relearned(table, column):
     instances = traffic((16_000, usual))
     releases = Releases(gates=False).learn(instances, end=2000, every=500)

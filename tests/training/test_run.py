@@ -81,9 +81,9 @@ class Live:
             loaded, Restart(kind="import", instance_filter=filter_for_import(loaded), bookmark=start, through=None)
         )
 
-    def rewind(self, version, *stretches):
+    def rewind(self, version, *ranges):
         loaded = self.load(version)
-        return self.obey(loaded, Restart.rewind(loaded.manifest, stretches))
+        return self.obey(loaded, Restart.rewind(loaded.manifest, ranges))
 
     def read(self, count):
         for partition, batches in enumerate(self.topic):
@@ -191,13 +191,13 @@ def test_a_rewind_whose_whole_remainder_is_skipped_still_ends_its_hold(poisoned_
     source = last_before(live.run(), WAVE[0])
     nothing_more = InstanceFilter().skipping([(0, FOREVER)])
     live.obey(live.load(source.version), replace(Restart.rewind(source, []), instance_filter=nothing_more))
-    assert not live.training_run.has_news
+    assert not live.training_run.has_changes
     live.read(1000)
-    assert live.training_run.has_news
+    assert live.training_run.has_changes
     assert not live.publish().held
 
 
-def test_a_version_that_has_learned_part_of_the_stretch_is_refused(poisoned_topic):
+def test_a_version_that_has_learned_part_of_the_range_is_refused(poisoned_topic):
     with pytest.raises(PctrError, match="Choose an earlier version"):
         Restart.rewind(Live(poisoned_topic).run()[-1], [WAVE])
 
@@ -280,7 +280,7 @@ def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
     live, shown, before = Live(instance_topic(CLEAN)), ahead.manifest.counts["negative"], dull_score(ahead)
     live.import_from_elsewhere(ahead)
     last = live.run(Random(0))[-1]
-    assert (last.counts["negative"], last.standing["unlearned"]) == (shown + 3 * 600, 0)
+    assert (last.counts["negative"], last.guard_state["unlearned"]) == (shown + 3 * 600, 0)
     assert at(590) < last.event_time < at(640)
     assert dull_score(live.load(last.version)) < before / 5
 
@@ -293,7 +293,7 @@ def left_by_skipping(timeline, start, end):
         return [as_tuple(each) for each in instances.in_learning_order().exported()]
 
 
-def test_a_click_in_the_stretch_goes_and_its_earlier_negative_stays():
+def test_a_click_in_the_range_goes_and_its_earlier_negative_stays():
     timeline = Timeline().shown("r1", "a1", at="0s").click("r1", "a1", at="15s")
     assert left_by_skipping(timeline, "10s", "20s") == [negative("r1", "a1", at="0s")]
 
@@ -308,20 +308,20 @@ def test_a_later_click_is_never_left_without_its_negative():
     assert left_by_skipping(timeline, "10s", "20s") == [negative("r1", "a1", at="15s"), positive("r1", "a1", at="20s")]
 
 
-def test_a_click_in_the_stretch_forms_no_pair_with_an_ad_shown_after_it():
+def test_a_click_in_the_range_forms_no_pair_with_an_ad_shown_after_it():
     timeline = Timeline().shown("r1", "a1", at="0s").click("r1", "a1", at="15s").shown("r2", "a2", at="30s")
     assert timeline.pairs()
     assert left_by_skipping(timeline, "10s", "20s") == [negative("r1", "a1", at="0s"), negative("r2", "a2", at="30s")]
 
 
-def test_a_later_click_pairs_with_ads_from_outside_the_stretch_alone():
+def test_a_later_click_pairs_with_ads_from_outside_the_range_alone():
     timeline = Timeline().shown("r0", "a0", at="0s").shown("r1", "a1", at="15s").shown("r2", "a2", at="30s")
     timeline.click("r2", "a2", at="31s")
     assert len(timeline.pairs()) == 2
     assert left_by_skipping(timeline, "10s", "20s")[3:] == [pair for pair in timeline.pairs() if "r1" not in str(pair)]
 
 
-def test_stretches_that_touch_are_one_and_too_many_are_refused():
+def test_ranges_that_touch_are_one_and_too_many_are_refused():
     assert InstanceFilter().skipping([(5, 9), (1, 3)]).skipping([(3, 6), (20, 30)]).skipped == ((1, 9), (20, 30))
-    with pytest.raises(PctrError, match="100 stretches"):
+    with pytest.raises(PctrError, match="100 time ranges"):
         InstanceFilter().skipping((2 * number, 2 * number + 1) for number in range(101))
