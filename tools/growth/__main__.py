@@ -4,7 +4,7 @@ replay    a replay of ten times the events
 live      ingest, join and train on ten times the events. tools.backfill has ten times the days
 shuffled  a replay of a folder in no order, several times larger than its peak of memory
 workers   one worker against two
-sizing    the cost of each role, and from it the tables of docs/sizing.md
+sizing    the cost of each role, and from it the manual's sizing tables
 """
 
 from tools.growth import shuffled, sizing, tenfold, workers

@@ -10,7 +10,6 @@ from pipeline.kafka.sender import EventSender
 from pipeline.ops.status import read_status
 from pipeline.storage.model_file import read_model
 from pipeline.times import HOUR_MS
-from pipeline.training.versions import cells_in_use
 from tools.harness import output
 from tools.measuring import cost_of_catching_up, cpu_s, folder_mb
 from tools.recovery import send_window
@@ -18,7 +17,7 @@ from tools.workbench import events_read
 
 _REQUESTS = 400_000
 _SPAN_MS = 7 * HOUR_MS
-"""Less than the window, so nothing expires."""
+"""This is less than the window, so nothing expires."""
 _REQUESTS_PER_USER = 5
 _WINDOWS_ADS = 500_000, 3_000_000
 _WEEK_REQUESTS, _ROOMY_BITS = (100_000, 200_000), 25
@@ -26,7 +25,7 @@ _WEEK_REQUESTS, _ROOMY_BITS = (100_000, 200_000), 25
 
 class PerRequest(NamedTuple):
     cpu_s: dict
-    """By role, and for the "broker" and the "cold join", whose cache holds next to nothing."""
+    """The keys are the roles, "broker", and "cold join", which is a join whose cache holds next to nothing."""
     kafka_bytes: dict
     disk_bytes: float
     events: float
@@ -34,7 +33,7 @@ class PerRequest(NamedTuple):
 
 
 def per_request(bench):
-    """A worker with every role works through a backlog. What it costs on empty topics is taken off."""
+    """Measures a worker with every role on a backlog, and subtracts what it costs on empty topics."""
     requests, start_up, settings, ads = bench.scaled(_REQUESTS), bench.start_up(*ROLES), bench.pipeline(), 0
     with closing(EventSender(settings)) as sender:
         for part in simulate(requests, duration_ms=_SPAN_MS, world=World(requests_per_user=_REQUESTS_PER_USER)):
@@ -62,7 +61,7 @@ def per_request(bench):
 
 
 def memory(bench):
-    """By role: the peak in bytes with the smaller window, and what each further ad in the window adds."""
+    """Returns each role's peak in bytes with the smaller window, and what each further ad in the window adds."""
     sizes, peaks = [bench.scaled(ads) for ads in _WINDOWS_ADS], []
     for ads in sizes:
         send_window(settings := bench.pipeline(), ads)
@@ -73,12 +72,12 @@ def memory(bench):
     return few, {role: (many[role] - few[role]) / (sizes[1] - sizes[0]) for role in ("join", "monitor")}
 
 
-def cells_per_user(bench):
-    """What each further user adds in a week, in a model so large that few cells collide."""
-    cells, users = [], []
+def weights_per_user(bench):
+    """Returns how many weights each further user adds in a week, in a model so large that few collide."""
+    weights, users = [], []
     for requests in map(bench.scaled, _WEEK_REQUESTS):
         roomy, file = f"models.default.bits={_ROOMY_BITS}", bench.new_path()
         output("replay", bench.simulated(requests), "--set", roomy, "--save-model", file)
-        cells.append(len(cells_in_use(read_model(file).model)))
+        weights.append(len(read_model(file).model.rows_in_use()["weights"]))
         users.append(World().population(requests))
-    return (cells[1] - cells[0]) / (users[1] - users[0])
+    return (weights[1] - weights[0]) / (users[1] - users[0])

@@ -12,7 +12,7 @@ from tools.workbench import events_read
 
 _REQUESTS, _COPIES = 1_000_000, 4
 _APART_MS = 10 * DAY_MS
-"""So that no copy's callbacks or pairs reach the next."""
+"""The copies are this far apart so that no copy's callbacks or pairs reach the next."""
 _EVENT = re.compile(rb'(\{"request_id":")(.*?"timestamp":)(\d+)(.*)', re.DOTALL)
 
 

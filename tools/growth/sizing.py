@@ -1,4 +1,4 @@
-"""Prints the two tables of docs/sizing.md: what was measured, and what is computed from it."""
+"""Prints the manual's two sizing tables: what was measured, and what is computed from it."""
 
 import math
 
@@ -6,7 +6,7 @@ from pipeline.config.settings import ROLES, Join, Model
 from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import WEEK_MS, World
 from pipeline.kafka.catalogue import catalogue
-from pipeline.model.state import CELL, memo_cells, weight_cells
+from pipeline.model.state import ModelState
 from pipeline.times import DAY_MS, SECOND_MS
 from tools.growth import costs
 from tools.steady import cores_at, trained_worker
@@ -14,9 +14,9 @@ from tools.steady import cores_at, trained_worker
 _RATES = 100, 2000, 23_000
 _STEADY_RATES, _STEADY_S = (100, 2000), 10
 _BUSY = 0.5
-"""The share of a core that a process is planned to use, so that it can catch up."""
+"""A process is planned to use this fraction of a core, so that it can catch up."""
 _MOST_BYTES_PER_PARTITION = 4 << 30
-"""Of the join's index, which a worker that takes a partition over must rebuild."""
+"""This limits the join's index, which a worker that takes a partition over must rebuild."""
 _MOST_BITS = 28
 _WINDOW_S = (Join().label_window + Join().allowed_lateness) / SECOND_MS
 _BY_TIME = "models", "weights", "checkpoints", "quality", "releases"
@@ -24,7 +24,7 @@ _BY_TIME = "models", "weights", "checkpoints", "quality", "releases"
 
 
 def tables(bench):
-    each, (base_bytes, ad_bytes), cells = costs.per_request(bench), costs.memory(bench), costs.cells_per_user(bench)
+    each, (base_bytes, ad_bytes), weights = costs.per_request(bench), costs.memory(bench), costs.weights_per_user(bench)
     with trained_worker(bench) as (worker, settings):
         steady = {
             rate: cores_at(worker, settings, bench.scaled(rate * each.events), _STEADY_S) for rate in _STEADY_RATES
@@ -42,7 +42,7 @@ def tables(bench):
         **{f"memory an ad in the window: {role}": f"{size:.0f} bytes" for role, size in ad_bytes.items()},
         "disk an ad in the window": f"{each.disk_bytes / each.ads:.0f} bytes",
         "Kafka a request: the input, and pctr's own": f"{input_bytes:.0f}, {own_bytes:.0f} bytes",
-        "cells of the model a user, after a week": f"{cells:.0f}",
+        "weights of the model a user, after a week": f"{weights:.0f}",
     }
     _print(["measured", ""], measured.items())
 
@@ -54,7 +54,7 @@ def tables(bench):
         spread = max(seconds for role, seconds in used.items() if role != "train") / _BUSY
         partitions = max(catalogue().default_partitions, spread, ads * ad_bytes["join"] / _MOST_BYTES_PER_PARTITION)
         users = World().population(rate * WEEK_MS // SECOND_MS)
-        wanted = max(Model().bits, math.ceil(math.log2(users * cells)))
+        wanted = max(Model().bits, math.ceil(math.log2(users * weights)))
         bits = min(wanted, _MOST_BITS)
         return {
             "ads in the window": f"{ads / 1e6:,.0f} million",
@@ -68,8 +68,8 @@ def tables(bench):
             "Kafka a day: the input": _bytes(rate * input_bytes * DAY_MS / SECOND_MS),
             "Kafka a day: pctr's own": _bytes(rate * own_bytes * DAY_MS / SECOND_MS),
             "users in a week": f"{users / 1e6:,.1f} million",
-            "`bits` for a cell each": f"{bits}, the most; it would take {wanted}" if wanted > bits else bits,
-            "each copy of that model": _bytes((weight_cells(bits) + memo_cells(bits)) * CELL.itemsize),
+            "`bits` for a weight each": f"{bits}, the most; it would take {wanted}" if wanted > bits else bits,
+            "each copy of that model": _bytes(_model_bytes(bits)),
         }
 
     plans = [plan(rate) for rate in _RATES]
@@ -78,6 +78,10 @@ def tables(bench):
         ([name, *(plan[name] for plan in plans)] for name in plans[0]),
     )
     print(f"\nThe single trainer fills its core at {1 / each.cpu_s['train']:,.0f} requests a second (computed).")
+
+
+def _model_bytes(bits):
+    return sum(table.length(bits) * table.row.itemsize for table in ModelState.tables().values())
 
 
 def _bytes(size):

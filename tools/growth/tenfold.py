@@ -1,4 +1,4 @@
-"""Ten times the events, in the same stretch of time, should take at most twelve times as long."""
+"""Ten times the events, in the same period, should take at most twelve times as long."""
 
 import json
 
@@ -18,7 +18,7 @@ def replay(bench):
         usage = measured_pctr("replay", bench.simulated(bench.scaled(requests)), "--json")
         print(f"{_size(json.loads(usage.printed))}: {usage}")
         runs.append((usage.cpu_s, usage.wall_s))
-    _report(*runs, start_up.cpu_s)
+    _report(runs, start_up.cpu_s)
 
 
 def live(bench):
@@ -29,14 +29,15 @@ def live(bench):
         cost = cost_of_catching_up(settings, *LEARNING_ROLES)
         print(f"{_size(read_status(settings))}: {cost.wall_s:.1f} s of wall time; {cost.by_role()}")
         runs.append((cost.total_s, cost.wall_s))
-    _report(*runs, start_up.total_s)
+    _report(runs, start_up.total_s)
 
 
 def _size(summary):
     return f"{events_read(summary):,} events, {sum(summary['instances'].values()):,} instances"
 
 
-def _report(small, large, start_up_s):
+def _report(runs, start_up_s):
+    small, large = runs
     cpu, wall = (more / less for less, more in zip(small, large, strict=True))
     net = (large[0] - start_up_s) / (small[0] - start_up_s)
     print(

@@ -12,7 +12,7 @@ class Log(dict):
         super().__init__({stream: [] for stream in STREAMS})
 
     def show(self, user_id, at_ms, ads, click_delays_ms, **fields):
-        """A request whose ads are all shown at once. An ad with a delay of 0 is not clicked."""
+        """Adds a request whose ads are all shown at once. An ad with a delay of 0 is not clicked."""
         ids = {"request_id": f"r{len(self['requests'])}", "user_id": user_id}
         at_ms = START_MS + int(at_ms)
         self._add("requests", **ids, timestamp=at_ms, ads=ads, **fields)
@@ -30,7 +30,7 @@ def sigmoid(log_odds):
 
 
 def draw_clicks(rng, log_odds, rate):
-    """Shifts the log odds so that `rate` of the ads are clicked. Gives each one's delay, or 0."""
+    """Shifts the log odds so that `rate` of the ads are clicked. Returns each one's delay, or 0."""
     shift = 0.0
     for _ in range(30):
         shift += np.log(rate / sigmoid(log_odds + shift).mean())

@@ -58,6 +58,6 @@ def news(seed, requests=5000, *, clicked_lists_only=False):
 
 
 def _choose(rng, log_odds):
-    """One item, and a few more from a long list."""
+    """Marks one item as clicked, and a few more in a long list."""
     order = np.argsort(-log_odds - rng.gumbel(size=len(log_odds)))
     return np.isin(np.arange(len(order)), order[: 1 + rng.poisson(len(order) / 80)])

@@ -18,13 +18,13 @@ _MOST_SHARED = 6
 
 
 def best_of_grid(log, ads, times_ms, clicked, score):
-    """`ads` are the (request_id, ad_id) of the shown ads. Gives the settings with the best NRIG, and their `score`.
+    """`ads` are the (request_id, ad_id) of the shown ads. Returns the settings with the best NRIG, and their `score`.
 
     For each optimiser, with and without crosses, the rate is doubled or halved until both neighbours are worse.
     """
     from vowpalwabbit import Workspace
 
-    lines = _spell(log, ads)
+    lines = _vw_lines(log, ads)
     order = np.argsort(np.concatenate([times_ms, times_ms + MINUTE_MS]), kind="stable")
     labels = [""] * len(lines) + ["1" if label else "-1" for label in clicked]
     has_users = any("|u  " not in line for line in lines)
@@ -60,7 +60,7 @@ def _nrig(result):
     return result[1].nrig
 
 
-def _spell(log, ads):
+def _vw_lines(log, ads):
     lines = {}
     for request in map(orjson.loads, log["requests"]):
         user, context = request.get("user", {}), dict(request.get("context", {}))

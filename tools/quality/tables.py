@@ -9,7 +9,7 @@ _CARDINALITIES = (2, 3, 4, 5, 7, 8, 10, 12, 20, 25, 40, 60, 100, 200, 300, 500, 
 _AMOUNTS, _INTERACTIONS, _TRAITS, _ADS = 4, 12, 3, 400
 
 
-def table(seed, rows=100_000, *, rate=0.17, span_ms=7 * DAY_MS, tick_ms=1, drift=False, spell="c{}".format):
+def table(seed, rows=100_000, *, rate=0.17, span_ms=7 * DAY_MS, tick_ms=1, drift=False, format_code="c{}".format):
     """26 columns of categories, of which 6 follow from others and a third do nothing, and 4 of amounts.
 
     Twelve pairs of columns interact. With `drift`, half of the columns take new effects in the middle of the log.
@@ -37,7 +37,7 @@ def table(seed, rows=100_000, *, rate=0.17, span_ms=7 * DAY_MS, tick_ms=1, drift
 
     delays_ms = draw_clicks(rng, log_odds, rate)
     for row, ((ad, *codes), counts) in enumerate(zip(np.column_stack(columns).tolist(), amounts.tolist(), strict=True)):
-        features = {f"c{number}": spell(code) for number, code in enumerate(codes)}
+        features = {f"c{number}": format_code(code) for number, code in enumerate(codes)}
         features |= {f"n{number}": count for number, count in enumerate(counts)}
         log.show(f"u{row}", times_ms[row], [{"ad_id": f"a{ad}", "features": features}], [delays_ms[row]])
     return log

@@ -36,9 +36,9 @@ def noise(seed, requests=60_000):
     rng, log = np.random.default_rng(seed), Log()
     activity = rng.lognormal(0, 1, USERS)
     users = rng.choice(USERS, requests, p=activity / activity.sum()).tolist()
-    picks = rng.choice(ADS, (requests, 3), p=zipf(ADS, 0.8)).tolist()
-    for at_ms, who, picked in zip(np.sort(rng.uniform(0, DAY_MS, requests)), users, picks, strict=True):
-        ads = [ad(number, slot + 1) for slot, number in enumerate(dict.fromkeys(picked[: rng.integers(1, 4)]))]
+    candidates = rng.choice(ADS, (requests, 3), p=zipf(ADS, 0.8)).tolist()
+    for at_ms, who, chosen in zip(np.sort(rng.uniform(0, DAY_MS, requests)), users, candidates, strict=True):
+        ads = [ad(number, slot + 1) for slot, number in enumerate(dict.fromkeys(chosen[: rng.integers(1, 4)]))]
         log.show(f"u{who}", at_ms, ads, click_delays(rng, rng.random(len(ads)) < 0.03), user=user(who))
     return log
 
