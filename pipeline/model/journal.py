@@ -16,15 +16,14 @@ class Journal:
         """A bitmap for each sparse table. Set its bits with `touch`."""
         self._sums = {name: np.zeros(len(bitmap) * 64 // _GROUP, np.uint64) for name, bitmap in self.touched.items()}
         self._digests = {
-            name: _update_sums(self._rows[name], np.ones(len(sums), np.uint8), sums)
-            for name, sums in self._sums.items()
+            name: _update_sums(self._rows[name], ~self.touched[name], sums) for name, sums in self._sums.items()
         }
 
     def take(self) -> tuple[Arrays, Digests]:
         """Returns the indices of the rows touched since the last call, and the state's present digests."""
         indices = {}
         for name, bitmap in self.touched.items():
-            self._digests[name] += _update_sums(self._rows[name], bitmap.view(np.uint8), self._sums[name])
+            self._digests[name] += _update_sums(self._rows[name], bitmap, self._sums[name])
             indices[name] = np.empty(int(np.bitwise_count(bitmap).sum()), INDEX)
             _list_and_clear(bitmap, indices[name])
         return indices, dict(self._digests)
@@ -44,15 +43,19 @@ def touch_coordinates(touched: Array, coordinates: Array) -> None:
 
 
 @kernel
-def _update_sums(rows: Array, touched_groups: Array, sums: Array) -> int:
+def _update_sums(rows: Array, touched: Array, sums: Array) -> int:
     """Recomputes the sums of the touched groups, and returns the change in their total."""
     change = np.uint64(0)
-    for group in range(len(sums)):
-        if touched_groups[group]:
-            total = np.uint64(0)
-            for index in range(_GROUP * group, min(_GROUP * (group + 1), len(rows))):
-                total += row_hash(index, rows[index])
-            change, sums[group] = change + total - sums[group], total
+    for word in range(len(touched)):
+        bits, group = touched[word], word * (64 // _GROUP)
+        while bits:
+            if bits & np.uint64((1 << _GROUP) - 1):
+                total = np.uint64(0)
+                for index in range(_GROUP * group, min(_GROUP * (group + 1), len(rows))):
+                    total += row_hash(index, rows[index])
+                change, sums[group] = change + total - sums[group], total
+            bits >>= np.uint64(_GROUP)
+            group += 1
     return int(np.int64(change))
 
 
