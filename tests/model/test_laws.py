@@ -1,5 +1,6 @@
 """What every method must obey."""
 
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -120,6 +121,14 @@ def test_a_published_version_scores_as_the_replay_predicted(history, settings, n
     assert score.tolist() == progressive.tolist()
 
 
+cached_auc = cache(lambda labels, ranks: roc_auc_score(list(labels), list(ranks)))
+
+
+def auc_of(clicked, pctr):
+    """scikit-learn is slow on small inputs. An AUC depends only on the ranks, of which short lists have few."""
+    return cached_auc(tuple(clicked.tolist()), tuple(np.unique(pctr, return_inverse=True)[1].tolist()))
+
+
 def test_its_metrics_and_its_test_agree_with_scikit_learn_and_scipy(history, settings, name):
     other = "pointwise" if name == "default" else "default"
     comparison = compare(history, settings, [other, name])
@@ -133,7 +142,7 @@ def test_its_metrics_and_its_test_agree_with_scikit_learn_and_scipy(history, set
 
     mixed = [ads for key in np.unique(request) if 0 < clicked[ads := request == key].mean() < 1]
     aucs = {
-        row.name: np.array([roc_auc_score(clicked[ads], row.pctr[history.scored][ads]) for ads in mixed])
+        row.name: np.array([auc_of(clicked[ads], row.pctr[history.scored][ads]) for ads in mixed])
         for row in rows.values()
     }
     (contrast,) = [contrast for row in rows.values() for contrast in row.versus.values()]
