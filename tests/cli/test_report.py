@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pipeline.cli import study
+from pipeline.evaluation.studies import study
 from pipeline.times import MINUTE_MS, SECOND_MS
 from tests.support.browser import chromium
 from tests.support.studies import by_device, json_of, output_of, pctr, write_log

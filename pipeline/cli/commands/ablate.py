@@ -41,7 +41,7 @@ def command(
 
     The published methods are tuned afresh for each, on the warm-up.
     """
-    from pipeline.cli.study import run_and_print
+    from pipeline.evaluation.studies.study import run_and_print
 
     report_options = report_options._replace(ablate_groups=groups or not fields, ablate_fields=fields)
     run_and_print(report_options, source, settings, method, tune=tune, as_json=as_json)

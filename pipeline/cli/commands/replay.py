@@ -58,7 +58,7 @@ def command(
 
     Each ad is predicted at its request's time, before anything later is learned. Nothing is written to Kafka.
     """
-    from pipeline.cli.study import studying
+    from pipeline.evaluation.studies.study import studying
     from pipeline.evaluation.comparison import compare
     from pipeline.evaluation.exports.files import InstanceFile, PredictionFile
     from pipeline.evaluation.exports.rows import Wanted

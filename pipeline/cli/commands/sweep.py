@@ -40,7 +40,7 @@ def command(
 
     One setting varies at a time. The published methods are tuned afresh at each value, on the warm-up.
     """
-    from pipeline.cli.study import run_and_print
+    from pipeline.evaluation.studies.study import run_and_print
 
     report_options = report_options._replace(sweeps=sweeps, usual_sweeps=not sweeps)
     run_and_print(report_options, source, settings, method, tune=tune, as_json=as_json)

@@ -137,7 +137,7 @@ def tune_models(history: History, settings: Settings, names: Sequence[str]) -> T
 def read_into(
     replay: Replay, folder: Path | None, settings: Settings, on_requests: Callable[[RawRecords], None] | None
 ) -> None:
-    from pipeline.cli.output.absent_fields import AbsentFields
+    from pipeline.evaluation.absent_fields import AbsentFields
     from pipeline.evaluation.event_sources import PastEvents
 
     events, report, absent = PastEvents(folder, settings), RejectionReport(), AbsentFields(settings)

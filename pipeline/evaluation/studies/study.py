@@ -12,7 +12,7 @@ import msgspec
 
 from pipeline.cli.options.history import HistoryOptions, read_history, tune_models
 from pipeline.cli.options.report import ReportOptions
-from pipeline.cli.options.variations import parse_variation
+from pipeline.evaluation.studies.variations import parse_variation
 from pipeline.cli.output.progress import progress
 from pipeline.cli.output.studies import describe_ablation, describe_sweep
 from pipeline.config.settings import Settings
