@@ -1,4 +1,4 @@
-"""The monitor role. Task N owns partition N of `instances`, `scores`, its changelog and `quality`."""
+"""Runs the monitor role. Task N owns partition N of `instances`, `scores`, its changelog and `quality`."""
 
 import time
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _LOOK_AGAIN_S = 0.2
 class MonitorState(msgspec.Struct):
     saved: MonitorProgress
     waits_for_join: bool = False
-    """It will read no more scores until the join's clock moves."""
+    """Whether it has stopped reading scores until the join's clock moves."""
 
 
 class MonitorRole(Role):
@@ -85,7 +85,7 @@ class _MonitorTask(Task):
                 else:
                     monitor.hear_instances(InstanceBatch.unpack(message))
         self._scores.held = monitor.waits_for_join
-        # Never for a scorer that is slow or stopped: only for scores that are there to be read.
+        # Instances wait only for scores that are there to be read, and never for a scorer that is slow or stopped.
         can_read_scores = self._scores.is_backlogged and not self._scores.held
         self._instances.held = can_read_scores and monitor.saved.clock_ms - _MOST_LEAD_MS > monitor.scores_ms
         self._has_news |= bool(fetched)

@@ -1,7 +1,7 @@
 """Replays history from a program."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import nullcontext
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -11,25 +11,16 @@ from pipeline.api.errors import naming_files
 from pipeline.api.settings import load_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.evaluation.comparison import compare
-from pipeline.evaluation.event_sources import PastEvents
-from pipeline.evaluation.model_selection import select_models
-from pipeline.evaluation.replay import Replay
-from pipeline.evaluation.saving import trained_on
-from pipeline.evaluation.tuning import search
+from pipeline.evaluation.options import ExportOptions, HistoryOptions, Observer
+from pipeline.evaluation.run import evaluate
 from pipeline.ingest.rejections import Reason
-from pipeline.ingest.step import Selection
-from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import Quality
-from pipeline.storage.atomic_file import replacing
-from pipeline.storage.model_file import model_parts
 from pipeline.storage.word_vectors import ready_to_learn
 from pipeline.times import FOREVER, NEVER, Duration, parse_time
 from pipeline.training.instance_filter import TimeRange
-from pipeline.types.counts import summarise
 
 Time = datetime | date | str | int
-"""As `--since` takes it."""
+"""A time, in any form that `--since` takes."""
 _MOST_REJECTIONS = 100
 
 
@@ -46,21 +37,21 @@ class EventCounts(msgspec.Struct, frozen=True):
 
 class ModelResult(Quality, frozen=True, kw_only=True):
     nrig_interval: tuple[float, float] | None
-    """95%, by a bootstrap over users."""
+    """The 95% interval, from a bootstrap over users."""
     checksum: str | None
-    """Of the final weights. The incumbent, whose predictions came with the events, has none."""
+    """The checksum of the final weights. The incumbent, whose predictions came with the events, has none."""
 
 
 class ReplayResult(msgspec.Struct, frozen=True):
     events: dict[str, EventCounts]
-    """By stream."""
+    """The counts of each stream."""
     instances: dict[str, int]
-    """By kind."""
+    """How many instances there are of each kind."""
     models: dict[str, ModelResult]
     rejections: list[str]
     """The place and the reason of the first hundred invalid events."""
     unclaimed_types: dict[str, int]
-    """The records whose type no stream's mapping lists, by type."""
+    """How many records there are of each type that no stream's mapping lists."""
 
 
 def replay(
@@ -81,40 +72,33 @@ def replay(
         raise PctrError(f"sample_users is {sample_users}. Give a share of the users, above 0 and at most 1.")
     try:
         since_ms, until_ms = NEVER if since is None else _ms(since), FOREVER if until is None else _ms(until)
-        skipped = [_stretch(*ends) for ends in skip]
+        skipped = tuple(_time_range(*ends) for ends in skip)
         warmup_ms = _duration_ms(warmup)
     except (TypeError, ValueError) as error:
         raise PctrError(f"since and until take times, skip a list of pairs, and warmup a duration: {error}.") from None
     choice = methods if methods is None or isinstance(methods, str) else ",".join(methods)
-    settings, names = select_models(ready_to_learn(settings or load_settings()), choice)
-    tune = methods is not None if tune is None else tune
-    to_tune = [name for name in names if tune and search.open_settings(settings, name)]
+    source = HistoryOptions(
+        None if folder is None else Path(folder), since_ms, until_ms, warmup_ms, sample_users, skipped
+    )
+    settings = ready_to_learn(settings or load_settings())
     rejections: list[str] = []
 
     def note(place: str, reason: Reason) -> None:
         if len(rejections) < _MOST_REJECTIONS:
             rejections.append(f"{place}: {reason.text}")
 
-    with naming_files(), ExitStack() as stack:
-        # Opened first, so that a wrong path is said before the work and not after.
-        model_out = stack.enter_context(replacing(Path(save_model))) if save_model else None
-        run = stack.enter_context(closing(Replay(settings, Selection(since_ms, until_ms, sample_users), skipped)))
-        PastEvents(None if folder is None else Path(folder), settings).feed(run, note)
-        only = None if to_tune or model_out else [ModelSpec.of(settings, name) for name in names]
-        history = run.history(warmup_ms, only=only)
-        settings, tuned, _ = search.tune(history, settings, to_tune)
-        models = {row.name: row.summary() for row in compare(history, settings, names, tuned).rows}
-        if model_out:
-            model_out.writelines(model_parts(trained_on(history, settings, names[0], skipped)))
-    summary = summarise(history.counts, live=False) | {"models": models, "rejections": rejections}
-    return msgspec.convert(summary, ReplayResult)
+    observer = Observer(rejections=lambda: nullcontext(note))
+    exports = ExportOptions(model=Path(save_model) if save_model else None)
+    with naming_files():
+        summary = evaluate(source, settings, choice, tune, observer, exports).summary
+    return msgspec.convert(summary | {"rejections": rejections}, ReplayResult)
 
 
 def _ms(time: Time) -> int:
     return parse_time(str(time))
 
 
-def _stretch(start: Time, end: Time) -> TimeRange:
+def _time_range(start: Time, end: Time) -> TimeRange:
     start_ms, end_ms = _ms(start), _ms(end)
     if start_ms >= end_ms:
         raise ValueError(f"{start} is not before {end}")

@@ -1,15 +1,13 @@
-"""Warns of a field that a setting names and no request has. Only data can show that a name is misspelled."""
+"""Finds fields that the settings name and no request has. Only the data can show that a name is misspelled."""
 
 import difflib
-
-import click
+from collections.abc import Iterator
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.names import Names
 from pipeline.features.field_names import POSITION_FIELD, key_of
 from pipeline.features.settings import FeatureSettings
 from pipeline.types.raw_records import RawRecords
-from pipeline.wording import printable
 
 
 class AbsentFields:
@@ -24,8 +22,8 @@ class AbsentFields:
             for key in self._names.seen:
                 self._absent.pop(key, None)
 
-    def warn(self) -> None:
+    def warnings(self) -> Iterator[str]:
         for field in self._absent.values():
             close = difflib.get_close_matches(field, self._names.seen.values(), 1, 0.8)
             advice = f" Did you mean {close[0]!r}?" if close else ""
-            click.echo(printable(f"The settings name {field!r}, but no request has that field.{advice}"), err=True)
+            yield f"The settings name {field!r}, but no request has that field.{advice}"

@@ -1,6 +1,6 @@
-"""Models side by side on one history, as plain data for the table, the JSON and the report."""
+"""Compares models on one history, and returns plain data for the table, the JSON and the report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History, PerAd
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
 from pipeline.evaluation.tuning.search import parameters_of
 from pipeline.model.learner import ModelSpec
@@ -22,45 +23,45 @@ _USUAL_BASELINE = "pointwise"
 
 
 class Contrast(msgspec.Struct, frozen=True, kw_only=True):
-    """One row against another, on the scored ads that both predict."""
+    """Compares one row with another, on the scored ads that both predict."""
 
     shown: int
     relative: dict[str, float | None]
-    """For each metric, this row's over the other's, less 1. None unless the other's is above 0."""
+    """For each metric, the relative change from the other row's value. It is None unless that is above 0."""
     nrig_difference: float | None
     nrig_difference_interval: Interval | None
-    """95%, by a bootstrap over users."""
+    """The 95% interval, from a bootstrap over users."""
     auc_requests: int
     """How many requests have an AUC."""
     auc_p_value: float | None
-    """Of Wilcoxon's signed-rank test on them."""
+    """The p-value of Wilcoxon's signed-rank test on those requests."""
 
 
 class Row(NamedTuple):
     name: str
-    answers: PerAd
-    """The incumbent's is NaN where the ad carried no probability."""
+    predictions: PerAd
+    """The incumbent's prediction is NaN where the ad carried no probability."""
     target: int
     quality: Quality
     nrig_interval: Interval | None
-    """95%, by a bootstrap over users."""
+    """The 95% interval, from a bootstrap over users."""
     versus: dict[str, Contrast]
-    """By the other row's name: the baseline, and the incumbent. Only rows with the same target are compared."""
+    """Comparisons with the baseline and the incumbent, by name. Only rows with the same target are compared."""
     method: str | None = None
-    """None for the incumbent, as is the checksum."""
+    """The incumbent has no method and no checksum."""
     checksum: str | None = None
     parameters: Mapping[str, float | str] = {}
     """The settings of its method, as they were used."""
     tuned: Sequence[str] = ()
-    """Which of them were chosen on the warm-up."""
+    """The parameters that were chosen on the warm-up."""
     unlearned: Unlearned = Unlearned()
 
     @property
     def pctr(self) -> Array:
-        return self.answers.whole
+        return self.predictions.whole
 
     def summary(self) -> dict[str, Any]:
-        rest = {name: value for name, value in self._asdict().items() if name not in ("name", "answers", "target")}
+        rest = {name: value for name, value in self._asdict().items() if name not in ("name", "predictions", "target")}
         return dict(msgspec.to_builtins(rest.pop("quality")) | msgspec.to_builtins(rest))
 
 
@@ -68,9 +69,9 @@ class Comparison(NamedTuple):
     rows: list[Row]
     """The models in the order asked for, and then the incumbent if any scored ad carries a `pctr`."""
     baseline: str
-    """`pointwise`, or else the first model."""
+    """This is `pointwise` if it was run, or else the first model."""
     incumbent: str | None
-    """The name of its row."""
+    """The name of the row for the predictions that were logged with the events."""
     unusable_pctrs: int
     """How many scored ads carry a `pctr` that is not between 0 and 1."""
 
@@ -80,20 +81,20 @@ def compare(
     settings: Settings,
     names: Sequence[str],
     tuned: Mapping[str, Sequence[str]] | None = None,
-    advance: Callable[[float], None] = lambda _: None,
+    advance: Advance = ignore,
 ) -> Comparison:
-    """Runs those models as `settings` have them. `advance` is told of 1 for each."""
+    """Runs the named models and compares them. `advance` is called with 1 for each."""
     specs = [ModelSpec.of(settings, name) for name in names]
     predicted = history.predict_all(specs, advance)
     rows = [
-        _row(history, name, answers, spec.learning.target)._replace(
+        _row(history, name, predictions, spec.learning.target)._replace(
             method=spec.learning.method,
             checksum=checksum,
             parameters=parameters_of(settings, name),
             tuned=(tuned or {}).get(name, ()),
             unlearned=unlearned,
         )
-        for name, spec, (answers, checksum, unlearned) in zip(names, specs, predicted, strict=True)
+        for name, spec, (predictions, checksum, unlearned) in zip(names, specs, predicted, strict=True)
     ]
     unusable = 0
 
@@ -114,21 +115,23 @@ def compare(
     return Comparison(rows, baseline, incumbent, unusable)
 
 
-def judged(history: History, target: int, answers: PerAd, *others: PerAd) -> tuple[Quality, Array]:
-    """The quality of some predictions and their resampled NRIG, on the scored ads that the others predict too."""
-    parts = partial(history.scored_parts, target, answers, *others)
+def quality_with_resamples(history: History, target: int, predictions: PerAd, *others: PerAd) -> tuple[Quality, Array]:
+    """Returns the quality and the bootstrap samples of NRIG, on the scored ads that `others` predict too."""
+    parts = partial(history.scored_parts, target, predictions, *others)
     quality = measure_parts(lambda: ((part.pctrs[0], part.clicked, part.request) for part in parts()))
     return quality, resampled_nrig(((part.pctrs[0], part.clicked, part.user) for part in parts()), quality.calibration)
 
 
-def _row(history: History, name: str, answers: PerAd, target: int = DEFAULT_TARGET) -> Row:
-    quality, nrigs = judged(history, target, answers)
-    return Row(name, answers, target, quality, interval(nrigs), {})
+def _row(history: History, name: str, predictions: PerAd, target: int = DEFAULT_TARGET) -> Row:
+    quality, nrigs = quality_with_resamples(history, target, predictions)
+    return Row(name, predictions, target, quality, interval(nrigs), {})
 
 
 def _contrast(history: History, row: Row, other: Row) -> Contrast:
-    both = row.answers, other.answers
-    (ours, our_nrigs), (theirs, their_nrigs) = (judged(history, row.target, *pair) for pair in (both, both[::-1]))
+    both = row.predictions, other.predictions
+    (ours, our_nrigs), (theirs, their_nrigs) = (
+        quality_with_resamples(history, row.target, *pair) for pair in (both, both[::-1])
+    )
     parts = history.scored_parts(row.target, *both)
     aucs = [[request_aucs(pctr, part.clicked, part.request) for pctr in part.pctrs] for part in parts]
     our_aucs, their_aucs = np.hstack(aucs)

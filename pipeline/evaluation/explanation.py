@@ -1,4 +1,4 @@
-"""What drove one score: each family's share of the log odds, under the names that the request used."""
+"""Explains one score by each feature family's part of the log odds, under the names that the request used."""
 
 import math
 from collections import defaultdict
@@ -43,14 +43,14 @@ class Explanation(Struct, frozen=True):
     base: float
     """The log odds of an ad with no features. With the contributions, they add up to `log_odds`."""
     contributions: list[Contribution]
-    """The largest first, whatever its sign."""
+    """They are sorted by absolute size, largest first."""
 
 
 class Subject:
-    """One ad of a request to score."""
+    """The ad to explain, within a request to score."""
 
     def __init__(self, body: bytes, ad_id: str | None) -> None:
-        """By default the first."""
+        """With no `ad_id`, it takes the request's first ad."""
         try:
             parsed, self.model = read_request(body)
         except BadRequest as error:
@@ -100,7 +100,7 @@ class Subject:
             (position,) = positions(self._heap, np.array([self._place]))
             return str(spec.features.default_position if position == NO_POSITION else position)
         bag = self._bags[field]
-        # A long integer is there twice, and its category has all the digits.
+        # A long integer is both a category and a number, and only the category has all its digits.
         if [type_of(feature) for feature in bag] == [CATEGORY, REAL] and self._names.value(bag[0])[-10:].isdigit():
             bag = bag[:1]
         return _listed(sorted(set(map(self._names.value, bag))))

@@ -1,45 +1,47 @@
-"""A log that has been parsed and joined once, and that any number of models can then learn from."""
+"""Holds a log that has been parsed and joined once, so that any number of models can learn from it."""
 
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.config.targets import DEFAULT_TARGET
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.shards import Shards
-from pipeline.evaluation.shown_ads import SHOWN, shown_ads
-from pipeline.formats.container import take_rows
+from pipeline.formats.container import record_type, take_rows
 from pipeline.model.learner import Learner, ModelSpec
+from pipeline.model.matching import Matcher, outcome_rows
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
 from pipeline.model.state import ModelState
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
-from pipeline.training.scoreboard import find
-from pipeline.types.ads import WORD
+from pipeline.types.ads import WORD, amounts_of, text_hashes
 from pipeline.types.counts import Counts
-from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, Instances
+from pipeline.types.instances import NEGATIVE, SERVED, Instances
 
+_SHOWN = record_type(number="i8", key="i8", request="i8", request_time="i8", user="i8", pctr="f8")
+"""`number` counts ads as they are shown. `request` and `user` are hashes. `pctr` is what the ad carried, or NaN."""
 _NUMBER = np.dtype(np.float64)
 _MOST_THREADS = 4
-"""Each holds a model."""
+"""Each thread holds a model in memory."""
 _UNSCORED_SHARE_OF_WARMUP = 1 / 4
 
 
 class PerAd:
-    """A value for each shown ad."""
+    """Holds a value for each shown ad, sharded in the same way as the ads."""
 
     def __init__(self, shown: Shards, values: Shards) -> None:
         self._shown, self.shards = shown, values
 
     @cached_property
     def whole(self) -> Array:
-        """In memory, in the order that the ads were shown."""
+        """Returns all the values in memory, in the order that the ads were shown."""
         whole = np.empty(self.shards.size, self.shards.row_type)
         for shard in range(self.shards.count):
             whole.put(self._shown[shard]["number"], self.shards[shard])
@@ -47,15 +49,15 @@ class PerAd:
 
 
 class Predicted(NamedTuple):
-    answers: PerAd
-    """What the model answered at each ad's request."""
+    predictions: PerAd
+    """What the model predicted at each ad's request."""
     checksum: str | None
-    """Of the final weights, unless it was not asked for."""
+    """The checksum of the final weights, if it was asked for."""
     unlearned: Unlearned
 
     @property
     def pctr(self) -> Array:
-        return self.answers.whole
+        return self.predictions.whole
 
 
 class ScoredShard(NamedTuple):
@@ -67,18 +69,20 @@ class ScoredShard(NamedTuple):
     user: Array
 
 
-class _Pupil:
+class _Recorder:
+    """Trains a learner, and records its prediction for each served ad."""
+
     def __init__(self, spec: ModelSpec, shards: int, prior: ModelState | None = None) -> None:
-        self.learner, self.answers = Learner(spec, prior), Shards(shards, _NUMBER)
+        self.learner, self.predictions = Learner(spec, prior), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
         used, predictions = self.learner.learn(instances)
         served = used["kind"] == SERVED
-        self.answers.add(predictions[served], used["request"][served])
+        self.predictions.add(predictions[served], used["request"][served])
 
 
 class History:
-    """What it knows of each shown ad is on disk, and the instances stay wherever `batches` finds them.
+    """Keeps a row for each shown ad on disk. The instances stay wherever `batches` reads them from.
 
     `scored_parts` goes through the ads in bounded memory. `shown`, `scored`, `labels` and `pctr` hold them all at once.
     """
@@ -95,66 +99,56 @@ class History:
         specs: Sequence[ModelSpec] = (),
         shards: int = 1,
     ) -> None:
-        """Both give the same stretches of the learning order. `recipes` learn from the first pass, as it goes by.
+        """`first_pass` and `batches()` yield the same batches. The models in `specs` learn during the first pass.
 
-        `start_ms` and `end_ms` are the times of the first and the last request, but for strays.
+        `start_ms` and `end_ms` are the times of the first and the last request, ignoring outliers.
         """
         self.batches, self.start_ms, self.scored_from_ms, self.counts = batches, start_ms, scored_from_ms, counts
         self.end_ms = end_ms
-        pupils = {spec: _Pupil(spec, shards) for spec in specs}
-        served, self._shown, self._shown_among_served = (
-            Shards(shards, WORD),
-            Shards(shards, SHOWN),
-            Shards(shards, WORD),
-        )
-        self._clicked: dict[int, Shards] = defaultdict(lambda: Shards(shards, WORD))
+        recorders = {spec: _Recorder(spec, shards) for spec in specs}
+        self._shown, self._matcher = Shards(shards, _SHOWN), Matcher(partial(Shards, shards), record_type(key="i8"))
         for instances in first_pass:
-            rows = _unlabelled(instances)
-            is_served = rows["kind"] == SERVED
-            served.add(rows["key"][is_served], rows["request"][is_served])
-            shown = shown_ads(take_rows(rows, ~is_served), instances.heap, self.size)
+            rows = _outcomes(instances)
+            self._matcher.add(rows)
+            shown = _shown_ads(take_rows(rows, rows["kind"] == NEGATIVE), instances.heap, self.size)
             self._shown.add(shown, shown["request"])
-            clicks = take_rows(instances.rows, instances.rows["kind"] == POSITIVE)
-            for target in set(clicks["target"].tolist()):
-                own = take_rows(clicks, clicks["target"] == target)
-                self._clicked[target].add(own["key"], own["request"])
-            for pupil in pupils.values():
-                pupil.learn(instances)
-        for shard in range(shards):
-            self._shown_among_served.put(shard, find(served[shard], self._shown[shard]["key"]))
-        self._predicted = {spec: self._predicted_by(pupil) for spec, pupil in pupils.items()}
+            for recorder in recorders.values():
+                recorder.learn(instances)
+        self._served_indices = self.per_ad(lambda shard, _: self._matcher.shown(shard), WORD).shards
+        self._predicted = {spec: self._predicted_by(recorder) for spec, recorder in recorders.items()}
         self._labels: dict[int, PerAd] = {}
         self._spares: dict[int, list[ModelState]] = defaultdict(list)
 
     @property
     def size(self) -> int:
-        """How many ads were shown, warm-up included."""
+        """Returns how many ads were shown, including the warm-up."""
         return self._shown.size
 
     @cached_property
     def shown(self) -> Array:
-        """A row for each, in the order that they were shown."""
+        """Returns a row for each shown ad, in the order that they were shown."""
         return PerAd(self._shown, self._shown).whole
 
     @cached_property
     def scored(self) -> Array:
-        """Which of them were requested after the warm-up."""
+        """Returns whether each shown ad was requested after the warm-up."""
         scored: Array = self.shown["request_time"] >= self.scored_from_ms
         return scored
 
     def labels(self, target: int = DEFAULT_TARGET) -> Array:
-        """Whether each shown ad was ever clicked. `target` is a spec's `learning.target`."""
+        """Returns whether each shown ad was ever clicked. `target` is a spec's `learning.target`."""
         return self._labels_for(target).whole
 
     def per_ad(self, values_of: Callable[[int, Array], Array], row_type: np.dtype[Any] = _NUMBER) -> PerAd:
-        """`values_of` is given each shard's number and its rows of `shown`."""
+        """Computes a value for each shown ad. `values_of` takes a shard's number and its rows of `shown`."""
         values = Shards(self._shown.count, row_type)
         for shard in range(values.count):
-            values.put(shard, values_of(shard, self._shown[shard]))
+            shown = self._shown[shard]
+            values.add(values_of(shard, shown), shown["request"])
         return PerAd(self._shown, values)
 
     def scored_parts(self, target: int, *predictions: PerAd) -> Iterator[ScoredShard]:
-        """Without the ads for which any of the predictions is NaN."""
+        """Yields the scored ads of each shard, except those for which any of the predictions is NaN."""
         for shard in range(self._shown.count):
             shown, pctrs = self._shown[shard], [each.shards[shard] for each in predictions]
             kept = (shown["request_time"] >= self.scored_from_ms) & ~np.isnan(sum(pctrs))
@@ -164,61 +158,59 @@ class History:
             )
 
     def _labels_for(self, target: int) -> PerAd:
-        def labels(shard: int, shown: Array) -> Array:
-            clicked = np.zeros(len(shown), np.bool_)
-            clicked[find(shown["key"], self._clicked[target][shard])] = True
-            return clicked
-
         if target not in self._labels:
-            self._labels[target] = self.per_ad(labels, np.dtype(np.bool_))
+            self._labels[target] = self._of_shown(partial(self._matcher.clicked, target=target), np.dtype(np.bool_))
         return self._labels[target]
 
+    def _of_shown(self, of_served: Callable[[int], Array], row_type: np.dtype[Any]) -> PerAd:
+        """Selects the shown ads' values. One index serves all targets, whose SERVED rows are in the same order."""
+        return self.per_ad(lambda shard, _: of_served(shard)[self._served_indices[shard]], row_type)
+
     def _spare_prior(self, bits: int) -> ModelState | None:
-        """Clearing a used model is several times quicker than having the system map and clear a new one."""
+        """Reuses a finished model, since clearing one is several times quicker than allocating another."""
         try:
             return self._spares[bits].pop().cleared()
         except IndexError:
             return None
 
-    def _predicted_by(self, pupil: _Pupil, *, with_checksum: bool = True) -> Predicted:
-        """Every target has the same SERVED rows in the same order, so one index suits all models."""
-        answers = self.per_ad(lambda shard, _: pupil.answers[shard][self._shown_among_served[shard]])
-        model, learning = pupil.learner.model, pupil.learner.spec.learning
+    def _predicted_by(self, recorder: _Recorder, *, with_checksum: bool = True) -> Predicted:
+        predictions = self._of_shown(recorder.predictions.__getitem__, _NUMBER)
+        model, learning = recorder.learner.model, recorder.learner.spec.learning
         return Predicted(
-            answers, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels)
+            predictions, model.checksum() if with_checksum else None, Unlearned.of(model, learning.waits_for_labels)
         )
 
     def quality(self, pctr: Array, target: int = DEFAULT_TARGET) -> Quality:
-        """Of predictions for all the shown ads, on those after the warm-up."""
+        """Takes a prediction for every shown ad, and measures those after the warm-up."""
         return measure(pctr[self.scored], self.labels(target)[self.scored], self.shown["request"][self.scored])
 
     def predict(self, spec: ModelSpec) -> Predicted:
-        """Its target must be that of a model in the settings that the log was joined under."""
+        """Runs one model. Its target must be one of those that the log was joined for."""
         return self.predict_all([spec])[0]
 
     def predict_all(
         self,
         specs: Sequence[ModelSpec],
-        advance: Callable[[float], None] = lambda _: None,
+        advance: Advance = ignore,
         *,
         with_checksums: bool = True,
     ) -> list[Predicted]:
-        """Learns several side by side. `advance` is told of 1 for each spec that is done.
+        """Runs several models in parallel. `advance` is called with 1 for each that is done.
 
-        A checksum reads the whole model, which can cost more than learning a warm-up does.
+        Checksums are optional because one reads the whole model, which can cost more than learning a warm-up does.
         """
         abandoned = Event()
 
         def predict(spec: ModelSpec) -> Predicted:
             if spec in self._predicted:
                 return self._predicted[spec]
-            pupil = _Pupil(spec, self._shown.count, self._spare_prior(spec.features.bits))
+            recorder = _Recorder(spec, self._shown.count, self._spare_prior(spec.features.bits))
             for instances in self.batches():
                 if abandoned.is_set():
                     raise InterruptedError
-                pupil.learn(instances)
-            predicted = self._predicted_by(pupil, with_checksum=with_checksums)
-            self._spares[spec.features.bits].append(pupil.learner.model)
+                recorder.learn(instances)
+            predicted = self._predicted_by(recorder, with_checksum=with_checksums)
+            self._spares[spec.features.bits].append(recorder.learner.model)
             return predicted
 
         results = []
@@ -232,13 +224,13 @@ class History:
         return results
 
     def ads(self) -> Iterator[tuple[Array, Array]]:
-        """Heaps, each with places in it. One after another, the places are the ads of `shown`."""
+        """Yields each batch's heap and the places of its shown ads, in the order of `shown`."""
         for instances in self.batches():
-            rows = _unlabelled(instances)
+            rows = _outcomes(instances)
             yield instances.heap, rows["place"][rows["kind"] == NEGATIVE].astype(np.int64)
 
     def warmup(self) -> History:
-        """Just what was known when the warm-up ended: no later instance, and no later label.
+        """Returns the history as it stood when the warm-up ended, with no later instance and no later label.
 
         The first quarter of its ads are not scored, or tuning would favour whatever starts fastest from nothing.
         """
@@ -258,7 +250,15 @@ class History:
         return warmup
 
 
-def _unlabelled(instances: Instances) -> Array:
-    """The SERVED and NEGATIVE rows, which are the same for every target, in order."""
-    wanted = (instances.rows["kind"] <= NEGATIVE) & (instances.rows["target"] == DEFAULT_TARGET)
-    return Instances(take_rows(instances.rows, wanted), instances.heap).in_learning_order().rows
+def _outcomes(instances: Instances) -> Array:
+    return Instances(outcome_rows(instances.rows), instances.heap).in_learning_order().rows
+
+
+def _shown_ads(negatives: Array, heap: Array, first: int) -> Array:
+    shown = np.empty(len(negatives), _SHOWN)
+    shown["number"] = np.arange(first, first + len(shown))
+    for name in "key", "request", "request_time":
+        shown[name] = negatives[name]
+    shown["user"] = text_hashes(heap, negatives["place"], "user_id")
+    shown["pctr"] = amounts_of(heap, negatives["place"], "pctr")
+    return shown

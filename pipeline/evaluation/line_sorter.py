@@ -1,9 +1,6 @@
 """Sorts the lines of an event folder by time, for `pctr produce`."""
 
-import mmap
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 
 import numpy as np
 
@@ -16,6 +13,7 @@ from pipeline.ingest.rejections import Reason, explain
 from pipeline.ingest.validation import EMPTY, TOO_LONG, VALID
 from pipeline.native.kernels import Array
 from pipeline.storage.event_folder import Lines
+from pipeline.storage.spill import SpillFile
 from pipeline.times import now_ms
 from pipeline.types.ads import NO_AD, WORD
 from pipeline.types.events import EVENT, Events
@@ -24,12 +22,10 @@ _BATCH_LINES = 8192
 
 
 class LineSorter:
-    """Puts a folder's lines in order of time, in bounded memory. Invalid ones have no time, and come first."""
+    """Sorts in bounded memory. Invalid lines have no time, and come first."""
 
     def __init__(self, settings: Settings) -> None:
-        self._translator = Mapper(settings)
-        self._text = tempfile.TemporaryFile(prefix="pctr-")  # noqa: SIM115 (see `close`)
-        self._sorter = TimeSorter()
+        self._mapper, self._text, self._sorter = Mapper(settings), SpillFile(on_disk=True), TimeSorter()
 
     def close(self) -> None:
         self._text.close()
@@ -40,32 +36,27 @@ class LineSorter:
         return self._sorter.rows
 
     def add(self, lines: Lines) -> Iterator[tuple[int, Reason, bool]]:
-        """Gives each invalid line's number and reason, and whether it is kept. One too long for Kafka is not."""
+        """Yields each invalid line's number and reason, and whether it is kept. A line too long for Kafka is not."""
         texts = lines.texts
         # To the sorter each line is a callback, whose `request` and `ad` say where its text starts and ends.
         rows, is_kept = np.zeros(len(texts.starts), EVENT), np.ones(len(texts.starts), np.bool_)
-        rows["request"], rows["ad"] = texts.starts + self._text.tell(), texts.ends + self._text.tell()
+        rows["request"], rows["ad"] = texts.starts + self._text.size, texts.ends + self._text.size
         rows["place"], rows["stream"] = NO_AD, lines.stream
-        for share in self._translator.translate(texts, lines.stream).shares:
-            verdicts = np.concatenate([parsed.verdicts for parsed in parse(share.texts, share.stream, now_ms())])
-            faults, numbers = verdicts["fault"], share.numbers
+        for mapped in self._mapper.translate(texts, lines.stream).shares:
+            verdicts = np.concatenate([parsed.verdicts for parsed in parse(mapped.texts, mapped.stream, now_ms())])
+            faults, numbers = verdicts["fault"], mapped.numbers
             rows["time"][numbers] = np.maximum(rows["time"][numbers], verdicts["time"] * (faults == VALID))
             rows["user"][numbers] = verdicts["user"]
             is_kept[numbers] &= (faults != EMPTY) & (faults != TOO_LONG)
             for index in np.flatnonzero(faults > EMPTY).tolist():
-                number, reason = share.traced(index, explain(verdicts[index], share.texts.record(index)))
+                number, reason = mapped.traced(index, explain(verdicts[index], mapped.texts.record(index)))
                 yield number, reason, faults[index] != TOO_LONG
         self._sorter.add(Events(take_rows(rows, is_kept), np.empty(0, WORD)))
-        self._text.write(texts.data)
+        self._text.append(texts.data)
 
     def in_order(self) -> Iterator[tuple[Array, Array, list[bytes]]]:
-        """Batches of streams, users and lines."""
-        if not self.lines:
-            return
-        self._text.flush()
-        with closing(mmap.mmap(self._text.fileno(), 0, access=mmap.ACCESS_READ)) as text:
-            for events, _ in self._sorter.in_order(_BATCH_LINES):
-                rows = take_rows(events.rows, np.argsort(events.rows["time"], kind="stable"))
-                spans = zip(rows["request"].tolist(), rows["ad"].tolist(), strict=True)
-                yield rows["stream"], rows["user"], [text[start:end] for start, end in spans]
-                text.madvise(mmap.MADV_DONTNEED)
+        """Yields batches of lines, with the stream and the user of each."""
+        for events, _ in self._sorter.in_order(_BATCH_LINES):
+            rows = take_rows(events.rows, np.argsort(events.rows["time"], kind="stable"))
+            extents = zip(rows["request"].tolist(), rows["ad"].tolist(), strict=True)
+            yield rows["stream"], rows["user"], self._text.read_each(extents)

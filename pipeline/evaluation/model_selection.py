@@ -1,4 +1,4 @@
-"""Which models a command is to run."""
+"""Decides which models a command runs."""
 
 from msgspec.structs import replace
 
@@ -7,14 +7,14 @@ from pipeline.errors import PctrError
 
 
 def select_models(settings: Settings, choice: str | None) -> tuple[Settings, list[str]]:
-    """The names in a choice such as "default,pseudo" or "all", and settings that have a model for each.
+    """Reads a choice such as "default,pseudo" or "all". Returns settings with a model for each name, and the names.
 
     A method that is not configured gets the default model's features and targets, so that only the method differs.
     """
     from pipeline.features.settings import FeatureSettings
     from pipeline.model.methods import PARAMETERS
 
-    # So that a mistake is reported before a long log is read.
+    # This reports a mistake before a long log is read.
     for name in settings.models:
         FeatureSettings.of(settings, name)
     if choice is None:

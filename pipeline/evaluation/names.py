@@ -1,4 +1,4 @@
-"""Learns what the hashes in base features stand for, from the requests that they were made of."""
+"""Recovers the field names and values behind the hashes in base features, from the requests that had them."""
 
 import json
 import unicodedata
@@ -34,23 +34,23 @@ _MOST_VALUES = 100_000
 
 
 class Names:
-    """Show it requests, then ask it. Only a record that holds something new is decoded in Python.
+    """Learns from the requests that it sees. Only a record that holds something new is decoded in Python.
 
     Past its limits it learns no more, and answers with the hash.
     """
 
     def __init__(self, values_of: Iterable[str] | None = (), but: Iterable[str] = ()) -> None:
-        """It learns the text of each value of the fields in `values_of`; with None, of all `but` some."""
+        """It learns the values of the fields in `values_of` or, with None, of every field that is not in `but`."""
         self.fields = dict(CONTRACT_NAMES)
-        """Full names by key."""
+        """Each field's full name, by its key."""
         self._chosen = None if values_of is None else {key_of(name) for name in values_of}
         self._passed_over = [key_of(name) for name in but]
         self.values: dict[int, str] = {}
-        """Texts by base feature."""
+        """Each base feature's text."""
         self._met_fields = self._met_values = np.empty(0, np.int64)
 
     def see(self, requests: RawRecords) -> None:
-        """Invalid records are passed over."""
+        """Learns from a batch of requests, and skips those that are invalid."""
         for parsed in parse(requests, REQUESTS, FOREVER - 1, to_score=True):
             features, records = features_by_record(parsed)
             keys = features >> 34
@@ -65,14 +65,14 @@ class Names:
 
     @property
     def seen(self) -> dict[int, str]:
-        """The part of `fields` that some ad had."""
+        """Returns the fields that some ad had."""
         return {key: self.field(key) for key in self._met_fields.tolist()}
 
     def field(self, key: int) -> str:
         return self.fields.get(key, f"field #{key:08x}")
 
     def value(self, feature: int) -> str:
-        """Of a base feature. A label or a word is spelled as it first was."""
+        """Returns a base feature's value as text. A label or a word is spelled as it was first seen."""
         bits = np.uint32(feature & VALUE_MASK)
         if type_of(feature) == INTEGER:
             return str(bits.view(np.int32))
@@ -101,7 +101,7 @@ class Names:
 
 
 def _meet(met: Array, found: Array, records: Array, limit: int) -> tuple[Array, Array]:
-    """All that has now been met, and the records in which the new ones first came."""
+    """Returns all the keys seen so far, up to `limit`, and the record in which each new one first came."""
     if len(met) >= limit:
         return met, records[:0]
     is_new = ~np.isin(found, met)
@@ -139,7 +139,7 @@ def _leaves(field: Field, value: Any) -> Iterator[tuple[Field, Any]]:
 
 
 def _words(values: Iterable[Any]) -> list[Any]:
-    """All that might be a word, shortest first, so that a hash is first met in the text of that word alone."""
+    """Returns every candidate word, shortest first, so that a hash is first found in the text of that word alone."""
     others, pieces = [], {}
     for value in values:
         if not isinstance(value, str):

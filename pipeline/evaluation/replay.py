@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pipeline.config.settings import Settings
 from pipeline.config.targets import all_kinds
 from pipeline.evaluation.history import History
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
@@ -24,7 +25,7 @@ from pipeline.types.raw_records import RawRecords
 
 
 class Replay:
-    """`read` all the events, in any order; then take the `history`, or just `run` the join."""
+    """Call `read` with all the events, in any order. Then take the `history`, or just `run` the join."""
 
     def __init__(self, settings: Settings, selection: Selection, skipped: Iterable[TimeRange] = ()) -> None:
         self._settings, self._instance_filter = settings, InstanceFilter().skipping(skipped)
@@ -39,7 +40,7 @@ class Replay:
 
     @property
     def rows(self) -> int:
-        """How much there is to `run`."""
+        """Returns how many rows `run` will join."""
         return self._sorter.rows
 
     def read(
@@ -49,9 +50,9 @@ class Replay:
         written_ms: Array | int,
         *,
         are_lines: bool,
-        on_ingested: Callable[[IngestedEvents], None] = lambda _: None,
+        on_ingested: Callable[[IngestedEvents], None] = ignore,
     ) -> list[Rejection]:
-        """The texts are in pctr's own shape."""
+        """Ingests records that are already in pctr's own shape, and returns the rejections."""
         rejections = []
         for part in self._ingest.step(texts, stream, written_ms, are_lines=are_lines):
             self._sorter.add(part.events)
@@ -61,20 +62,20 @@ class Replay:
             on_ingested(part)
         return rejections
 
-    def run(self, advance: Callable[[float], None]) -> Iterator[Instances]:
-        """Gives the instances, a stretch of the learning order at a time."""
+    def run(self, advance: Advance) -> Iterator[Instances]:
+        """Runs the join, and yields the instances in consecutive batches of the learning order."""
         for instances in joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance):
             yield self._instance_filter.sift(instances)
 
     def history(
         self,
         warmup_ms: int | None = None,
-        advance: Callable[[float], None] = lambda _: None,
+        advance: Advance = ignore,
         only: Sequence[ModelSpec] | None = None,
     ) -> History:
-        """Runs the join. The history lasts until this is closed.
+        """Runs the join and returns its history, which lasts until the replay is closed.
 
-        With `only`, those specs learn at once and no instance is stored, so it can predict for no other.
+        With `only`, those models learn during the join and no instance is stored, so no other model can be run.
         """
 
         def stored() -> Iterator[Instances]:
@@ -105,9 +106,9 @@ def joined(
     settings: Settings,
     batches: Iterable[tuple[Events, int]],
     counts: Counts,
-    advance: Callable[[float], None] = lambda _: None,
+    advance: Advance = ignore,
 ) -> Iterator[Instances]:
-    """Each batch has a time that no later batch goes back to. It is asked for only when those before are joined."""
+    """Joins batches of events, each with its watermark. A batch is fetched only once those before it are joined."""
     store = MemoryStore()
     table = StateTable(store)
     joiner = Joiner(settings, table, JoinerState(), settings.join.cache_mb << 20)

@@ -1,12 +1,13 @@
-"""The model that a history gives, as a version that the live trainer can go on from."""
+"""Trains a model on a history, as a version that the live trainer can resume from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.model.learner import ModelSpec
 from pipeline.times import now_ms
 from pipeline.training.instance_filter import InstanceFilter, LearnedRange, TimeRange, within_time
@@ -20,9 +21,9 @@ def trained_on(
     settings: Settings,
     name: str,
     skipped: Iterable[TimeRange],
-    advance: Callable[[float], None] = lambda _: None,
+    advance: Advance = ignore,
 ) -> LoadedModel:
-    """`skipped` is what the history left out. `advance` is told of the shown ads learned."""
+    """`skipped` has the time ranges that the history left out. `advance` counts the shown ads that are learned."""
     trainer = Trainer(settings, name, LoadedModel(ModelSpec.of(settings, name)))
     first_ms, request_ms, time_ms = within_time(history.start_ms), within_time(history.end_ms), 0
     for instances in history.batches():

@@ -1,4 +1,4 @@
-"""How far a difference in quality can be trusted."""
+"""Estimates confidence intervals and p-values for differences in quality."""
 
 from collections.abc import Iterable
 
@@ -15,14 +15,14 @@ _TAIL = 0.025
 _USER_GROUPS = 1024
 """Users are drawn in groups, by hash. The groups are as independent as users are, and the cost stays fixed."""
 _AUC_DIGITS = 12
-"""So that two differences which are equal as fractions tie."""
+"""Differences are rounded, so that two which are equal as fractions tie."""
 
 
 def resampled_nrig(parts: Iterable[tuple[Array, Array, Array]], calibration: float | None) -> Array:
-    """NRIG on each bootstrap sample of users, or NaN. The same users give the same samples, so two models' pair up.
+    """Returns NRIG, or NaN, for each bootstrap sample of users. Two models get the same samples, so they pair up.
 
-    A part has some ads' predictions, labels and users. They are scaled once, by the `calibration` of all: the loss is
-    so flat in the scale that refitting adds nothing.
+    Each part has some ads' predictions, labels and users. The predictions are scaled once, by the `calibration` of all
+    the ads: the loss is so flat in the scale that refitting it for each sample adds nothing.
     """
     if not calibration:
         return np.full(_RESAMPLES, np.nan)
@@ -43,7 +43,7 @@ def resampled_nrig(parts: Iterable[tuple[Array, Array, Array]], calibration: flo
 
 
 def interval(resampled: Array) -> Interval | None:
-    """The middle 95%. None if the value was undefined on so many samples that they could fill a tail."""
+    """Returns the middle 95%, or None if the value was undefined on so many samples that they could fill a tail."""
     defined = np.sort(resampled[np.isfinite(resampled)])
     if len(defined) < (1 - _TAIL) * len(resampled):
         return None
@@ -52,7 +52,7 @@ def interval(resampled: Array) -> Interval | None:
 
 
 def signed_rank_p(aucs: Array, baseline_aucs: Array) -> float | None:
-    """Wilcoxon's two-sided test, on the same requests. Those that tie are left out; None if all do."""
+    """Returns the p-value of Wilcoxon's two-sided test. Requests that tie are left out, and it is None if all do."""
     differences = np.round(aucs - baseline_aucs, _AUC_DIGITS)
     if not differences.any():
         return None

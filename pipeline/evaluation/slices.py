@@ -1,4 +1,4 @@
-"""Results for parts of the scored ads: by time, by predicted probability, and by the values of a field."""
+"""Measures slices of the scored ads: by time, by predicted probability, and by the values of a field."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -38,11 +38,11 @@ class Part(Struct, frozen=True):
     predicted: dict[str, float | None]
     """Each model's mean prediction. Unlike calibration, it is defined with no click."""
     is_rest: bool = False
-    """It gathers what has no row of its own, so its label is ours and not a value from the log."""
+    """Whether it gathers the ads that have no part of their own. If so, its label is not a value from the log."""
 
 
 class ScoredRows(NamedTuple):
-    """Shown ads, a row each."""
+    """Each column has a row for each shown ad."""
 
     clicked: Array
     request: Array
@@ -74,7 +74,7 @@ class Bin(Struct, frozen=True):
 
 
 def by_value(scored: ScoredRows, rows: Array, values: Array, name: Callable[[int], str]) -> list[Part]:
-    """The commonest values, then the ads with any other, then those with none.
+    """Returns a part for each common value, one for all other values, and one for the ads with none.
 
     Ad `rows[i]` has `values[i]`. An ad with a bag of values is in the part of each.
     """
@@ -87,7 +87,7 @@ def by_value(scored: ScoredRows, rows: Array, values: Array, name: Callable[[int
 
 
 def by_number(scored: ScoredRows, rows: Array, numbers: Array) -> list[Part]:
-    """In rising order: each number if there are few, or else ranges that hold about as many ads each."""
+    """Returns, in rising order, a part for each number if there are few, or else for ranges of about equal size."""
     lowest = np.unique(numbers)
     if len(lowest) > MOST_PARTS:
         lowest = np.unique(np.quantile(numbers, np.arange(_NUMBER_RANGES) / _NUMBER_RANGES, method="higher"))
@@ -106,7 +106,7 @@ def _absent(scored: ScoredRows, rows: Array) -> list[Part]:
 
 
 def count_earlier(keys: Array, times_ms: Array) -> Array:
-    """For each row, how many rows with its key have an earlier time."""
+    """Returns, for each row, how many rows with its key have an earlier time."""
     order = np.lexsort((times_ms, keys))
     keys, times_ms, places = keys[order], times_ms[order], np.arange(len(order))
     opens_key = keys != np.roll(keys, 1)
@@ -117,9 +117,9 @@ def count_earlier(keys: Array, times_ms: Array) -> Array:
 
 
 def by_time(scored: ScoredRows, times_ms: Array) -> Curve:
-    """By day for a week's log, and by hour for a day's if it has the clicks. Periods count from the first ad.
+    """Slices a week's log by day, and a day's by hour if it has enough clicks. Periods count from the first ad.
 
-    One with a small share of the usual ads, such as the last few minutes, is left out: its noise would set the scale.
+    A period with unusually few ads, such as the last few minutes, is left out, since its noise would set the scale.
     """
     if not len(times_ms):
         return Curve("day", DAY_MS, [], [])
@@ -135,7 +135,7 @@ def by_time(scored: ScoredRows, times_ms: Array) -> Curve:
 
 
 def _period_for(span_ms: float, clicks: int) -> str:
-    """The longest that makes a curve, or a shorter one if the clicks allow. A day is short enough, if it makes one."""
+    """Chooses the longest period that gives a curve. Below a day, it goes shorter if there are enough clicks."""
     period, *shorter = sorted(_PERIODS_MS, key=_PERIODS_MS.__getitem__, reverse=True)
     for candidate in shorter:
         points = span_ms / _PERIODS_MS[period]
@@ -147,7 +147,7 @@ def _period_for(span_ms: float, clicks: int) -> str:
 
 
 def by_prediction(pctr: Array, clicked: Array) -> list[Bin]:
-    """Bins of about as many ads each, from the least likely up. Equal predictions share a bin."""
+    """Returns bins of about equal size, from the least likely ads up. Equal predictions share a bin."""
     known = np.isfinite(pctr)
     pctr, clicked = pctr[known], clicked[known]
     if not len(pctr):

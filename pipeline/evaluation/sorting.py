@@ -1,6 +1,5 @@
-"""Sorts batches of events by time, in bounded memory, however much there is and whatever its order."""
+"""Sorts events by time in bounded memory, with an external merge sort."""
 
-import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pipeline.formats.container import Format
 from pipeline.join.runs import runs_of
+from pipeline.storage.spill import Extent, SpillFile
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.ads import WORD
 from pipeline.types.events import EVENT, Events
@@ -16,13 +16,11 @@ _FORMAT = Format("a page of sorted events", b"PCSP", 1, (EVENT, WORD), compresse
 _RUN_BYTES = 32 << 20
 _BATCH_BYTES = 16 << 20
 _PAGE_BYTES = 256 << 10
-_IN_MEMORY_BYTES = 16 << 20
 
 
 class _Page(NamedTuple):
     first_ms: int
-    start: int
-    size: int
+    extent: Extent
 
 
 class TimeSorter:
@@ -32,7 +30,7 @@ class TimeSorter:
     """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, prefix="pctr-")  # noqa: SIM115 (see `close`)
+        self._file = SpillFile()
         self._pages: list[_Page] = []
         self._run: list[Events] = []
         self._run_bytes = 0
@@ -46,19 +44,19 @@ class TimeSorter:
         self._run_bytes += events.rows.nbytes + events.heap.nbytes
         self.rows += len(events.rows)
         times = events.rows["time"]
-        # What follows the last run goes on from it, and is written at once, while it is in the processor's cache.
+        # Input that is already in order is written at once, while it is in the processor's cache.
         follows = len(self._run) == 1 and self._run_bytes >= _PAGE_BYTES and times.min(initial=FOREVER) >= self._last_ms
         if follows or self._run_bytes >= _RUN_BYTES:
             self._write_run()
 
     def in_order(self, batch_rows: int) -> Iterator[tuple[Events, int]]:
-        """Batches, each with a time: together with those before, it holds every event up to that time, and no other."""
+        """Yields batches with watermarks. The batches so far hold exactly the events up to the latest watermark."""
         self._write_run()
         pages = sorted(self._pages)
         loaded: list[Events] = []
         fresh = words = 0
         for page, following in zip(pages, [*pages[1:], None], strict=False):
-            loaded.append(self._read(page))
+            loaded.append(Events(*_FORMAT.unpack(self._file.read(page.extent).data)))
             fresh, words = fresh + len(loaded[-1].rows), words + len(loaded[-1].heap)
             if following and fresh < batch_rows and words * WORD.itemsize < _BATCH_BYTES:
                 continue
@@ -77,10 +75,4 @@ class TimeSorter:
         page_rows = 1 + _PAGE_BYTES * len(run.rows) // (1 + run.rows.nbytes + run.heap.nbytes)
         for start, end in runs_of(run.rows, page_rows):
             page = run.between(start, end)
-            at = self._file.tell()
-            self._file.writelines(_FORMAT.parts(*page))
-            self._pages.append(_Page(int(page.rows["time"][0]), at, self._file.tell() - at))
-
-    def _read(self, page: _Page) -> Events:
-        self._file.seek(page.start)
-        return Events(*_FORMAT.unpack(self._file.read(page.size)))
+            self._pages.append(_Page(int(page.rows["time"][0]), self._file.append(*_FORMAT.parts(*page))))

@@ -17,7 +17,7 @@ _BATCH = 65_536
 
 
 class LineFile:
-    """A file's lines, numbered from 1."""
+    """Indexes a file's lines, which are numbered from 1."""
 
     def __init__(self, path: Path, count: int) -> None:
         self._path = path
@@ -35,7 +35,7 @@ class LineFile:
         return None
 
     def write(self, order: Path, target: Path, advance: Advance) -> None:
-        """`order` lists every line's number. Advances by 1 in all."""
+        """Writes the lines in the order that the file `order` lists their numbers. It advances by 1 in all."""
         with order.open("rb") as listed, self._path.open("rb") as source, target.open("wb", 1 << 20) as out:
             for _, numbers in _batches(map(int, listed)):
                 starts, ends = self._ends[numbers - 1], self._ends[numbers]
@@ -44,7 +44,7 @@ class LineFile:
 
 
 def _batches(numbers: Iterator[int]) -> Iterator[tuple[int, NDArray[np.int64]]]:
-    """Each batch, after the count of the numbers before it."""
+    """Yields each batch, with the count of the numbers before it."""
     done = 0
     while len(batch := np.fromiter(islice(numbers, _BATCH), np.int64)):
         yield done, batch

@@ -1,4 +1,4 @@
-"""How good predictions are: as probabilities (RIG, NRIG, log loss, calibration) and as a ranking (AUC)."""
+"""Measures predictions as probabilities (RIG, NRIG, log loss, calibration) and as a ranking (AUC)."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -26,7 +26,7 @@ class Quality(Struct, frozen=True, kw_only=True):
     rig: Annotated[float | None, "RIG"] = None
     """The share of the click rate's entropy that the predictions remove."""
     auc: Annotated[float | None, "AUC"] = None
-    """Within each request that has a clicked and an unclicked ad, then averaged over those requests."""
+    """The mean AUC of the requests that have a clicked and an unclicked ad."""
     log_loss: Annotated[float | None, "log loss"] = None
     calibration: Annotated[float | None, "calibration"] = None
     """The mean prediction over the click rate."""
@@ -54,7 +54,7 @@ def measure(pctr: ArrayLike, clicked: ArrayLike, request: ArrayLike) -> Quality:
 
 
 def measure_parts(parts: Callable[[], Iterable[Part]]) -> Quality:
-    """For more ads than memory holds. It goes through them twice. A request's ads must be in one part."""
+    """Measures more ads than memory holds, in two passes. All the ads of a request must be in one part."""
     shown = clicks = ranked = 0
     predicted = loss = auc = 0.0
     for pctr, clicked, request in parts():
@@ -74,7 +74,7 @@ def measure_parts(parts: Callable[[], Iterable[Part]]) -> Quality:
 def quality_of(
     shown: int, clicks: int, mean_pctr: float, log_loss: float, scaled_loss: Callable[[float], float], auc: float | None
 ) -> Quality:
-    """Of at least one ad. `scaled_loss` gives the log loss if every prediction is multiplied by some number."""
+    """Needs at least one ad. `scaled_loss` returns the log loss if every prediction is multiplied by some number."""
     rate = clicks / shown
     calibration = mean_pctr / rate if clicks else None
     if clicks in (0, shown):
@@ -91,7 +91,7 @@ def quality_of(
 
 
 def entropy(rate: float) -> float:
-    """In nats. The rate must be neither 0 nor 1."""
+    """Returns the entropy in nats. The rate must be neither 0 nor 1."""
     return -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
 
 
@@ -105,13 +105,13 @@ def losses(pctr: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.
 def request_aucs(
     pctr: NDArray[np.float64], clicked: NDArray[np.bool_], request: NDArray[np.int64]
 ) -> NDArray[np.float64]:
-    """Of each request that has a clicked and an unclicked ad, in order of their keys.
+    """Returns the AUC of each request that has a clicked and an unclicked ad, in order of their keys.
 
-    By the rank-sum identity, in which tied ads share their mean rank.
+    It uses the rank-sum identity, in which tied ads share their mean rank.
     """
     if not clicked.any():
         return np.empty(0)
-    rows = _sift_clicked_requests(clicked, request)
+    rows = _rows_of_clicked_requests(clicked, request)
     rows = rows[np.lexsort((pctr[rows], request[rows]))]
     pctr, clicked, request = pctr[rows], clicked[rows], request[rows]
 
@@ -131,10 +131,10 @@ def request_aucs(
     return aucs
 
 
-def _sift_clicked_requests(clicked: NDArray[np.bool_], request: NDArray[np.int64]) -> NDArray[np.intp]:
-    """The rows of every request with a click, and of a few without, which have no AUC and so do no harm.
+def _rows_of_clicked_requests(clicked: NDArray[np.bool_], request: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Returns the rows of every request with a click, and of a few without, which have no AUC and so do no harm.
 
-    A one-hash Bloom filter, because an exact test (`np.isin`) would sort all the rows.
+    It uses a one-hash Bloom filter, because an exact test (`np.isin`) would sort all the rows.
     """
     bits = min((int(np.count_nonzero(clicked)) * _BLOOM_CELLS_PER_CLICK).bit_length(), _MOST_BLOOM_BITS)
     hashed = request.view(np.uint64) * _GOLDEN_RATIO

@@ -1,4 +1,4 @@
-"""What the monitor hears of ads, from the scorer and from the join, in one form. It holds no ids and no features."""
+"""Defines the one form in which the scorer and the join report ads to the monitor. It has no ids or features."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,17 +14,17 @@ from pipeline.native.kernels import Array, kernel
 NO_ARM, OTHER_ARMS = "", "(others)"
 
 REQUESTED, SHOWN, SCORED, LEAKED, NO_ADS = (1 << bit for bit in range(5))
-"""LEAKED: a version that scored it had got as far as its request. NO_ADS: the row stands for a request with none."""
+"""LEAKED means that the scoring version had already learned up to the request. NO_ADS marks an empty request."""
 
 FACT = record_type(
-    # As an instance has them.
+    # These are the same as in an instance.
     key="i8",
     request="i8",
     request_time="i8",
-    # A watermark: with REQUESTED, the request's place in the learning order; with SCORED, the versions' progress.
+    # With REQUESTED, this is the request's place in the learning order. With SCORED, it is the versions' watermark.
     learn_ms="i8",
     turn="i8",
-    # As the ad carried them in its request, or NaN.
+    # These are what the ad carried in its request, or NaN.
     price="f8",
     served_pctr="f4",
     arm="i2",
@@ -38,9 +38,9 @@ _NAMES = msgspec.json.Decoder(tuple[list[str], list[str]])
 class Facts(NamedTuple):
     rows: Array
     pctr: Array
-    """[row, model], or NaN."""
+    """The predictions, indexed by [row, model]. A missing one is NaN."""
     clicked: Array
-    """[row, model]: whether the ad had an engagement that is the model's target."""
+    """Whether the ad had an engagement that is the model's target, indexed by [row, model]."""
     models: list[str]
     arms: list[str]
 
@@ -51,7 +51,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[Facts]) -> Facts:
-        """There must be at least one, and all must have the same names."""
+        """Concatenates one or more parts, which must all have the same models and arms."""
         rows, pctr, clicked, models, arms = zip(*parts, strict=True)
         return cls(join_rows(list(rows), FACT), np.concatenate(pctr), np.concatenate(clicked), models[0], arms[0])
 
@@ -60,7 +60,7 @@ class Facts(NamedTuple):
         return Facts(*columns, self.models, self.arms)
 
     def for_models(self, models: list[str]) -> Facts:
-        """The settings of whoever wrote it may have named others."""
+        """Returns the facts with a column for each of these models. The writer's settings may have named others."""
         if models == self.models:
             return self
         facts = Facts.blank(len(self.rows), models, self.arms)._replace(rows=self.rows)
@@ -91,7 +91,7 @@ class Facts(NamedTuple):
 
 
 def keys_of(ads: Array, request_times: Array) -> Array:
-    """The `key` that the join gives to the instances of these ads."""
+    """Returns the `key` that the join gives to the instances of these ads."""
     keys = ads.astype(np.int64)
     _combine_each(keys, request_times.astype(np.int64))
     return keys

@@ -1,4 +1,4 @@
-"""The monitor's figures, from the records that its tasks have published."""
+"""Computes the monitor's figures from the records that its tasks have published."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,10 +19,10 @@ _SHOWN_AS = {NO_ARM: "(none)"}
 @dataclass
 class _Bucket:
     records: dict[tuple[int, str], bytes] = field(default_factory=dict)
-    """By partition and arm."""
+    """The packed sums, by partition and arm."""
     arms: dict[str, Sums] | None = None
     point: tuple[frozenset[str], dict[str, Any]] | None = None
-    """Worked out when they are first wanted, the point for some choice of arms."""
+    """`arms` and `point` are computed on demand. The point is cached with the arms that it merged as minor."""
 
     def sums(self) -> dict[str, Sums]:
         if self.arms is None:
@@ -51,7 +51,7 @@ class Overview:
                 del buckets[min(buckets)]
 
     def figures(self, span: str | None = None) -> dict[str, Any]:
-        """Over a span that ends at the join's clock: by default, the shortest that holds everything."""
+        """Returns the figures for a span that ends at the join's clock. The default is the shortest that holds all."""
         span = span or next((name for name in SPANS if self._holds_everything(name)), list(SPANS)[-1])
         if span not in SPANS:
             raise PctrError(f"The span must be one of {', '.join(SPANS)}.")

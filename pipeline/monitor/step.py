@@ -1,13 +1,13 @@
-"""Monitor: the scorer's facts and the join's instances in; changes to its window and to its sums out."""
+"""Turns the scorer's facts and the join's instances into changes to the monitor's window and sums."""
 
 import msgspec
 import numpy as np
 
 from pipeline.config.settings import Settings
-from pipeline.config.targets import DEFAULT_TARGET, target_tag
+from pipeline.config.targets import target_tag
 from pipeline.errors import FormatError
-from pipeline.formats.container import take_rows
 from pipeline.join.state_table import Changes
+from pipeline.model.matching import outcome_rows
 from pipeline.monitor.facts import REQUESTED, SHOWN, Facts
 from pipeline.monitor.sums import terms_of
 from pipeline.monitor.time_series import CLOCK_KEY, TimeSeries, pack_clock
@@ -23,15 +23,15 @@ LEAST_SWEPT = 50_000
 _SWEEP_GROWTH = 1.25
 _BLOCK_BYTES = 800_000
 _ROWS_PER_BLOCK = 16
-"""What a record of the changelog counts for, beside its rows."""
+"""The overhead of a changelog record, counted in rows."""
 
 
 class MonitorProgress(msgspec.Struct):
-    """All that the two topics do not hold."""
+    """The part of the state that is in neither the changelog nor the `quality` topic."""
 
     clock_ms: int = NEVER
     horizon_ms: int = NEVER
-    """The join's. It has let go of the ads that were requested before this."""
+    """The join's retention watermark. It has dropped the ads that were requested before this."""
     next_block: int = 0
     swept_block: int = 0
     swept_ms: int = NEVER
@@ -40,21 +40,23 @@ class MonitorProgress(msgspec.Struct):
 
 
 class Monitor:
-    """One partition. Its window is saved as the facts that made it, in numbered blocks."""
+    """Monitors one partition. Its window is saved as the facts that made it, in numbered blocks."""
 
     def __init__(self, settings: Settings, saved: MonitorProgress) -> None:
         self.saved = saved
         models = list(settings.models)
         self._targets = np.array([target_tag(settings, name) for name in models])
-        self._judges = {name: models.index(arm.model) for name, arm in settings.arms.items() if arm.model in models}
-        self._window, self._history = AdWindow(models, settings.arms), TimeSeries()
+        self._label_models = {
+            name: models.index(arm.model) for name, arm in settings.arms.items() if arm.model in models
+        }
+        self._window, self._series = AdWindow(models, settings.arms), TimeSeries()
         self._blocks: dict[int, int] = {}
-        """The latest request time in each."""
-        self._heard: list[Facts] = []
+        """The latest request time in each block."""
+        self._pending: list[Facts] = []
         self._scores_ahead: list[tuple[int, int]] = []
         self._published_clock_ms = saved.clock_ms
         self.scores_ms = NEVER
-        """About how far the scorer's facts have got."""
+        """The approximate event time that the scorer's facts have reached."""
         self.unapplied = 0
 
     def restore_window(self, changes: Changes) -> None:
@@ -75,14 +77,14 @@ class Monitor:
     def restore_sums(self, changes: Changes) -> None:
         for key, value in changes.items():
             if key != CLOCK_KEY:
-                self._history.restore(key, value)
+                self._series.restore(key, value)
 
     def hear_scores(self, facts: Facts) -> None:
         if len(facts.rows):
             self.scores_ms = int(np.median(facts.rows["request_time"]))
             if self.scores_ms > self.saved.clock_ms:
                 self._scores_ahead.append((self.scores_ms, len(facts.rows) + _ROWS_PER_BLOCK))
-            self._hear(self._window.adopt(facts))
+            self._enqueue(self._window.adopt(facts))
 
     def hear_instances(self, batch: InstanceBatch) -> None:
         # Both go back when the join's watermark does.
@@ -90,11 +92,7 @@ class Monitor:
         if batch.through.time_ms != NEVER:
             self.saved.clock_ms = batch.through.time_ms
         self._scores_ahead = [each for each in self._scores_ahead if each[0] > self.saved.clock_ms]
-        rows, heap = batch.instances
-        # The join tells of a request and an impression once for each target.
-        rows = take_rows(
-            rows, (rows["kind"] == POSITIVE) | (rows["kind"] <= NEGATIVE) & (rows["target"] == DEFAULT_TARGET)
-        )
+        rows, heap = outcome_rows(batch.instances.rows), batch.instances.heap
         if not len(rows):
             return
         facts, kinds, places = self._window.blank(len(rows)), rows["kind"], rows["place"].astype(np.int64)
@@ -105,36 +103,36 @@ class Monitor:
         facts.rows["served_pctr"] = amounts_of(heap, places, "pctr").clip(-1, 2)
         facts.rows["arm"] = self._window.arm_codes(*arms_of(heap, places))
         facts.clicked[:] = (kinds == POSITIVE)[:, None] & (rows["target"][:, None] == self._targets)
-        self._hear(facts)
+        self._enqueue(facts)
 
     @property
     def waits_for_join(self) -> bool:
-        """Whether more of the scorer's facts would only take up memory."""
+        """Returns whether reading more of the scorer's facts would only take up memory."""
         return sum(count for _, count in self._scores_ahead) > MOST_SCORES_AHEAD
 
     def step(self) -> tuple[Changes, Changes]:
-        """Applies what it has heard. Gives the records of the window and of the sums, to commit along with `saved`."""
+        """Applies the pending facts. Returns the records of the window and of the sums, to commit with `saved`."""
         window: Changes = {}
-        if self._heard:
-            facts, self._heard, self.unapplied = Facts.of(self._heard), [], 0
+        if self._pending:
+            facts, self._pending, self.unapplied = Facts.of(self._pending), [], 0
             self._count(facts)
             window = self._as_blocks(facts)
         if self._size() >= max(LEAST_SWEPT, _SWEEP_GROWTH * self.saved.swept_size):
             window |= self._sweep()
-        sums = self._history.take_changes()
+        sums = self._series.take_changes()
         if self.saved.clock_ms != self._published_clock_ms:
             sums[CLOCK_KEY], self._published_clock_ms = pack_clock(self.saved.clock_ms), self.saved.clock_ms
         return window, sums
 
-    def _hear(self, facts: Facts) -> None:
-        self._heard.append(facts)
+    def _enqueue(self, facts: Facts) -> None:
+        self._pending.append(facts)
         self.unapplied += len(facts.rows)
 
     def _count(self, facts: Facts) -> None:
         """Replaces all that these facts' requests have added so far: one click can change a request's AUC."""
         before, after = self._window.apply(facts)
-        judges = np.array([self._judges.get(arm, 0) for arm in facts.arms])
-        self._history.add(after, terms_of(after, judges).minus(terms_of(before, judges)))
+        label_models = np.array([self._label_models.get(arm, 0) for arm in facts.arms])
+        self._series.add(after, terms_of(after, label_models).minus(terms_of(before, label_models)))
 
     def _as_blocks(self, facts: Facts) -> Changes:
         blocks: Changes = {}

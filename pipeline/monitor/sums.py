@@ -1,6 +1,6 @@
-"""Sums that can be added up over any stretch of time and any arms, and the figures that come from them.
+"""Defines sums that can be added over any time range and any arms, and the figures that come from them.
 
-Each is a whole number, fractions being counted in billionths. So the order of adding makes no difference, and what a
+Each sum is a whole number, with fractions counted in billionths. So the order of adding makes no difference, and what a
 request once added can be taken away exactly.
 """
 
@@ -16,12 +16,12 @@ from pipeline.monitor.facts import LEAKED, NO_ADS, REQUESTED, SCORED, SHOWN, Fac
 from pipeline.native.kernels import Array
 
 Sums = dict[str, Array]
-"""WIDTH numbers for each of TRAFFIC, SERVED and the models. A name that is absent has zeros."""
+"""There are WIDTH numbers for each of TRAFFIC, SERVED and the models. A name that is absent has zeros."""
 TRAFFIC, SERVED = "(traffic)", "(served)"
 
-# Of TRAFFIC.
+# These are the slots of TRAFFIC.
 _REQUESTS, _ADS, _IMPRESSIONS, _CLICKS, _REVENUE, _LEFT_OUT, _UNSCORED = range(7)
-# Of predictions. Then comes a histogram of their log odds: [count, predictions or losses; label; bin].
+# These are the slots of predictions. The histogram of log odds is indexed by [count, pctr or loss; label; bin].
 _AUC, _RANKED, _HISTOGRAM = range(3)
 _BINS, _BIN_WIDTH, _LEAST_LOG_ODDS = 28, 0.5, -10
 WIDTH = _HISTOGRAM + 6 * _BINS
@@ -29,7 +29,7 @@ WIDTH = _HISTOGRAM + 6 * _BINS
 _UNIT = 1e9
 _MOST_PRICE = 1e12
 _MOST_AMOUNT = 1e40
-_MOST_STRETCH = 5
+_MOST_SPREAD_FACTOR = 5
 _FORMAT = Format("the monitor's sums", b"PCSU", 1, (np.dtype("u1"), np.dtype("<u4"), np.dtype("<f8")))
 
 
@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 
     rows: Array
     slots: Array
-    """Into the sums of TRAFFIC, SERVED and each model, laid end to end."""
+    """Indices into the sums of TRAFFIC, SERVED and each model, laid end to end."""
     amounts: Array
 
     def minus(self, other: Terms) -> Terms:
@@ -48,8 +48,8 @@ class Terms(NamedTuple):
 _Term = tuple[Array, Array | int, Array | float]
 
 
-def terms_of(facts: Facts, judges: Array) -> Terms:
-    """`facts` are whole requests, one after another. `judges` has, for each arm, the model whose labels it goes by."""
+def terms_of(facts: Facts, label_models: Array) -> Terms:
+    """`facts` holds whole requests, one after another. `label_models` says which model's labels each arm uses."""
     flags, requests = np.ascontiguousarray(facts.rows["flags"]), facts.rows["request"]
     groups = np.cumsum(np.append(False, requests[1:] != requests[:-1]))
     leads = _leads(facts.rows["request_time"], groups, np.flatnonzero(flags & (REQUESTED | NO_ADS)))
@@ -67,7 +67,7 @@ def terms_of(facts: Facts, judges: Array) -> Terms:
     ]
     fair = shown[scoring == SCORED]
     predictions = [
-        (shown, facts.rows["served_pctr"][shown], facts.clicked[shown, judges[facts.rows["arm"][shown]]]),
+        (shown, facts.rows["served_pctr"][shown], facts.clicked[shown, label_models[facts.rows["arm"][shown]]]),
         *((fair, facts.pctr[fair, model], facts.clicked[fair, model]) for model in range(len(facts.models))),
     ]
     for number, (rows, pctr, labels) in enumerate(predictions, 1):
@@ -78,7 +78,7 @@ def terms_of(facts: Facts, judges: Array) -> Terms:
 
 
 def _leads(times: Array, groups: Array, counted: Array) -> Array:
-    """For each request the earliest of its counted rows, or -1. Its ads may have come in records of their own."""
+    """Returns each request's earliest counted row, or -1. Its ads may have come in separate records."""
     earliest, leads = np.full(groups[-1] + 1, times.max()), np.full(groups[-1] + 1, -1)
     np.minimum.at(earliest, groups[counted], times[counted])
     firsts = counted[times[counted] == earliest[groups[counted]]]
@@ -139,7 +139,7 @@ def traffic(sums: Sums) -> dict[str, Any]:
 
 
 def omissions(sums: Sums) -> dict[str, int]:
-    """The shown ads that are not in the models' figures."""
+    """Counts the shown ads that are not in the models' figures."""
     numbers = _numbers(sums, TRAFFIC)
     return {"left_out": int(numbers[_LEFT_OUT]), "unscored": int(numbers[_UNSCORED])}
 
@@ -153,12 +153,12 @@ def quality(sums: Sums, name: str) -> dict[str, Any]:
     shown, clicks, predicted = int(counts.sum()), int(counts[labels].sum()), float(pctr_sums.sum()) / _UNIT
 
     def scaled_loss(scale: float) -> float:
-        """A bin's loss is that of its mean, and a bit for its spread, which goes with the loss's second derivative."""
+        """Estimates a bin's loss as that of its mean, plus a term for its spread that follows the second derivative."""
         means = pctr_sums / _UNIT / counts
         spread = loss_sums / _UNIT / counts - losses(means, labels)
         room = np.maximum(1 - scale * means, 1 / _UNIT)
-        stretch = np.where(labels, 1, np.minimum(scale * (1 - means) / room, _MOST_STRETCH))
-        return float(counts @ (losses(means * scale, labels) + spread * stretch**2)) / shown
+        factor = np.where(labels, 1, np.minimum(scale * (1 - means) / room, _MOST_SPREAD_FACTOR))
+        return float(counts @ (losses(means * scale, labels) + spread * factor**2)) / shown
 
     auc = float(numbers[_AUC] / _UNIT / numbers[_RANKED]) if numbers[_RANKED] > 0 else None
     found = quality_of(shown, clicks, predicted / shown, float(loss_sums.sum()) / _UNIT / shown, scaled_loss, auc)
@@ -166,7 +166,7 @@ def quality(sums: Sums, name: str) -> dict[str, Any]:
 
 
 def reliability(sums: Sums, name: str) -> list[dict[str, Any]]:
-    """For ads with about the same prediction, their mean prediction and their click rate."""
+    """Returns the mean prediction and the click rate of each bin of similar predictions."""
     counts, pctr_sums, _ = _numbers(sums, name)[_HISTOGRAM:].reshape(3, 2, _BINS)
     columns = counts.sum(0).tolist(), counts[1].tolist(), pctr_sums.sum(0).tolist()
     return [

@@ -1,6 +1,6 @@
-"""The sums over time. Every span has buckets of its own width, and keeps the newest of them.
+"""Keeps the sums over time. Every span has buckets of its own width, and keeps the newest of them.
 
-Which are the newest depends on their times alone, so the history is the same in whatever order it was filled.
+Which are the newest depends on their times alone, so the series is the same in whatever order it was filled.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from pipeline.monitor.sums import SERVED, TRAFFIC, WIDTH, Sums, Terms, added, pa
 from pipeline.times import Duration
 
 CLOCK_KEY = b"clock"
-"""Of the one record that is no cell. It says how far the join has got."""
+"""This is the key of the one record that is not a bucket. It says how far the join has got."""
 _CLOCK = Format("the monitor's clock", b"PCCL", 1, (np.dtype("<i8"),))
 
 
@@ -65,7 +65,7 @@ def unpack_clock(packed: bytes) -> int:
 
 
 class TimeSeries:
-    """Of one partition."""
+    """Holds the buckets of one partition."""
 
     def __init__(self) -> None:
         self._spans: dict[str, dict[int, dict[str, Sums]]] = {span: defaultdict(dict) for span in SPANS}
@@ -89,17 +89,17 @@ class TimeSeries:
                 self._changed |= {BucketKey(name, start_ms, arm): None for arm in buckets.pop(start_ms)}
             # Whatever is too old falls in a bucket before the first.
             codes = np.searchsorted(kept, starts, side="right") * len(facts.arms) + facts.rows["arm"][counted]
-            cells, cell_of = np.flatnonzero(np.bincount(codes)), np.zeros(len(times), np.int64)
-            cell_of[counted] = np.searchsorted(cells, codes) * len(names) * WIDTH
-            numbers = np.bincount(cell_of[terms.rows] + terms.slots, terms.amounts, len(cells) * len(names) * WIDTH)
-            for code, change in zip(cells.tolist(), numbers.reshape(-1, len(names), WIDTH), strict=True):
+            groups, offsets = np.flatnonzero(np.bincount(codes)), np.zeros(len(times), np.int64)
+            offsets[counted] = np.searchsorted(groups, codes) * len(names) * WIDTH
+            numbers = np.bincount(offsets[terms.rows] + terms.slots, terms.amounts, len(groups) * len(names) * WIDTH)
+            for code, change in zip(groups.tolist(), numbers.reshape(-1, len(names), WIDTH), strict=True):
                 bucket, arm = divmod(code, len(facts.arms))
                 changed = {names[row]: change[row].copy() for row in np.flatnonzero(change.any(1)).tolist()}
                 if bucket and changed:
-                    cell = BucketKey(name, kept[bucket - 1], facts.arms[arm])
-                    arms = buckets[cell.start_ms]
-                    self._changed[cell] = arms[cell.arm] = added([arms.get(cell.arm, {}), changed])
+                    key = BucketKey(name, kept[bucket - 1], facts.arms[arm])
+                    arms = buckets[key.start_ms]
+                    self._changed[key] = arms[key.arm] = added([arms.get(key.arm, {}), changed])
 
     def take_changes(self) -> Changes:
         changed, self._changed = self._changed, {}
-        return {cell.key(): None if sums is None else pack(sums) for cell, sums in changed.items()}
+        return {key.key(): None if sums is None else pack(sums) for key, sums in changed.items()}

@@ -1,7 +1,8 @@
-"""All that is known of each ad that may still be shown or clicked: a row for each, in memory.
+"""Keeps a row in memory for each ad that may still be shown or clicked.
 
 A fact is merged into its ad's row, and the first of each kind counts. So a repeat changes nothing, and it does not
-matter whether the scorer or the join is heard first.
+matter whether the scorer's fact or the join's arrives first. That is why the monitor cannot use `Matcher`, which needs
+its rows in learning order and matches them all at once.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from pipeline.monitor.facts import FACT, LEAKED, NO_ADS, NO_ARM, OTHER_ARMS, REQ
 from pipeline.native.kernels import Array, Record, inline, kernel
 
 MOST_UNKNOWN_ARMS = 32
-"""Beside those in the settings. A request may give any text as its arm."""
+"""The limit on arms that are not in the settings, since a request may give any text as its arm."""
 _NONE = -1
 _LEAST_CAPACITY = 1024
 
@@ -21,13 +22,13 @@ _LEAST_CAPACITY = 1024
 class _Index(NamedTuple):
     by_key: Array
     by_request: Array
-    """Hash tables of row numbers, at most half full. For a request, its newest row."""
+    """Both are hash tables of row numbers, at most half full. A request maps to its newest row."""
     siblings: Array
-    """For each row, the one before it of the same request."""
+    """For each row, the previous row of the same request."""
 
 
 class Change(NamedTuple):
-    """Every row of the requests that some facts were about, a request after another."""
+    """Holds every row of the requests that some facts were about, grouped by request."""
 
     before: Facts
     after: Facts
@@ -60,7 +61,7 @@ class AdWindow:
         return Facts.blank(count, self._table.models, self._table.arms)
 
     def adopt(self, facts: Facts) -> Facts:
-        """Gives them the window's models and arms, as `apply` needs. It changes their rows."""
+        """Converts facts to the window's models and arms, as `apply` needs. It changes their rows in place."""
         facts.rows["arm"] = self.arm_codes(facts.rows["arm"], facts.arms)
         return facts.for_models(self._table.models)._replace(arms=self._table.arms)
 
@@ -95,7 +96,7 @@ class AdWindow:
 
 @inline
 def _slot(table: Array, column: Array, value: int) -> int:
-    """Where the table has a row with that value in the column, or would put one."""
+    """Returns the slot of the row that has this value in the column, or the empty slot where it would go."""
     slot = value & len(table) - 1
     while table[slot] != _NONE and column[table[slot]] != value:
         slot = slot + 1 & len(table) - 1
@@ -140,24 +141,24 @@ def _list_requests(index: _Index, rows: Array, requests: Array, listed: Array) -
 
 @kernel
 def _merge(table: tuple[Array, Array, Array], facts: tuple[Array, Array, Array], numbers: Array) -> None:
-    (rows, pctr, clicked), (told, told_pctr, told_clicked) = table, facts
-    for at in range(len(told)):
-        fact, row, number = told[at], rows[numbers[at]], numbers[at]
-        news = fact.flags & ~row.flags
-        if news & (REQUESTED | NO_ADS):
+    (rows, pctr, clicked), (new_rows, new_pctr, new_clicked) = table, facts
+    for at in range(len(new_rows)):
+        fact, row, number = new_rows[at], rows[numbers[at]], numbers[at]
+        new_flags = fact.flags & ~row.flags
+        if new_flags & (REQUESTED | NO_ADS):
             row.arm, row.price, row.served_pctr = fact.arm, fact.price, fact.served_pctr
-        if news & (REQUESTED | SCORED) and not row.flags & (REQUESTED | SCORED):
+        if new_flags & (REQUESTED | SCORED) and not row.flags & (REQUESTED | SCORED):
             row.learn_ms, row.turn = fact.learn_ms, fact.turn
-        elif (news & REQUESTED and _has_reached(row, fact)) or (news & SCORED and _has_reached(fact, row)):
-            news |= LEAKED
-        row.flags |= news
+        elif (new_flags & REQUESTED and _has_reached(row, fact)) or (new_flags & SCORED and _has_reached(fact, row)):
+            new_flags |= LEAKED
+        row.flags |= new_flags
         for model in range(pctr.shape[1]):
-            clicked[number, model] |= told_clicked[at, model]
-            if news & SCORED:
-                pctr[number, model] = told_pctr[at, model]
+            clicked[number, model] |= new_clicked[at, model]
+            if new_flags & SCORED:
+                pctr[number, model] = new_pctr[at, model]
 
 
 @inline
 def _has_reached(scored: Record, requested: Record) -> bool:
-    """No instance of an ad is learned before its request's place, so this tells of a leak without the label's help."""
+    """Detects a leak without the label, since no instance of an ad is learned before its request's place."""
     return bool((scored.learn_ms, scored.turn) >= (requested.learn_ms, requested.turn))

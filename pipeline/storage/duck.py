@@ -1,4 +1,4 @@
-"""A DuckDB that stays offline, spills to a scratch folder, and reports progress."""
+"""Opens a DuckDB database that stays offline, spills to a scratch folder, and reports progress."""
 
 import glob
 from collections.abc import Callable, Iterator
@@ -17,17 +17,17 @@ _POLL_S = 0.2
 
 
 def literal(text: str) -> str:
-    """How users' text gets into SQL. The columns that are read go by number, so it is never their identifier."""
+    """Quotes users' text as an SQL string. Columns are read by number, so their names are never identifiers."""
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
 def identifier(name: str) -> str:
-    """For a column that is written. The name must be printable."""
+    """Quotes the name of a column that is written. The name must be printable."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def file_literal(path: Path) -> str:
-    """For DuckDB's readers, which take any path for a pattern."""
+    """Quotes a path for DuckDB's readers, which take any path for a glob pattern."""
     return literal(glob.escape(str(path.absolute())))
 
 
@@ -39,7 +39,7 @@ class Database:
 
     def rows(self, query: str, advance: Advance = lambda _: None) -> list[tuple[Any, ...]]:
         """Runs a query. The amounts given to `advance` add up to 1."""
-        # On a thread of its own, so that this one can report progress and take Ctrl-C.
+        # The query runs on another thread, so that this one can report progress and take Ctrl-C.
         running = self._worker.submit(lambda: self._connection.execute(query).fetchall())
         done = 0.0
         try:

@@ -24,7 +24,7 @@ _OTHER_FORMS = {
     rb"\s*\{\r?\n\s*\"": "has events that take several lines each. Put each on one with `jq -c .`",
     rb"[^\r\n]*\}\r\s*(?<!\n)\{": "has lines that end in a carriage return alone. Save it with LF or CRLF",
 }
-"""How a file may start whose every line would be rejected for the same cause."""
+"""These patterns match the start of a file whose every line would be rejected for the same cause."""
 _EVENT_LINE = re.compile(rb"\n\{[^\n]*\}\r?(\n(?!\s*\])|\Z)")
 
 
@@ -53,7 +53,7 @@ class EventFolder:
         self.size = sum(file.stat().st_size for file in self._files.values())
 
     def read(self, advance: Callable[[float], None]) -> Iterator[Lines]:
-        """`advance` is told of the bytes read from disk, out of `size`."""
+        """Yields batches of lines. `advance` counts the bytes read from disk, out of `size`."""
         for stream, file in self._files.items():
             line, position = 1, 0
             with file.open("rb") as stored:
@@ -84,12 +84,12 @@ def _decompressed(file: Path, stored: IO[bytes]) -> IO[bytes]:
 
 
 def _require_text(file: Path, start: bytes) -> None:
-    """One message for a file in which every line would be rejected for the same cause."""
+    """Refuses, with one message, a file in which every line would be rejected for the same cause."""
     if suffix := suffix_for(start):
         way_out = f"Rename it to {file.name}{suffix}" if file.suffix == ".jsonl" else "Compress it only once"
         raise PctrError(f"{file} holds compressed data where its lines should be. {way_out}.")
     for form, problem in _OTHER_FORMS.items():
-        # One such line among events is only a line.
+        # A single such line among valid events is rejected on its own.
         if re.match(form, start.removeprefix(codecs.BOM_UTF8)) and not _EVENT_LINE.search(start):
             raise PctrError(f"{file} {problem}.")
     if b'":' not in start and b'":' in start.replace(b"\0", b""):
@@ -101,7 +101,7 @@ def _split(texts: RawRecords) -> Iterator[RawRecords]:
 
 
 def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
-    """Of a line that is too long to be an event, only enough is kept to show that."""
+    """Yields chunks that end at a line's end. An overlong line is cut short, but is still too long to be an event."""
     while chunk := file.read(_CHUNK_BYTES):
         rest = skipped = b"" if chunk.endswith(b"\n") else file.readline(MAX_EVENT_BYTES + 2)
         while skipped and not skipped.endswith(b"\n"):

@@ -1,85 +1,51 @@
-"""Progressive validation: what was predicted for each ad at its request, and what then became of the ad."""
-
-from typing import NamedTuple
+"""Measures a live model by progressive validation: its prediction at each ad's request, against the later label."""
 
 import numpy as np
 
-from pipeline.formats.container import join_rows, record_type, take_rows
+from pipeline.formats.container import record_type, take_rows
+from pipeline.model.matching import Matcher, MemoryTable
 from pipeline.model.metrics import Quality, measure
 from pipeline.native.kernels import Array
-from pipeline.times import DAY_MS, NEVER
-from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED
+from pipeline.times import DAY_MS
+from pipeline.types.instances import POSITIVE, SERVED
 
 _ROW = record_type(key="i8", request="i8", request_time="i8", pctr="f8")
 _RECENT_MS = DAY_MS
 _FEWEST_RECENT, _MOST_RECENT = 50_000, 200_000
 
 
-class Shown(NamedTuple):
-    rows: Array
-    """In the order that they were shown."""
-    clicked: Array
-
-    def quality(self, since_ms: int = NEVER) -> Quality:
-        scored = self.rows["request_time"] >= since_ms
-        return measure(self.rows["pctr"][scored], self.clicked[scored], self.rows["request"][scored])
-
-
-class Scoreboard:
-    def __init__(self) -> None:
-        self._served: list[Array] = []
-        self._shown: list[Array] = []
-        self._clicked: list[Array] = []
-
-    def add(self, instances: Array, predictions: Array) -> None:
-        kinds = np.ascontiguousarray(instances["kind"])
-        served = np.flatnonzero(kinds == SERVED)
-        rows = np.empty(len(served), _ROW)
-        for name in "key", "request", "request_time":
-            rows[name] = instances[name][served]
-        rows["pctr"] = predictions[served]
-        self._served.append(rows)
-        self._shown.append(instances["key"][kinds == NEGATIVE])
-        self._clicked.append(instances["key"][kinds == POSITIVE])
-
-    def shown(self) -> Shown:
-        served = join_rows(self._served, _ROW)
-        self._served = [served]
-        shown, clicked = (join_rows(keys, _ROW["key"]) for keys in (self._shown, self._clicked))
-        rows = take_rows(served, find(served["key"], shown))
-        labels = np.zeros(len(rows), np.bool_)
-        labels[find(rows["key"], clicked)] = True
-        return Shown(rows, labels)
-
-
-class RecentScoreboard(Scoreboard):
-    """The last day of event time, in bounded memory: more if that is few ads, and a sample of requests if many."""
+class RecentScoreboard:
+    """Covers the last day of event time. It looks further back if ads are few, and samples requests if many."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._sample_bits = 0
-        self._quality = Quality()
-        self._measured = self._unmeasured = 0
+        self._matcher, self._quality = Matcher(MemoryTable, _ROW), Quality()
+        self._sample_bits = self._measured = self._unmeasured = 0
 
     def add(self, instances: Array, predictions: Array) -> None:
         sampled = self._in_sample(instances) & (instances["kind"] <= POSITIVE)
-        super().add(take_rows(instances, sampled), predictions[sampled])
+        self._matcher.add(take_rows(instances, sampled), pctr=predictions[sampled & (instances["kind"] == SERVED)])
         self._unmeasured += int(sampled.sum())
         if self._unmeasured > 4 * _MOST_RECENT:
             self.quality()
 
     def quality(self) -> Quality:
         if self._unmeasured > self._measured // 16:
-            self._forget()
-            shown = self.shown()
-            self._shown, self._clicked = [shown.rows["key"].copy()], [shown.rows["key"][shown.clicked]]
-            self._quality, self._measured, self._unmeasured = shown.quality(), len(shown.rows), 0
+            matcher = self._matcher
+            matcher.served.parts = [self._recent(matcher.served[0])]
+            shown = matcher.shown()
+            rows, clicked = take_rows(matcher.served[0], shown), matcher.clicked()[shown]
+            # The callbacks of the ads that were dropped go too, which bounds memory.
+            matcher.impressions.parts = [rows["key"].astype(matcher.impressions.row_type)]
+            matcher.clicks.parts = [
+                take_rows(matcher.clicks[0], np.isin(matcher.clicks[0]["key"], rows["key"][clicked]))
+            ]
+            self._quality = measure(rows["pctr"], clicked, rows["request"])
+            self._measured, self._unmeasured = len(rows), 0
         return self._quality
 
-    def _forget(self) -> None:
-        served = join_rows(self._served, _ROW)
+    def _recent(self, served: Array) -> Array:
         if len(served) > _FEWEST_RECENT:
-            # The median of the last few, since the very last may be a stray.
+            # The day ends at the median of the last few times, since the very last may be an outlier.
             recent = served["request_time"] >= np.median(served["request_time"][-9:]) - _RECENT_MS
             self._sample_bits -= bool(self._sample_bits and recent.sum() < _FEWEST_RECENT)
             recent[-_FEWEST_RECENT:] = True
@@ -87,20 +53,8 @@ class RecentScoreboard(Scoreboard):
         if len(served) > _MOST_RECENT:
             self._sample_bits = min(self._sample_bits + 1, 32)
             served = take_rows(served, self._in_sample(served))[-_MOST_RECENT:]
-        self._served = [served]
+        return served
 
     def _in_sample(self, rows: Array) -> Array:
         sampled: Array = rows["request"] & (1 << self._sample_bits) - 1 == 0
         return sampled
-
-
-def find(keys: Array, wanted: Array) -> Array:
-    """Where each wanted key is among `keys`, leaving out those that are not."""
-    if not len(keys):
-        return np.empty(0, np.int64)
-    # Looking them up in order is several times quicker, since it reads memory in order too.
-    order, wanted_order = np.argsort(keys), np.argsort(wanted)
-    found = np.empty(len(wanted), np.int64)
-    found[wanted_order] = order[np.searchsorted(keys[order], wanted[wanted_order]).clip(max=len(keys) - 1)]
-    matches: Array = found[keys[found] == wanted]
-    return matches

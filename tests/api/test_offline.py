@@ -58,6 +58,12 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
     assert rejection.endswith("user_id is missing.")
 
 
+def test_a_saved_model_may_not_replace_an_input(tmp_path):
+    (tmp_path / "requests.jsonl").write_text("{}\n")
+    with pytest.raises(pipeline.PctrError, match="is an input"):
+        pipeline.replay(tmp_path, save_model=tmp_path / "requests.jsonl")
+
+
 def test_other_libraries_kinds_of_time_and_text_are_written_as_the_plain_ones():
     stamp, name = type("Stamp", (datetime,), {}), type("Name", (str,), {})
     assert spelled({"at": stamp(2026, 1, 5), "id": name("u")}) == spelled({"at": datetime(2026, 1, 5), "id": "u"})

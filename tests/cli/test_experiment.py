@@ -87,7 +87,7 @@ def test_a_click_belongs_to_its_requests_day_even_when_it_comes_after_until(log)
     assert log.results("--since", "2026-01-05", "--until", "2026-01-06")["days"] == {"2026-01-05": day}
 
 
-def test_a_skipped_stretch_loses_its_requests_as_well_as_its_clicks(log):
+def test_a_skipped_time_range_loses_its_requests_as_well_as_its_clicks(log):
     for day in range(3):
         log.request("u", day, "a", [{"ad_id": "x", "price": 1}], day * DAY_MS, "x", "x")
     assert counts(log.results("--skip", "2026-01-06..2026-01-07")["arms"]["a"]) == [1, 2, 2, 2, 2, 2]

@@ -115,7 +115,7 @@ def test_the_warm_up_is_learned_but_not_scored(story, warmup, shown):
         (["--since", "2026-09-21", "--until", "2026-09-22"], 5),
     ],
 )
-def test_a_stretch_includes_its_start_and_not_its_end(story, flags, impressions):
+def test_a_time_range_includes_its_start_and_not_its_end(story, flags, impressions):
     assert summary_of(story, *flags)["events"]["impressions"]["read"] == impressions
 
 
@@ -192,7 +192,11 @@ def test_a_flood_of_one_reason_hides_no_other(tmp_path):
 
 @pytest.mark.parametrize(
     ("lines", "flags", "cause"),
-    [([b"?"], [], "all were rejected"), ([b""], [], "there are none"), ([request()], ["--until", 0], "in the stretch")],
+    [
+        ([b"?"], [], "all were rejected"),
+        ([b""], [], "there are none"),
+        ([request()], ["--until", 0], "in the time range"),
+    ],
 )
 def test_it_fails_if_nothing_was_usable(tmp_path, lines, flags, cause):
     result = run(write(tmp_path, requests=lines), "--json", *flags)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from pipeline.config.settings import Model, Settings
-from pipeline.evaluation import replay, shards, sorting, spool
+from pipeline.evaluation import replay, shards, sorting
 from pipeline.evaluation.comparison import compare
 from pipeline.model.learner import ModelSpec
+from pipeline.storage import spill
 from pipeline.types.ads import ids_of
 from pipeline.types.events import ENGAGEMENTS
 from tests.model.worlds import EVERY_METHOD, before, feed
@@ -20,7 +21,7 @@ SPECS = [ModelSpec.of(EVERY_METHOD, name) for name in EVERY_METHOD.models]
 def in_many_batches(monkeypatch):
     monkeypatch.setattr(replay, "STEP_ROWS", 200)
     monkeypatch.setattr(sorting, "_PAGE_BYTES", 4096)
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(spill, "_IN_MEMORY_BYTES", 1)
     monkeypatch.setattr(shards, "_ROWS_PER_SHARD", 400)
     monkeypatch.setattr(shards, "_BUFFER_BYTES", 3000)
 

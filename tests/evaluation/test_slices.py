@@ -3,10 +3,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pipeline.cli.options.history import HistoryOptions, read_history
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.comparison import compare
+from pipeline.evaluation.event_sources import read_history
 from pipeline.evaluation.names import Names
+from pipeline.evaluation.options import HistoryOptions, Observer
 from pipeline.evaluation.report.breakdown import NEW_AD_IMPRESSIONS, curve_of, slicings_of
 from pipeline.evaluation.slices import MOST_PARTS, ScoredRows, by_prediction, by_time, count_earlier
 from pipeline.model.metrics import measure
@@ -41,7 +42,7 @@ def scored(ads):
 @pytest.fixture(scope="module")
 def found(folder):
     settings, names = Settings(models={"default": Model(bits=14)}), Names(None)
-    with read_history(HistoryOptions(folder, warmup_ms=DAY_MS), settings, names.see) as history:
+    with read_history(HistoryOptions(folder, warmup_ms=DAY_MS), settings, Observer(), names.see) as history:
         rows = compare(history, settings, ["default"]).rows
         *_, (_, coded) = slicings_of(history, rows, names, ["user.age"], ids=["user.age"])
         return dict(slicings_of(history, rows, names, FIELDS), days=curve_of(history, rows).parts, coded=coded)

@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.evaluation import sorting
 from pipeline.ingest.parse import parse
+from pipeline.storage import spill
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.ads import ids_of
 from pipeline.types.events import IMPRESSIONS, REQUESTS
@@ -17,7 +18,7 @@ from tests.support.driver import EPOCH_MS
 def sorter(monkeypatch):
     monkeypatch.setattr(sorting, "_RUN_BYTES", 8000)
     monkeypatch.setattr(sorting, "_PAGE_BYTES", 500)
-    monkeypatch.setattr(sorting, "_IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(spill, "_IN_MEMORY_BYTES", 10_000)
     with closing(sorting.TimeSorter()) as sorter:
         yield sorter
 

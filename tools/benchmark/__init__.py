@@ -1,1 +1,1 @@
-"""pctr against its peers, on the same events in the same run."""
+"""Measures pctr against its peers, on the same events in the same run."""

@@ -1,9 +1,9 @@
-"""The default learner against Vowpal Wabbit's FTRL, on the same shown ads with the same 28 categories and a bias.
+"""Times the default learner against Vowpal Wabbit's FTRL, on the same shown ads with the same 28 categories and a bias.
 
 The ads are those of peers/load.py, with their numbers as text. pctr's crosses, overlaps and histories are dropped,
 and it gets no pairs. Its ads wait in a queue for their labels, which is timed too, as are the steps of late clicks.
 
-Each side reads a file that is already joined, and start-up is left out. pctr's file is a replay's instances, whose
+Each reads a file that is already joined, and start-up is left out. pctr's file is a replay's instances, whose
 features are hashed but not yet coordinates. Vowpal Wabbit's is its text, or the binary cache that it makes from that.
 """
 
@@ -61,7 +61,7 @@ def compare(bench):
 
 
 def _write(folder, per_day):
-    """An event folder, and the same ads in Vowpal Wabbit's text."""
+    """Writes an event folder, and the same ads in Vowpal Wabbit's text format."""
     features, shown, clicked = {}, [], set()
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.jsonl").open("wb")) for name in STREAMS}
@@ -89,7 +89,7 @@ def _as_text(fields):
 
 
 def _tokens(fields):
-    """A letter stands for each field, so that there is as little as can be to parse."""
+    """A letter stands for each field, so that Vowpal Wabbit has as little as possible to parse."""
     bags = (value if isinstance(value, list) else [value] for value in fields.values())
     return " ".join(f"{chr(ord('A') + number)}{value}" for number, bag in enumerate(bags) for value in bag)
 
@@ -103,7 +103,7 @@ def _join(folder, spool):
 
 
 def _check(spool, labels):
-    """Gives the number of ads that pctr learns. This pass also loads the kernels."""
+    """Checks that both learn the same examples, and returns how many pctr learns. It also loads the kernels."""
     counts, sizes = dict.fromkeys((NEGATIVE, POSITIVE, LATE_CLICK), 0), set()
 
     def see(examples, rows):
@@ -122,7 +122,7 @@ def _check(spool, labels):
 
 
 def _learn(spool, see=lambda examples, rows: None):
-    """The CPU time of the whole, and of the updates within it; and the kinds of the rows left in the queue."""
+    """Returns the CPU time in all and in the updates alone, and the kinds of the rows left in the queue."""
     method, update_s = METHODS["default"], 0.0
 
     def timed(model, examples, rows, *rest):

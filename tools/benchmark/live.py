@@ -1,6 +1,7 @@
-"""Ingest, join and train through Kafka, exactly once, against peers that only join. The broker is counted apart.
+"""Times ingest, join and train through Kafka, exactly once, against peers that only join.
 
-pctr's CPU is that of every process of the worker, less what the same command costs on empty topics.
+The broker is counted apart. pctr's CPU is that of every process of the worker, less what the same command costs on
+empty topics.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ _PAIR_TOLERANCE = 0.002
 
 
 def streams(bench):
-    """It is exactly once too, and is timed once warm: over the last three fifths of the events."""
+    """Kafka Streams is exactly once too, and is timed once warm, over the last three fifths of the events."""
     source = b"".join(file.read_bytes() for file in sorted((PEERS / "streams").iterdir()))
     folder = bench.cached(f"streams-{hashlib.sha256(source).hexdigest()[:8]}", _build_streams)
     java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", f"{folder}/target/classes:{folder}/target/dependency/*"]
@@ -38,7 +39,7 @@ def streams(bench):
 
 
 def quix(bench):
-    """It is only at least once, which is its faster mode, and its imports are taken off."""
+    """Quix Streams runs at least once, which is its faster mode, and the time of its imports is taken off."""
     python = bench.cached("quix-3.28", _install_quix) / "bin" / "python"
     start_up_s = min(measured(python, "-c", "import quixstreams, orjson").cpu_s for _ in range(2))
 
@@ -60,7 +61,7 @@ def _install_quix(folder):
 
 
 def _compare(bench, peer, command, guarantee, rate, target):
-    """Gives the highest peaks of memory: of our join, and of the peer."""
+    """Runs both, and returns the peak memory of pctr's join and of the peer."""
     load, start_up_s = bench.load(4), bench.start_up(*LEARNING_ROLES).total_s
     print(f"{load.events:,} events: {load.json_bytes >> 20:,} MB of JSON, {_stored(bench, load) >> 20:,} MB as stored.")
     ours, theirs, peaks_mb, statuses, counts = [], [], [], [], []
@@ -114,7 +115,7 @@ def _check(bench, load, statuses, peer_counts):
         for their_name, name in ("pair", "session_pair"), ("pseudo", "pseudo_pair"):
             assert abs(theirs[their_name] - alike[name]) <= 2 + _PAIR_TOLERANCE * alike[name], (theirs, alike)
     print(
-        f"Our counts and checksum equal a replay's. Both sides made {ours['negative']:,} negatives and "
+        f"Our counts and checksum equal a replay's. Both made {ours['negative']:,} negatives and "
         f"{ours['positive']:,} positives.\nSession and pseudo-pairs: the peer made {theirs['pair']:,} and "
         f"{theirs['pseudo']:,}, and a replay that also pairs only on a click, with no cap, {alike['session_pair']:,} "
         f"and {alike['pseudo_pair']:,}. The timed run, with the defaults, made {ours['session_pair']:,} and "

@@ -6,7 +6,7 @@ from tools.workbench import verdict
 
 
 def report(what, ours, theirs, unit, target=None):
-    """Each side has a rate for each run."""
+    """`ours` and `theirs` each have a rate for each run."""
     ratio = median(ours) / median(theirs)
     against = f"; the target of {target} is {verdict(ratio >= target)}" if target else ""
     print(f"RATIO {what}: {ratio:.2f} ({_spread(ours)} to {_spread(theirs)} {unit} per CPU-second){against}")

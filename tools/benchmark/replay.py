@@ -1,4 +1,4 @@
-"""`pctr replay` against DuckDB's join and then Vowpal Wabbit: from raw JSON, with start-up, and CPU of all threads."""
+"""Times `pctr replay` against DuckDB's join and Vowpal Wabbit, from raw JSON, with start-up and all threads."""
 
 import json
 import sys

@@ -14,14 +14,14 @@ _FTRL = "--ftrl --ftrl_alpha 0.02 --ftrl_beta 1 --loss_function logistic --link 
 
 
 def vowpal_wabbit(examples, *options, core=None):
-    """It must learn that many examples."""
+    """Runs it, and checks that it learned that many examples."""
     usage = measured(sys.executable, "-m", "vowpalwabbit", *_FTRL.split(), *options, core=core)
     assert re.search(rf"number of examples = {examples}\b", usage.printed), usage.printed
     return usage
 
 
 def cheapest(*arguments):
-    """It parses in one thread and learns in another, which may cost less CPU on one core or on several."""
+    """Returns the cheaper of a run on one core and on several, since it parses in one thread and learns in another."""
     return min((vowpal_wabbit(*arguments, core=core) for core in (None, cores()[-1])), key=lambda usage: usage.cpu_s)
 
 

@@ -1,10 +1,12 @@
-"""`pctr ablate`: which features matter."""
+"""`pctr ablate`: measures which features matter."""
 
 import click
 
-from pipeline.cli.options.history import HistoryOptions, with_history_options
-from pipeline.cli.options.report import ReportOptions, with_method_options, with_report_options
+from pipeline.cli.options.history import with_history_options
+from pipeline.cli.options.report import with_method_options, with_report_options
+from pipeline.cli.output.observer import TERMINAL
 from pipeline.config.settings import Settings
+from pipeline.evaluation.options import HistoryOptions, ReportOptions
 
 _EXAMPLES = """\b
 Examples:
@@ -32,7 +34,7 @@ def command(
     fields: tuple[str, ...],
     groups: bool,
     method: str | None,
-    tune: bool,
+    tune: bool | None,
     report_options: ReportOptions,
     as_json: bool,
     settings: Settings,
@@ -41,7 +43,9 @@ def command(
 
     The published methods are tuned afresh for each, on the warm-up.
     """
-    from pipeline.evaluation.studies.study import run_and_print
+    from pipeline.cli.output.studies import print_findings
+    from pipeline.evaluation.run import evaluate
 
-    report_options = report_options._replace(ablate_groups=groups or not fields, ablate_fields=fields)
-    run_and_print(report_options, source, settings, method, tune=tune, as_json=as_json)
+    studies = report_options._replace(ablate_groups=groups or not fields, ablate_fields=fields)
+    evaluation = evaluate(source, settings, method, tune, TERMINAL, studies=studies, only_studies=True)
+    print_findings(evaluation.findings, as_json)

@@ -1,4 +1,4 @@
-"""`pctr experiment`: the results of an A/B test."""
+"""`pctr experiment`: prints the results of an A/B test."""
 
 import json
 import math
@@ -8,11 +8,13 @@ import click
 import msgspec
 
 from pipeline.cli.options.common import NumberRange
-from pipeline.cli.options.history import HistoryOptions, read_into, with_history_options
+from pipeline.cli.options.history import with_history_options
 from pipeline.cli.output.experiment import describe_experiment
+from pipeline.cli.output.observer import TERMINAL
 from pipeline.cli.output.progress import progress
 from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.errors import PctrError
+from pipeline.evaluation.options import HistoryOptions
 from pipeline.wording import printable
 
 _EXAMPLES = """\b
@@ -55,7 +57,7 @@ def command(
     """
     from pipeline.evaluation.ab.logged import Audit
     from pipeline.evaluation.ab.results import AnalysisOptions, results_of
-    from pipeline.ingest.step import Selection
+    from pipeline.evaluation.event_sources import read_into, selection_of
     from pipeline.model.learner import ModelSpec
 
     if model not in settings.models:
@@ -68,13 +70,12 @@ def command(
         model,
         source.warmup_ms,
     )
-    selection = Selection(source.since_ms, source.until_ms, source.share_of_users)
-    with closing(Audit(settings, selection, source.skipped)) as audit:
-        read_into(audit, source.folder, settings, None)
+    with closing(Audit(settings, selection_of(source), source.skipped)) as audit:
+        read_into(audit, source.folder, settings, TERMINAL)
         with progress("Joining", audit.rows) as advance:
             accounts = audit.accounts(spec, advance)
     results = results_of(accounts, plan)
-    # The standard library escapes all that is not ASCII, and so whatever in an arm's name a terminal would obey.
+    # The standard library escapes all that is not ASCII, so an arm's name cannot send commands to a terminal.
     click.echo(json.dumps(json.loads(msgspec.json.encode(results))) if as_json else describe_experiment(results))
 
 

@@ -1,4 +1,4 @@
-"""`pctr explain`: what drove one score."""
+"""`pctr explain`: shows what drove one score."""
 
 import json
 from pathlib import Path
@@ -8,11 +8,12 @@ import click
 import msgspec
 
 from pipeline.cli.options.common import with_kafka_settings
-from pipeline.cli.options.history import HistoryOptions, read_history, tune_models
+from pipeline.cli.output.observer import TERMINAL
 from pipeline.cli.output.progress import progress
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
+from pipeline.evaluation.options import HistoryOptions
 from pipeline.wording import printable
 
 if TYPE_CHECKING:
@@ -72,16 +73,18 @@ def command(
 def _served(settings: Settings, name: str) -> tuple[Learner, int]:
     from pipeline.ops.model_admin import ModelAdmin
 
-    releasing = ModelAdmin(settings, name)
-    if not releasing.served:
+    admin = ModelAdmin(settings, name)
+    if not admin.served:
         raise PctrError(f"No version of the model {name!r} has been released. Try --replay FOLDER.")
-    loaded = releasing.load(releasing.served)
+    loaded = admin.load(admin.served)
     return loaded.learner, loaded.version
 
 
 def _trained_on(folder: Path, settings: Settings, name: str) -> Learner:
-    """As `pctr replay` would leave it."""
+    """Returns the model as `pctr replay` would leave it."""
+    from pipeline.evaluation.event_sources import read_history
     from pipeline.evaluation.model_selection import select_models
+    from pipeline.evaluation.run import tune_models
     from pipeline.model.learner import Learner, ModelSpec
     from pipeline.storage.word_vectors import ready_to_learn
     from pipeline.types.instances import count_kinds
@@ -89,8 +92,8 @@ def _trained_on(folder: Path, settings: Settings, name: str) -> Learner:
     if name not in (known := select_models(settings, "all")[1]):
         raise PctrError(f"There is no model or method {name[:60]!r}. Use one of: {', '.join(known)}.")
     settings = ready_to_learn(select_models(settings, name)[0], [name])
-    with read_history(HistoryOptions(folder), settings) as history:
-        learner = Learner(ModelSpec.of(tune_models(history, settings, [name]).settings, name))
+    with read_history(HistoryOptions(folder), settings, TERMINAL) as history:
+        learner = Learner(ModelSpec.of(tune_models(history, settings, [name], TERMINAL).settings, name))
         with progress("Learning", history.size) as advance:
             for instances in history.batches():
                 advance(count_kinds(instances.rows, learner.spec.learning.target)["negative"])

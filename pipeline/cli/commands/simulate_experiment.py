@@ -1,4 +1,4 @@
-"""`pctr simulate-experiment`: the paper's online experiment, on simulated users."""
+"""`pctr simulate-experiment`: runs the paper's online experiment on simulated users."""
 
 from typing import TYPE_CHECKING
 
@@ -33,14 +33,14 @@ Examples:
     metavar="N",
     help="How many requests the week has. The population grows with it.",
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Picks the world and its luck.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Seeds the simulated users and ads.")
 @click.option(
     "--random-share",
     type=NumberRange(0, 1),
     default=0.2,
     show_default=True,
     metavar="FRACTION",
-    help="The share of random-pointwise's requests whose winners are picked at random.",
+    help="The share of random-pointwise's requests whose winners are chosen at random.",
 )
 @click.option("--configured-arms", is_flag=True, help="Runs the arms in the config, in place of the paper's.")
 @click.option("--baseline", metavar="ARM", help="The arm to compare with. [default: random-pointwise]")
@@ -74,11 +74,15 @@ def command(
     plan = AnalysisOptions.of(settings)._replace(warmup_ms=0)
     results = results_of(accounts, plan._replace(baseline=baseline or plan.baseline))
     # The paper also sets its methods against pointwise, head to head.
-    has_duel = _RIVAL in results.verdicts and not configured_arms
-    duel = results_of(accounts, plan._replace(baseline=_RIVAL)) if has_duel else None
+    has_rival = _RIVAL in results.verdicts and not configured_arms
+    head_to_head = results_of(accounts, plan._replace(baseline=_RIVAL)) if has_rival else None
     tuned = _tuned(tuning)
     if as_json:
-        more = {"tuned": tuned, "untuned": tuning.untuned, "versus_pointwise": duel.arms if duel else None}
+        more = {
+            "tuned": tuned,
+            "untuned": tuning.untuned,
+            "versus_pointwise": head_to_head.arms if head_to_head else None,
+        }
         click.echo(msgspec.json.encode(msgspec.to_builtins(results) | more))
         return
     for name, values in tuned.items():
@@ -86,8 +90,8 @@ def command(
     if tuning.untuned:
         click.echo(f"Not tuned, for want of clicks on the first day: {', '.join(tuning.untuned)}. Raise --requests.")
     click.echo(f"\n{describe_experiment(results)}")
-    if duel:
-        click.echo(f"\n{describe_changes(duel)}")
+    if head_to_head:
+        click.echo(f"\n{describe_changes(head_to_head)}")
 
 
 def _tuned(tuning: Tuning) -> dict[str, dict[str, float | str]]:

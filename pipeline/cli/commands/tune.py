@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.options.history import HistoryOptions, read_history, tune_models, with_history_options
+from pipeline.cli.options.history import with_history_options
 from pipeline.cli.output.comparison import describe_values
+from pipeline.cli.output.observer import TERMINAL
 from pipeline.config.loading import load_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.model_selection import select_models
-from pipeline.wording import printable
+from pipeline.evaluation.options import HistoryOptions, ignore
 
 _EXAMPLES = """\b
 Examples:
@@ -43,7 +44,9 @@ def command(source: HistoryOptions, method: str, cuts: bool, output: Path | None
     as --config. Nothing after the warm-up affects it.
     """
     from pipeline.config.writing import as_toml, secrets_in
+    from pipeline.evaluation.event_sources import read_history
     from pipeline.evaluation.names import Names
+    from pipeline.evaluation.run import tune_models
     from pipeline.evaluation.tuning.cut_selection import helpful_cuts
     from pipeline.evaluation.tuning.search import parameters_of, with_model
     from pipeline.storage.atomic_file import replacing
@@ -55,16 +58,16 @@ def command(source: HistoryOptions, method: str, cuts: bool, output: Path | None
     fields = Names()
     with ExitStack() as stack:
         out = output and stack.enter_context(replacing(output))
-        history = stack.enter_context(read_history(source, given, fields.see if cuts else None))
+        history = stack.enter_context(read_history(source, given, TERMINAL, fields.see if cuts else ignore))
         if history.scored_from_ms == history.start_ms:
             raise PctrError("There is no warm-up to tune on. Give a --warmup above 0s.")
-        settings, tuned, _ = tune_models(history, given, names)
+        settings, tuned, _ = tune_models(history, given, names, TERMINAL)
         helpful = helpful_cuts(history, settings, names, fields) if cuts else {}
         for name, its_cuts in helpful.items():
-            click.echo(printable(f"{name}: cuts for {', '.join(its_cuts)}"), err=True)
-            # Its other settings are opened again, since they were chosen for the old features.
+            TERMINAL.say(f"{name}: cuts for {', '.join(its_cuts)}")
+            # Its other settings are tuned again, since they were chosen for the old features.
             settings = with_model(settings, name, cuts=its_cuts, **dict.fromkeys(tuned.get(name, ())))
-        settings = tune_models(history, settings, list(helpful)).settings
+        settings = tune_models(history, settings, list(helpful), TERMINAL).settings
         if out:
             out.write(as_toml(settings).encode())
         else:

@@ -17,7 +17,7 @@ _FLAG_PREFIX = "setting__"
 
 
 def setting_flag(flag: str, setting: str, **attributes: Any) -> Callable[[Command], Command]:
-    """A flag that overrides one setting. Put it above `with_settings`."""
+    """Adds a flag that overrides one setting. Put it above `with_settings`."""
     return click.option(flag, _FLAG_PREFIX + setting.replace(".", "__"), default=None, **attributes)
 
 
@@ -43,7 +43,7 @@ def with_settings(command: Command) -> Command:
 
 
 def with_kafka_settings(command: Command) -> Command:
-    """`with_settings`, plus the flags that say which cluster and which topics."""
+    """Adds `with_settings`, and the flags that say which cluster and which topics to use."""
     servers = setting_flag(
         "--bootstrap-servers", "bootstrap_servers", metavar="HOST:PORT", help="Kafka brokers. [default: 127.0.0.1:9092]"
     )
@@ -52,7 +52,7 @@ def with_kafka_settings(command: Command) -> Command:
 
 
 class NumberRange(click.FloatRange):
-    """click's own lets nan through."""
+    """Refuses nan, which click's own range lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number: float = super().convert(value, param, ctx)

@@ -1,28 +1,13 @@
-"""The options that ask for a report, sweeps and ablations. `Study` acts on them."""
+"""Options that choose the models, and ask for a report, sweeps and ablations."""
 
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
 from pipeline.cli.options.common import Command
-
-
-class ReportOptions(NamedTuple):
-    report: Path | None = None
-    slices: tuple[str, ...] = ()
-    sweeps: tuple[str, ...] = ()
-    """As they were typed."""
-    usual_sweeps: bool = False
-    ablate_groups: bool = False
-    ablate_fields: tuple[str, ...] = ()
-    fill_report: bool = False
-    """A report on a small log gets the usual sweeps and ablations unasked."""
-
-    @property
-    def needs_instances(self) -> bool:
-        return bool(self.report or self.sweeps or self.usual_sweeps or self.ablate_groups or self.ablate_fields)
+from pipeline.evaluation.options import ReportOptions
 
 
 def with_report_options(command: Command) -> Command:
@@ -37,16 +22,16 @@ def with_report_options(command: Command) -> Command:
         help="Adds results by this field to the report. Repeatable.",
     )
     @functools.wraps(command)
-    def wish(report: Path | None, slices: tuple[str, ...], **arguments: Any) -> None:
+    def collect(report: Path | None, slices: tuple[str, ...], **arguments: Any) -> None:
         if slices and not report:
             raise click.UsageError("--slice adds a table to the report, so it needs --report FILE.html.")
         command(report_options=ReportOptions(report, slices), **arguments)
 
-    return wish
+    return collect
 
 
 def with_replay_report_options(command: Command) -> Command:
-    """`with_report_options`, plus what lets one replay do the work of `pctr sweep` and `pctr ablate` too."""
+    """Adds `with_report_options`, and the flags that let one replay sweep and ablate too."""
 
     @with_report_options
     @click.option(
@@ -56,7 +41,7 @@ def with_replay_report_options(command: Command) -> Command:
     @click.option("--ablate-field", "fields", multiple=True, metavar="FIELD", help="Also tries this field. Repeatable.")
     @click.option("--quick", is_flag=True, help="Leaves out the sweeps and ablations that a small log's report gets.")
     @functools.wraps(command)
-    def wish(
+    def collect(
         report_options: ReportOptions,
         sweeps: tuple[str, ...],
         ablate: bool,
@@ -69,26 +54,21 @@ def with_replay_report_options(command: Command) -> Command:
         )
         command(report_options=report_options, **arguments)
 
-    return wish
+    return collect
 
 
 def with_method_options(command: Command) -> Command:
-    """Adds --method and --tune, and passes the command `method`, and `tune` as True or False."""
-
-    @click.option(
+    """Adds --method and --tune, and passes the command `method` and `tune`."""
+    method = click.option(
         "--method",
         metavar="A,B",
         help="What to run: default, pointwise, pairwise, combined, pseudo, a configured model's name, or all. "
         "[default: the configured models]",
     )
-    @click.option(
+    tune = click.option(
         "--tune/--no-tune",
         default=None,
         help="Chooses the published methods' unset settings on the warm-up. Without it, each model runs as it would "
         "live. [default: on with --method]",
     )
-    @functools.wraps(command)
-    def choose(method: str | None, tune: bool | None, **arguments: Any) -> None:
-        command(method=method, tune=method is not None if tune is None else tune, **arguments)
-
-    return choose
+    return method(tune(command))

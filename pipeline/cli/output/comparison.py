@@ -1,4 +1,4 @@
-"""A comparison of models, as plain text."""
+"""Formats a comparison of models as plain text."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING

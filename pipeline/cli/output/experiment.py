@@ -1,4 +1,4 @@
-"""An experiment's results, as plain text."""
+"""Formats an experiment's results as plain text."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _NO_ARM = "(no arm)"
 _TITLES = ("CTR", "RPMq", "ads per request")
-_STRAY_SHARE = 0.01
+_NEGLIGIBLE_SHARE = 0.01
 _QUALITIES = ("nrig", "auc", "calibration")
 
 
@@ -73,7 +73,7 @@ def _notes(results: Results) -> list[str]:
             f"Users in more than one arm: {split.users_in_several_arms:,}. If the arms were changed, use --since."
         )
     apart = (each for arms in results.days.values() if len(arms) < len(results.arms) for each in arms.values())
-    if sum(each.requests for each in apart) > _STRAY_SHARE * sum(each.requests for each in results.arms.values()):
+    if sum(each.requests for each in apart) > _NEGLIGIBLE_SHARE * sum(each.requests for each in results.arms.values()):
         notes.append("Not every arm ran on every day, so a difference between arms may be one between days.")
     if results.unpriced_clicks:
         notes.append(f"Clicks on ads with no usable price, which add nothing to RPMq: {results.unpriced_clicks:,}.")

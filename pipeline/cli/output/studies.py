@@ -1,11 +1,24 @@
-"""Sweeps and ablations, as plain text."""
+"""Prints the results of sweeps and ablations."""
+
+import json
+
+import click
 
 from pipeline.cli.output.tables import cell, metric_titles, table
 from pipeline.evaluation.studies.ablations import Ablation
+from pipeline.evaluation.studies.study import Findings
 from pipeline.evaluation.studies.sweeps import Sweep
 
 
-def describe_sweep(sweep: Sweep) -> str:
+def print_findings(findings: Findings, as_json: bool) -> None:
+    click.echo(json.dumps(findings.summary()) if as_json else "\n\n".join(describe_findings(findings)))
+
+
+def describe_findings(findings: Findings) -> list[str]:
+    return [*map(_sweep, findings.sweeps), *map(_ablation, findings.ablations)]
+
+
+def _sweep(sweep: Sweep) -> str:
     columns = metric_titles() | ({"shown": "shown", "clicks": "clicks"} if sweep.joins_again else {})
     rows: list[list[object]] = [["", sweep.setting, *columns.values()]]
     for model in sweep.points[0].models:
@@ -16,7 +29,7 @@ def describe_sweep(sweep: Sweep) -> str:
     return table(rows)
 
 
-def describe_ablation(ablation: Ablation) -> str:
+def _ablation(ablation: Ablation) -> str:
     rows: list[list[object]] = [
         [ablation.model, "NRIG without", "change", "change, 95%", "AUC without", "NRIG alone", "AUC alone"]
     ]

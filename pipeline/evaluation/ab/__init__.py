@@ -1,5 +1,5 @@
-"""A/B tests.
+"""Analyses A/B tests.
 
-`ledger` keeps what became of each request. `ratios` compares two arms, `split` checks who is in them and `verdicts`
-picks the winners. `results` puts those together. `closed_loop` runs an experiment on simulated users.
+`ledger` records what became of each request. `ratios` compares two arms, `split` checks their sizes and `verdicts`
+decides the winners. `results` puts those together. `closed_loop` runs an experiment on simulated users.
 """

@@ -1,4 +1,4 @@
-"""An experiment on simulated users, who respond to what the auction shows them while the models learn from that.
+"""Runs an experiment on simulated users, who respond to what the auction shows them while the models learn.
 
 The first day is served by the simulator's own ad server, and the published methods are tuned on it. From then on each
 tick's requests are auctioned with the models as they stand, and their events go through ingest and the join.
@@ -17,6 +17,7 @@ from pipeline.config.targets import all_kinds
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.history import History
 from pipeline.evaluation.model_selection import select_models
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.replay import joined
 from pipeline.evaluation.simulator import START_MS, WEEK_MS
 from pipeline.evaluation.simulator.lines import Event, Sales
@@ -43,7 +44,7 @@ _BASELINE = "random-pointwise"
 
 
 def with_published_arms(settings: Settings, random_share: float) -> Settings:
-    """The paper's three arms and our default, each with a quarter of the users."""
+    """Adds the paper's three arms and one for the default model, each with a quarter of the users."""
     settings, models = select_models(settings, f"pointwise,combined,{DEFAULT_MODEL}")
     arms = {_BASELINE: Arm(model="pointwise", random_share=random_share)} | {name: Arm(model=name) for name in models}
     size = BINS // len(arms)
@@ -57,10 +58,10 @@ class ClosedLoop:
         settings: Settings,
         requests: int,
         seed: int,
-        on_events: Callable[[list[Event]], None] = lambda _: None,
-        advance: Callable[[float], None] = lambda _: None,
+        on_events: Callable[[list[Event]], None] = ignore,
+        advance: Advance = ignore,
     ) -> None:
-        """`on_events` sees all that is logged, and `advance` is told of each request."""
+        """`on_events` is called with every event that is logged, and `advance` counts the requests."""
         self._settings, self._on_events, self._advance = settings, on_events, advance
         self._market = Market(requests, seed, START_MS, WEEK_MS, settings.slots)
         self._split = ArmSplit(settings)
@@ -69,7 +70,7 @@ class ClosedLoop:
         self._warmup, self._tuning = Spool(), Tuning(settings, {}, [])
 
     def run(self) -> tuple[Accounts, Tuning]:
-        """The accounts leave out the warm-up. Their predictions are the default model's."""
+        """Returns the accounts after the warm-up, with the default model's predictions, and the result of tuning."""
         with closing(self._warmup):
             for instances in joined(self._settings, self._batches(), Counts()):
                 (self._learn if self._learners else self._warmup.add)(instances)

@@ -1,10 +1,11 @@
 """Fills a ledger from a log, through the same ingest and join as a replay."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Rejection, Selection
 from pipeline.model.learner import Learner, ModelSpec
@@ -15,7 +16,7 @@ from pipeline.types.raw_records import RawRecords
 
 
 class Audit(Replay):
-    """The selection is of requests. Their callbacks count from outside it too, or the last would lose their clicks."""
+    """The selection applies to requests. Later callbacks still count, or the last requests would lose their clicks."""
 
     def __init__(self, settings: Settings, selection: Selection, skipped: Sequence[TimeRange] = ()) -> None:
         window_ms = settings.join.label_window
@@ -28,8 +29,8 @@ class Audit(Replay):
             self._ledger.add_requests(texts, written_ms)
         return super().read(texts, stream, written_ms, **options)
 
-    def accounts(self, spec: ModelSpec, advance: Callable[[float], None] = lambda _: None) -> Accounts:
-        """The spec's model learns from the start of the log, and its targets say what a click is."""
+    def accounts(self, spec: ModelSpec, advance: Advance = ignore) -> Accounts:
+        """Runs the join. The spec's model learns from the start of the log, and its targets say what a click is."""
         learner = Learner(spec)
         for instances in self.run(advance):
             self._ledger.add_instances(*learner.learn(instances), instances.heap)

@@ -1,9 +1,9 @@
-"""Ratios of sums over users, such as clicks over impressions, and how far to trust them.
+"""Estimates ratios of sums over users, such as clicks over impressions, with confidence intervals.
 
-Users are what an experiment deals out, so they are the independent units, however many ads each one sees. The error is
+An experiment randomises users, so they are the independent units, however many ads each one sees. The standard error is
 a jackknife's: leave out each user in turn, and add up the squares of how far the ratio's logarithm moves. With many
-light users that is the delta method. With a few heavy ones the delta method is too sure of itself, and this is not:
-its steps grow, and Student's t gets few degrees of freedom, by Satterthwaite's formula.
+light users that equals the delta method. With a few heavy ones the delta method is overconfident, and the jackknife is
+not: its steps grow, and Student's t gets few degrees of freedom, by Satterthwaite's formula.
 """
 
 import math
@@ -16,7 +16,7 @@ from pipeline.evaluation.significance import Interval
 from pipeline.native.kernels import Array
 
 FEWEST_USERS = 10
-"""Who add to a ratio's numerator. With fewer it has no interval."""
+"""A ratio has an interval only if this many users add to its numerator."""
 _TAIL = 0.025
 _LARGEST_LOG = 700.0
 
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
         return cls(math.log(value), math.sqrt(variance), 2 * variance**2 / fourths if fourths else math.inf)
 
     def bounds(self, tail: float = _TAIL) -> Interval:
-        """The truth is below the first with that probability, and above the second with the same."""
+        """Returns a confidence interval that leaves a probability of `tail` on each side."""
         reach = -float(stdtrit(self.freedom, tail)) * self.error
         return math.exp(self.log - reach), math.exp(min(self.log + reach, _LARGEST_LOG))
 
@@ -42,9 +42,9 @@ class Ratio(NamedTuple):
     value: float | None
     users: Array
     contributors: int
-    """How many of them add to the numerator."""
+    """How many users add to the numerator."""
     steps: Array | None
-    """How far leaving out each user moves the logarithm. None if too few users count."""
+    """How far leaving out each user moves the logarithm. It is None if too few users count."""
 
     @classmethod
     def of(cls, users: Array, tops: Array, bottoms: Array) -> Ratio:
@@ -58,12 +58,12 @@ class Ratio(NamedTuple):
         return Estimate.of(self.value, self.steps) if self.value and self.steps is not None else None
 
     def chance_of_nothing(self, baseline: Ratio) -> float:
-        """If it is 0: at most how likely all the contributors were to be dealt to the baseline. Otherwise 1."""
+        """For a ratio of 0, bounds the chance that all contributors fell in the baseline. Otherwise returns 1."""
         share = len(baseline.users) / (len(baseline.users) + len(self.users))
         return share**baseline.contributors if self.value == 0 else 1.0
 
     def over(self, baseline: Ratio) -> Estimate | None:
-        """A user who is in both is left out of both at once."""
+        """Estimates this ratio over the baseline's. A user who is in both arms is left out of both at once."""
         if not self.value or not baseline.value or self.steps is None or baseline.steps is None:
             return None
         _, which = np.unique(np.concatenate([self.users, baseline.users]), return_inverse=True)

@@ -1,4 +1,4 @@
-"""An experiment's results, as plain data for the tables and the JSON."""
+"""Computes an experiment's results, as plain data for the tables and the JSON."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -24,14 +24,12 @@ _USUAL_BASELINES = ("control", "baseline")
 
 
 class AnalysisOptions(NamedTuple):
-    """What is asked of the data."""
-
     shares: Mapping[str, float]
-    """The arms' intended sizes, in any unit. Empty if they are not known."""
+    """The arms' intended sizes, in any unit. It is empty if they are not known."""
     baseline: str | None = None
     tolerance: float = TOLERANCE
     model: str = DEFAULT_MODEL
-    """The one whose predictions the ledger has."""
+    """The model whose predictions the ledger has."""
     warmup_ms: int | None = None
 
     @classmethod
@@ -41,12 +39,12 @@ class AnalysisOptions(NamedTuple):
 
 
 class Metric(Struct, frozen=True):
-    """Intervals are of 95%, each taken alone. What is undefined, or rests on too few users, is None."""
+    """Intervals are 95%, with no correction for multiplicity. What is undefined or rests on too few users is None."""
 
     value: float | None
     interval: Interval | None
     relative: float | None
-    """Over the baseline's, less 1."""
+    """The relative change from the baseline's value."""
     relative_interval: Interval | None
 
 
@@ -63,7 +61,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 
 class Qualities(Struct, frozen=True):
-    """On the same ads: those shown after the warm-up, and with a served pctr if any of the arm's has one."""
+    """Both are measured on the ads shown after the warm-up. If any ad has a served pctr, only such ads count."""
 
     served: Quality | None
     model: Quality
@@ -76,21 +74,21 @@ class Results(Struct, frozen=True, kw_only=True):
     arms: dict[str, Figures]
     """The baseline is first."""
     no_arm: Figures | None
-    """Requests that name no arm. They may be from before the experiment, so they are compared with nothing."""
+    """The requests that name no arm. They may be from before the experiment, so they are compared with nothing."""
     days: dict[str, dict[str, Figures]]
-    """By the request's date in UTC, and then by arm."""
+    """The figures by the request's date in UTC, and then by arm."""
     split: SplitCheck
     verdicts: dict[str, ArmVerdict]
     winners: list[str]
     model: str
     warmup_ms: int
     quality: dict[str, Qualities]
-    """By arm, with "" for no arm."""
+    """The quality of predictions by arm, with "" for no arm."""
     unpriced_clicks: int
 
 
 class _Group:
-    """Some requests of one arm, added up by user."""
+    """Adds up some requests of one arm by user."""
 
     def __init__(self, users: Array, amounts: Mapping[str, Array], rows: Array, is_priced: bool) -> None:
         self.users, which = np.unique(users[rows], return_inverse=True)
@@ -124,7 +122,7 @@ class _Group:
 def results_of(accounts: Accounts, plan: AnalysisOptions) -> Results:
     requests, names = accounts.requests, accounts.arms
     if not len(requests):
-        raise PctrError("There are no valid requests, or none in the stretch or sample asked for.")
+        raise PctrError("There are no valid requests, or none in the time range or sample asked for.")
     arm_of_ad, has_price = requests["arm"][accounts.owners], ~np.isnan(accounts.ads["price"])
     amounts = _amounts(accounts, has_price)
     # An arm that sent no ad has earned nothing, which is not the same as having no prices.
@@ -152,7 +150,7 @@ def results_of(accounts: Accounts, plan: AnalysisOptions) -> Results:
     days = ((day, figures(groups(rows))) for day, rows in _grouped(requests["time"] // DAY_MS))
     first_ms, last_ms = int(requests["time"].min()), int(requests["time"].max())
     warmup_ms = default_warmup_ms(last_ms - first_ms) if plan.warmup_ms is None else int(plan.warmup_ms)
-    scored = np.flatnonzero(accounts.shown & (accounts.ads["time"] >= first_ms + warmup_ms))
+    scored = np.flatnonzero(accounts.shown & (accounts.ads["request_time"] >= first_ms + warmup_ms))
     quality = {names[arm]: _qualities(accounts, scored[some]) for arm, some in _grouped(arm_of_ad[scored])}
     return Results(
         first_request_ms=first_ms,
@@ -172,14 +170,14 @@ def results_of(accounts: Accounts, plan: AnalysisOptions) -> Results:
 
 
 def _amounts(accounts: Accounts, has_price: Array) -> dict[str, Array]:
-    """For each request."""
+    """Returns each request's ads, impressions, clicks and revenue."""
     paid = np.where(accounts.clicked & has_price, accounts.ads["price"], 0)
     weights = {"ads": None, "impressions": accounts.shown, "clicks": accounts.clicked, "revenue": paid}
     return {name: np.bincount(accounts.owners, each, len(accounts.requests)) for name, each in weights.items()}
 
 
 def _grouped(keys: Array) -> Iterator[tuple[int, Array]]:
-    """Each key, and where it is."""
+    """Yields each distinct key, and the indices that have it."""
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts)[1:], strict=True)

@@ -1,4 +1,4 @@
-"""Whether the arms have the users that they should. If not, something has lost or moved users, and not at random."""
+"""Checks for a sample ratio mismatch, which means that something has lost or moved users, and not at random."""
 
 from collections.abc import Mapping
 
@@ -14,17 +14,17 @@ _FALSE_ALARMS = 0.001
 class SplitCheck(Struct, frozen=True, kw_only=True):
     users: dict[str, int]
     expected: dict[str, float]
-    """Each planned arm's share of the users in planned arms. Empty if no split was given."""
+    """Each planned arm's share of the users in planned arms. It is empty if no split was given."""
     p_value: float | None
     ok: bool | None
-    """None if there was nothing to check."""
+    """This is None if there was nothing to check."""
     users_in_several_arms: int
 
 
 def check_split(users: Mapping[str, Array], planned: Mapping[str, float]) -> SplitCheck:
-    """By users and not by requests, whose number an arm may truly change.
+    """Counts users and not requests, since an arm may truly change how many requests its users make.
 
-    An exact binomial test for each arm, since a chi-squared test raises false alarms when an arm is small.
+    Each arm gets an exact binomial test, since a chi-squared test raises false alarms when an arm is small.
     """
     counts = dict.fromkeys(planned, 0) | {arm: len(members) for arm, members in users.items()}
     expected = {arm: weight / sum(planned.values()) for arm, weight in planned.items()}
@@ -35,7 +35,7 @@ def check_split(users: Mapping[str, Array], planned: Mapping[str, float]) -> Spl
             min(bdtr(counts[arm], total, share), bdtrc(counts[arm] - 1, total, share))
             for arm, share in expected.items()
         )
-        # Of two arms, each one's test is the other's.
+        # With two arms, the two tests are the same one.
         p_value = min(1.0, 2 * float(tail) * (len(planned) if len(planned) > 2 else 1))
     return SplitCheck(
         users=counts,

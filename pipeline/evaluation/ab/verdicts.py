@@ -1,4 +1,4 @@
-"""Whether an arm wins: CTR or RPMq rises, and the other holds.
+"""Decides whether an arm wins, which it does if CTR or RPMq rises and the other holds.
 
 Each arm gets an equal part of the risk. It can win wrongly in two ways, which exclude each other. Either nothing truly
 rises, and then each metric's test has half of that part; or one rises and the other falls by more than the tolerance,

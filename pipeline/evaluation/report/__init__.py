@@ -1,1 +1,1 @@
-"""A replay's results as one HTML file, for a reader who has not met pctr."""
+"""Renders a replay's results as one HTML file, for a reader who has not met pctr."""

@@ -30,14 +30,14 @@ class _Column(NamedTuple):
 
 
 def curve_of(history: History, rows: Sequence[Row]) -> Curve:
-    """With the warm-up, which is where most learning happens. The rows share a target."""
+    """Returns quality over time, including the warm-up, where most learning happens. The rows share a target."""
     return by_time(_scored(history, rows, slice(None)), history.shown["request_time"])
 
 
 def slicings_of(
     history: History, rows: Sequence[Row], names: Names, fields: Sequence[str], ids: Sequence[str] = ()
 ) -> list[Slicing]:
-    """The usual ones, and then one for each field. The rows share a target. The numbers in `ids` are only codes."""
+    """Returns the usual slicings, and one for each field. The rows share a target. Fields in `ids` are categories."""
     usual = {POSITION_FIELD: "Position", ADVERTISER: "Advertiser"}
     asked = {key_of(field): full_name(field) for field in fields if key_of(field) not in usual}
     columns, scored = _columns(history, {AD_ID, *usual, *asked}), _scored(history, rows, history.scored)
@@ -53,8 +53,8 @@ def slicings_of(
 
     def by_novelty(title: str, keys: Array, limit: int) -> Slicing:
         is_new = (count_earlier(keys, history.shown["request_time"]) < limit)[history.scored]
-        sides = {"new": is_new, "known": ~is_new}
-        return Slicing(title, [scored.part(label, ads) for label, ads in sides.items() if ads.any()])
+        groups = {"new": is_new, "known": ~is_new}
+        return Slicing(title, [scored.part(label, ads) for label, ads in groups.items() if ads.any()])
 
     return [
         *(by_field(key, title) for key, title in usual.items() if len(columns[key].ads)),
@@ -85,7 +85,7 @@ def _columns(history: History, keys: set[int]) -> dict[int, _Column]:
 
 
 def _numbers(features: Array) -> Array | None:
-    """None unless all are numbers."""
+    """Returns the features' values if all are numbers, or else None."""
     types, bits = features >> 32 & 3, (features & VALUE_MASK).astype(np.uint32)
     if not np.isin(types, (INTEGER, REAL)).all():
         return None

@@ -1,4 +1,4 @@
-"""Charts, as SVG to put in a page. Each is small enough to read at the width of a phone."""
+"""Draws the report's charts as inline SVG. Each is small enough to read at the width of a phone."""
 
 import io
 import math
@@ -38,7 +38,7 @@ _STYLE: dict[Any, Any] = {
     # The browser sets the text, in any script and with no font to embed.
     "svg.fonttype": "none",
     "svg.hashsalt": "pctr",
-    # Or a label between dollar signs would be read as a formula.
+    # Otherwise a label between dollar signs would be read as a formula.
     "text.parse_math": False,
     "font.size": 9.5,
     "axes.spines.top": False,
@@ -75,7 +75,7 @@ def styles_for(models: Iterable[str]) -> dict[str, SeriesStyle]:
 
 
 def _chart[**Drawn](draw: Callable[Concatenate[Axes, Drawn], None]) -> Callable[Drawn, Markup]:
-    """Gives `draw` its axes, and the caller an SVG element, or nothing if there was no point to draw."""
+    """Passes `draw` its axes. The result returns an SVG element, or nothing if there was no point to draw."""
 
     @wraps(draw)
     def drawn(*arguments: Drawn.args, **options: Drawn.kwargs) -> Markup:
@@ -96,12 +96,14 @@ def _chart[**Drawn](draw: Callable[Concatenate[Axes, Drawn], None]) -> Callable[
     return drawn
 
 
-def _plot(axes: Axes, x: Any, y: Any, pen: SeriesStyle, **style: Any) -> None:
-    """A pen with no marker draws a faint line, for comparison."""
+def _plot(axes: Axes, x: Any, y: Any, style: SeriesStyle, **overrides: Any) -> None:
+    """A style with no marker draws a faint line, for comparison."""
     look = (
-        {"marker": pen.marker if len(x) <= _MOST_MARKERS else "."} if pen.marker else {"linestyle": ":", "zorder": 1.5}
+        {"marker": style.marker if len(x) <= _MOST_MARKERS else "."}
+        if style.marker
+        else {"linestyle": ":", "zorder": 1.5}
     )
-    axes.plot(x, y, color=pen.colour, gid=_DATA, **look | style)
+    axes.plot(x, y, color=style.colour, gid=_DATA, **look | overrides)
 
 
 def _round_ticks() -> MaxNLocator:
@@ -113,24 +115,28 @@ def _numbers(values: Iterable[float | None]) -> list[float]:
 
 
 def _plot_metric(
-    axes: Axes, x: Sequence[Any], models: Sequence[Mapping[str, Quality]], metric: str, pens: Mapping[str, SeriesStyle]
+    axes: Axes,
+    x: Sequence[Any],
+    models: Sequence[Mapping[str, Quality]],
+    metric: str,
+    styles: Mapping[str, SeriesStyle],
 ) -> None:
-    for name, pen in reversed(list(pens.items())):
-        _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), pen)
+    for name, style in reversed(list(styles.items())):
+        _plot(axes, x, _numbers(getattr(each[name], metric) if name in each else None for each in models), style)
     axes.yaxis.set_major_locator(_round_ticks())
     axes.axhline(reference := _REFERENCES[metric], color=_GREY, linewidth=0.8, linestyle="--", zorder=1)
-    # Or the axis would close in on differences that are mere noise.
+    # Otherwise the axis would zoom in on differences that are mere noise.
     (bottom, top), (below, above) = axes.get_ylim(), _LEAST_ROOM[metric]
     axes.set_ylim(min(bottom, reference - below), max(top, reference + above))
 
 
 @_chart
-def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, SeriesStyle]) -> None:
-    """Each model's NRIG, with its interval."""
+def nrig_by_model(axes: Axes, rows: Sequence[Row], styles: Mapping[str, SeriesStyle]) -> None:
+    """Plots each model's NRIG, with its interval."""
     for place, row in enumerate(rows):
-        _plot(axes, _numbers([row.quality.nrig]), [place], pens[row.name], markersize=7)
+        _plot(axes, _numbers([row.quality.nrig]), [place], styles[row.name], markersize=7)
         if row.nrig_interval:
-            axes.hlines(place, *row.nrig_interval, color=pens[row.name].colour, linewidth=2, alpha=0.6)
+            axes.hlines(place, *row.nrig_interval, color=styles[row.name].colour, linewidth=2, alpha=0.6)
     axes.axvline(_REFERENCES["nrig"], color=_GREY, linewidth=0.8, linestyle="--")
     axes.set_yticks(range(len(rows)), [_short(row.name) for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NRIG, with its 95% interval")
@@ -139,10 +145,12 @@ def standings(axes: Axes, rows: Sequence[Row], pens: Mapping[str, SeriesStyle]) 
 
 
 @_chart
-def learning_curve(axes: Axes, curve: Curve, metric: str, scored_from_ms: int, pens: Mapping[str, SeriesStyle]) -> None:
+def learning_curve(
+    axes: Axes, curve: Curve, metric: str, scored_from_ms: int, styles: Mapping[str, SeriesStyle]
+) -> None:
     """Each point is in the middle of its period, and the warm-up is shaded."""
     middles = [_instant(start_ms + curve.period_ms // 2) for start_ms in curve.starts_ms]
-    _plot_metric(axes, middles, [part.models for part in curve.parts], metric, pens)
+    _plot_metric(axes, middles, [part.models for part in curve.parts], metric, styles)
     start, end = (_instant(ms) for ms in (curve.starts_ms[0], curve.starts_ms[-1] + curve.period_ms))
     if scored_from_ms > curve.starts_ms[0]:
         axes.axvspan(start, min(_instant(scored_from_ms), end), color="#f2f4f7", zorder=0)
@@ -158,16 +166,16 @@ def _instant(time_ms: int) -> Any:
 
 
 @_chart
-def calibration(axes: Axes, bins: Sequence[Bin], pen: SeriesStyle) -> None:
-    """Observed click rates against predicted ones, each with Wilson's 95% interval."""
+def calibration(axes: Axes, bins: Sequence[Bin], style: SeriesStyle) -> None:
+    """Plots observed click rates against predicted ones, each with Wilson's 95% interval."""
     if not any(each.clicks for each in bins):
         return
     predicted = [each.predicted for each in bins]
     low, high = np.transpose([binomtest(each.clicks, each.shown).proportion_ci(method="wilson") for each in bins])
     top = min(1, 1.05 * max(*predicted, *high))
     axes.plot([0, top], [0, top], color=_GREY, linewidth=0.8, linestyle="--")
-    axes.vlines(predicted, low, high, color=pen.colour, linewidth=1, alpha=0.6)
-    _plot(axes, predicted, [each.clicks / each.shown for each in bins], pen, linestyle="none")
+    axes.vlines(predicted, low, high, color=style.colour, linewidth=1, alpha=0.6)
+    _plot(axes, predicted, [each.clicks / each.shown for each in bins], style, linestyle="none")
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="predicted click rate", ylabel="observed")
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(_round_ticks())
@@ -175,11 +183,11 @@ def calibration(axes: Axes, bins: Sequence[Bin], pen: SeriesStyle) -> None:
 
 
 @_chart
-def sweep(axes: Axes, swept: Sweep, metric: str, pens: Mapping[str, SeriesStyle]) -> None:
+def sweep(axes: Axes, swept: Sweep, metric: str, styles: Mapping[str, SeriesStyle]) -> None:
     """The values are evenly spaced, since they may be durations or words as well as numbers."""
     places = range(len(swept.points))
-    pens = {name: pen._replace(marker="") if name in swept.unaffected else pen for name, pen in pens.items()}
-    _plot_metric(axes, places, [point.models for point in swept.points], metric, pens)
+    styles = {name: style._replace(marker="") if name in swept.unaffected else style for name, style in styles.items()}
+    _plot_metric(axes, places, [point.models for point in swept.points], metric, styles)
     labels = [_short(point.value) for point in swept.points]
     is_crowded = max(map(len, labels)) * len(labels) > _LETTERS_ACROSS
     axes.set_xticks(places, labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")

@@ -32,7 +32,7 @@ class Contents(NamedTuple):
     comparison: Comparison
     names: Names
     fields: Sequence[str] = ()
-    """To slice by, beside the usual ones."""
+    """The fields to slice by, beside the usual ones."""
     sweeps: Sequence[Sweep] = ()
     ablations: Sequence[Ablation] = ()
 
@@ -48,7 +48,7 @@ def render(contents: Contents) -> str:
         subject=subject,
         alike=alike,
         verdict=verdict.verdict_on(comparison, history.counts),
-        pens=charts.styles_for(row.name for row in comparison.rows),
+        styles=charts.styles_for(row.name for row in comparison.rows),
         period_ms=Span().add(times_ms).ends_ms if len(times_ms) else None,
         warmup=wording.length(history.scored_from_ms - history.start_ms),
         curve=curve_of(history, alike),

@@ -1,4 +1,4 @@
-"""What a comparison comes to, in plain words. It claims a difference only where the interval excludes none."""
+"""States the result of a comparison in plain words. It claims a difference only if the interval excludes zero."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from pipeline.types.counts import Counts
 from pipeline.wording import counted
 
 FEWEST_CLICKS = 30
-"""With fewer, a bootstrap's interval is itself unreliable."""
+"""With fewer clicks, a bootstrap's interval is itself unreliable."""
 SIGNIFICANT = 0.05
 _Z_95 = 1.96
 _NOTABLE_LOSS = 0.05
@@ -29,7 +29,7 @@ class Conclusion(NamedTuple):
 
 
 def subject_of(comparison: Comparison) -> Row:
-    """The model that the report is about. It is chosen by name, since the best of several is flattered by luck."""
+    """Returns the report's main model. It is chosen by name, since the best of several is flattered by luck."""
     models = [row for row in comparison.rows if row.name != comparison.incumbent]
     return min(models, key=lambda row: (row.name != DEFAULT_MODEL, row.name == comparison.baseline))
 
@@ -37,27 +37,27 @@ def subject_of(comparison: Comparison) -> Row:
 def verdict_on(comparison: Comparison, counts: Counts) -> Conclusion:
     subject, rows = subject_of(comparison), {row.name: row for row in comparison.rows}
     if reason := _why_unjudged(subject.quality):
-        return Conclusion("unclear", "This log is too thin to judge a model by.", [reason, *_losses(counts)])
+        return Conclusion("unclear", "This log is too thin to judge a model by.", [reason, *_lost_events(counts)])
     rivals = [rows[name] for name in (comparison.incumbent, comparison.baseline) if name in subject.versus]
     judged = [rival for rival in rivals if rival.quality.nrig is not None and not _why_unjudged(rival.quality)]
     if judged:
-        side = side_of_zero(subject.versus[judged[0].name].nrig_difference_interval)
+        sign = side_of_zero(subject.versus[judged[0].name].nrig_difference_interval)
         other = _title(judged[0], comparison)
     else:
-        side, other = side_of_zero(subject.nrig_interval), "guessing the average click rate"
+        sign, other = side_of_zero(subject.nrig_interval), "guessing the average click rate"
     ours = _title(subject, comparison)
     headline = (
-        f"{ours[0].upper()}{ours[1:]} predicts clicks {TONES[side]} than {other}."
-        if side
+        f"{ours[0].upper()}{ours[1:]} predicts clicks {TONES[sign]} than {other}."
+        if sign
         else f"This log shows no clear difference between {ours} and {other}."
     )
     points = [
         *([_against(subject, rival, comparison) for rival in judged] or [_alone(subject)]),
         _calibration(subject.quality),
-        *_losses(counts),
+        *_lost_events(counts),
         *_reservations(subject, judged, comparison),
     ]
-    return Conclusion(TONES[side], headline, points)
+    return Conclusion(TONES[sign], headline, points)
 
 
 def _title(row: Row, comparison: Comparison) -> str:
@@ -123,7 +123,7 @@ def _calibration(quality: Quality) -> str:
     return f"{text}, which is beyond chance (±{noise:.1%}). Prices that rest on its predictions would be off."
 
 
-def _losses(counts: Counts) -> Iterator[str]:
+def _lost_events(counts: Counts) -> Iterator[str]:
     for stream in STREAMS:
         lost, read = counts[f"{stream}.rejected"] + counts[f"{stream}.unmatched"], counts[f"{stream}.read"]
         if lost > _NOTABLE_LOSS * read:
@@ -131,9 +131,9 @@ def _losses(counts: Counts) -> Iterator[str]:
 
 
 def _reservations(subject: Row, judged: list[Row], comparison: Comparison) -> Iterator[str]:
-    told = (subject.name, comparison.incumbent, *(rival.name for rival in judged))
+    mentioned = (subject.name, comparison.incumbent, *(rival.name for rival in judged))
     best = max((row for row in comparison.rows if row.target == subject.target), key=lambda row: row.quality.nrig or 0)
-    if best.name not in told and (best.quality.nrig or 0) > max(0, subject.quality.nrig or 0):
+    if best.name not in mentioned and (best.quality.nrig or 0) > max(0, subject.quality.nrig or 0):
         yield f"The “{best.name}” model scored highest of all. The table shows by how much."
     for rival in judged:
         if rival.method not in (None, "default") and not rival.tuned:

@@ -1,4 +1,4 @@
-"""Numbers as the report writes them."""
+"""Formats numbers for the report."""
 
 from pipeline.evaluation.significance import Interval
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
@@ -9,7 +9,7 @@ _SMALLEST_P = 0.001
 
 
 def number(value: float | None, style: str = ".4f") -> str:
-    """The minus is as wide as a plus, so that columns line up."""
+    """Uses a minus sign that is as wide as a plus, so that columns line up."""
     sign, digits = ("+", style[1:]) if style.startswith("+") else ("", style)
     return _UNDEFINED if value is None else f"{value:{sign}z{digits}}".replace("-", "−")
 
@@ -29,5 +29,5 @@ def p_value(p: float | None) -> str:
 
 
 def side_of_zero(interval: Interval | None) -> int:
-    """1 or -1 if the whole interval is on that side, or else 0."""
+    """Returns 1 if the whole interval is above zero, -1 if it is below, and otherwise 0."""
     return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)

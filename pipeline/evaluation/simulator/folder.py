@@ -1,4 +1,4 @@
-"""Writes a simulation as an event folder: all of it or none, and never over anyone else's files."""
+"""Writes a simulation as an event folder. It writes every file or none, and replaces only its own files."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,7 +31,7 @@ class _Receipt(msgspec.Struct):
 def write_folder(
     folder: Path, slices: Iterable[Slice], spec: Mapping[str, object], advance: Callable[[int], None]
 ) -> Summary:
-    """`spec` is saved with the summary, to say how the slices were made. `advance` is told of requests written."""
+    """`spec` is saved with the summary, to say how the slices were made. `advance` counts the requests written."""
     _refuse_foreign_files(folder)
     with _staging(folder) as stage:
         summary = _write_events(stage, slices, advance)
@@ -95,7 +95,7 @@ def _sha256(path: Path) -> str:
 
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    """A place to write, whose files move into the folder on success. On failure the folder is as it was."""
+    """Yields a scratch folder whose files move into `folder` on success. On failure `folder` is left as it was."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
-"""What each group of features, or each field, is worth: the model without it, and with nothing else."""
+"""Measures what a group of features or a field is worth, by running the model without it and with it alone."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.history import History
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.significance import Interval, interval
 from pipeline.evaluation.studies.trials import Trial, TrialResult, run_trials
 from pipeline.evaluation.tuning.search import with_model
@@ -16,7 +17,7 @@ from pipeline.model.metrics import Quality
 
 
 class Removal(NamedTuple):
-    """A name that `drop` takes, and what to drop so that it is all that is left."""
+    """Holds a name that the `drop` setting takes, and the other names to drop so that only it is left."""
 
     name: str
     others: tuple[str, ...]
@@ -27,9 +28,9 @@ class Effect(Struct, frozen=True):
     without: Quality
     alone: Quality
     nrig_change: float | None
-    """From removing it. Below 0 if the model needs it."""
+    """The change from removing it, which is below 0 if the model needs it."""
     nrig_change_interval: Interval | None
-    """95%, by a bootstrap over users."""
+    """The 95% interval, from a bootstrap over users."""
 
 
 class Ablation(Struct, frozen=True):
@@ -39,7 +40,7 @@ class Ablation(Struct, frozen=True):
 
 
 def group_removals(model: Model) -> list[Removal]:
-    """Each category, followed by its subcategories. Those that the model lacks are left out."""
+    """Returns each category that the model has, followed by its subcategories."""
     present = [
         group
         for group in GROUPS
@@ -73,9 +74,9 @@ def ablate(
     removals: Sequence[Removal],
     *,
     tune: bool,
-    advance: Callable[[float], None] = lambda _: None,
+    advance: Advance = ignore,
 ) -> Ablation:
-    """`advance` is told of `count_trials` in all."""
+    """The amounts given to `advance` add up to `count_trials(removals)`."""
     drops = [(), *((removal.name,) for removal in removals), *(removal.others for removal in removals)]
     trials = [Trial(with_model(settings, name, drop=(*settings.models[name].drop, *drop)), name) for drop in drops]
     full, *rest = run_trials(history, trials, tune=tune, advance=advance)

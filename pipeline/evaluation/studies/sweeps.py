@@ -1,4 +1,4 @@
-"""Varies one setting, and leaves the rest."""
+"""Runs models with each of several values of one setting."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.history import History
+from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.studies.trials import Trial, run_trials
 from pipeline.evaluation.tuning.search import parameters_of, with_model
 from pipeline.model.methods import PARAMETERS
@@ -18,19 +19,18 @@ from pipeline.times import Duration
 
 Rejoin = Callable[[Settings], AbstractContextManager[History]]
 
-"""The settings that only some methods have."""
 _PAIR_WEIGHTS = (0.0, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 20.0)
 _PSEUDO_WINDOWS = tuple(Duration.parse(text) for text in ("1m", "5m", "30m", "2h", "8h", "1d"))
 
 
 class Variation(NamedTuple):
     setting: str
-    """Such as "join.label_window" or "models.pseudo.l2". A bare "l2" stands for that of every model."""
+    """This is a name such as "join.label_window" or "models.pseudo.l2". A bare "l2" stands for every model's."""
     values: Mapping[str, Any]
-    """By the text to show for each."""
+    """The values, keyed by the text to show for each."""
 
     def models_among(self, settings: Settings, names: Sequence[str]) -> list[str]:
-        """Those that it can make a difference to."""
+        """Returns the models that the setting can affect."""
         *path, key = self.setting.split(".")
         named = [name for name in names if path[:1] != ["models"] or name == path[1]]
         if path == ["join"] or key not in PARAMETERS:
@@ -42,7 +42,7 @@ class Point(Struct, frozen=True):
     value: str
     models: dict[str, Quality]
     parameters: dict[str, Mapping[str, float | str]]
-    """What each model learned with, tuned or not."""
+    """The parameters that each model learned with, tuned or not."""
 
 
 class Sweep(Struct, frozen=True):
@@ -51,11 +51,11 @@ class Sweep(Struct, frozen=True):
     unaffected: list[str]
     """The models that lack the setting. They are there to compare with."""
     joins_again: bool
-    """If so, the points may not be measured on the same ads and clicks."""
+    """Whether some value needed another join. If so, the points may not have the same ads and clicks."""
 
 
 def usual_variations(settings: Settings) -> list[Variation]:
-    """The paper's w_p and N, the second as far as the join's own window."""
+    """Returns the sweeps of the paper's w_p and N. The second stops at the join's own window."""
     longest = settings.join.pseudo_window
     windows = [*(window for window in _PSEUDO_WINDOWS if window < longest), longest]
     return [
@@ -65,7 +65,7 @@ def usual_variations(settings: Settings) -> list[Variation]:
 
 
 def variants(settings: Settings, names: Sequence[str], variation: Variation) -> list[Settings]:
-    """The settings for each value. Raises if one does not fit the rest."""
+    """Returns the settings for each value. Raises if a value conflicts with the other settings."""
     *path, key = variation.setting.split(".")
 
     def variant(value: Any) -> Settings:
@@ -92,9 +92,9 @@ def sweep(
     *,
     tune: bool,
     rejoin: Rejoin,
-    advance: Callable[[float], None] = lambda _: None,
+    advance: Advance = ignore,
 ) -> Sweep:
-    """`history` was joined under `settings`. `advance` is told of 1 for each value and model."""
+    """`history` must have been joined under `settings`. `advance` is called with 1 for each value and model."""
     affected, each_variant = variation.models_among(settings, names), variants(settings, names, variation)
     outcomes = []
     for join, group in groupby(each_variant, _join_of):
@@ -116,5 +116,5 @@ def sweep(
 
 
 def _join_of(settings: Settings) -> object:
-    """All that the instances depend on."""
+    """Returns the settings that the instances depend on."""
     return settings.join, {name: model.targets for name, model in settings.models.items()}

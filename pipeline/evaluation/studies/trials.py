@@ -1,18 +1,19 @@
-"""Runs variants of models on one history: what sweeps and ablations have in common."""
+"""Runs variants of models on one history, for sweeps and ablations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.config.settings import Settings
-from pipeline.evaluation.comparison import judged
-from pipeline.evaluation.history import History, PerAd
+from pipeline.evaluation.comparison import quality_with_resamples
+from pipeline.evaluation.history import History
+from pipeline.evaluation.options import Advance
 from pipeline.evaluation.tuning import search
 from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import Quality
 from pipeline.native.kernels import Array
 
 _AT_ONCE = 8
-"""Each holds a prediction for every shown ad until it is scored."""
+"""Each trial holds a prediction for every shown ad until it is scored."""
 
 
 class Trial(NamedTuple):
@@ -26,12 +27,10 @@ class TrialResult(NamedTuple):
     parameters: Mapping[str, float | str]
 
 
-def run_trials(
-    history: History, trials: Sequence[Trial], *, tune: bool, advance: Callable[[float], None]
-) -> list[TrialResult]:
-    """With `tune`, each is tuned afresh: a rate that suits one variant would be unfair to the next.
+def run_trials(history: History, trials: Sequence[Trial], *, tune: bool, advance: Advance) -> list[TrialResult]:
+    """With `tune`, each trial is tuned afresh, since a rate that suits one variant would be unfair to the next.
 
-    Equal trials run once. `advance` is told of 1 for each trial.
+    Equal trials run once. `advance` is called with 1 for each trial.
     """
     distinct = [trial for index, trial in enumerate(trials) if trials.index(trial) == index]
     advance(len(trials) - len(distinct))
@@ -40,10 +39,9 @@ def run_trials(
         batch = distinct[start : start + _AT_ONCE]
         if tune:
             batch = [Trial(search.tune(history, settings, [model]).settings, model) for settings, model in batch]
-        predictions = history.predict_all([ModelSpec.of(*trial) for trial in batch], advance, with_checksums=False)
-        outcomes += [_score(history, trial, each.answers) for trial, each in zip(batch, predictions, strict=True)]
+        specs = [ModelSpec.of(*trial) for trial in batch]
+        results = history.predict_all(specs, advance, with_checksums=False)
+        for trial, spec, predicted in zip(batch, specs, results, strict=True):
+            scores = quality_with_resamples(history, spec.learning.target, predicted.predictions)
+            outcomes.append(TrialResult(*scores, search.parameters_of(*trial)))
     return [outcomes[distinct.index(trial)] for trial in trials]
-
-
-def _score(history: History, trial: Trial, answers: PerAd) -> TrialResult:
-    return TrialResult(*judged(history, ModelSpec.of(*trial).learning.target, answers), search.parameters_of(*trial))

@@ -19,7 +19,7 @@ _UNSET = "unset"
 
 
 def parse_variation(text: str, settings: Settings, names: Sequence[str]) -> Variation:
-    """Refuses all that would fail later, so that no mistake costs a pass over the log."""
+    """Refuses whatever would fail later, so that no mistake costs a pass over the log."""
     setting, equals, listed = (part.strip() for part in text.partition("="))
     setting = setting if setting.startswith("models.") else setting.replace("-", "_")
     if setting in Join.__struct_fields__ and setting not in Model.__struct_fields__:

@@ -15,7 +15,7 @@ Cuts = dict[str, tuple[float, ...]]
 
 
 def helpful_cuts(history: History, settings: Settings, models: Sequence[str], names: Names) -> dict[str, Cuts]:
-    """For each model that gains, all its cuts. A field that the user cuts, drops or calls an id is left as it is."""
+    """Returns all the cuts of each model that gains. It skips fields that the user cuts, drops or marks as ids."""
     warmup, helpful = history.warmup(), {}
     fitted = cache(lambda target: fit_cuts(warmup, names, target))
     for name in models:

@@ -1,4 +1,4 @@
-"""Where to cut continuous fields into categories: at the splits of boosted trees, fitted on history."""
+"""Chooses where to cut continuous fields into categories, from the splits of boosted trees fitted on history."""
 
 import json
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from pipeline.types.base_features import INTEGER, REAL
 _SAMPLE_OF_EACH_LABEL = 100_000
 _MOST_FIELDS = 64
 _FEWEST_VALUES = 20
-"""A field with fewer is as good as a category already."""
+"""A field with fewer distinct values is as good as a category already."""
 _MOST_CUTS = 15
 _ROUNDS = 60
 _TREES = {
@@ -35,9 +35,9 @@ _TREES = {
 
 
 def fit_cuts(history: History, names: Names, target: int = DEFAULT_TARGET) -> dict[str, tuple[float, ...]]:
-    """By field, the most telling first. It learns from every shown ad, so for a fair test give it only the warm-up.
+    """Returns each field's cuts, the most informative field first. A field that says nothing about clicks gets none.
 
-    A field that says nothing about clicks gets no cuts.
+    It learns from every shown ad, so for a fair test give it only the warm-up.
     """
     labels = history.labels(target)
     sampled = _sample(labels)
@@ -53,7 +53,7 @@ def fit_cuts(history: History, names: Names, target: int = DEFAULT_TARGET) -> di
         for split in _splits(json.loads(tree)):
             field = fields[int(split["split"].removeprefix("f"))]
             above = columns[field][columns[field] >= np.float32(split["split_condition"])]
-            # A split may part only the ads that lack the field. Otherwise the cut is the first value past it.
+            # A split may separate only the ads that lack the field. Otherwise the cut is the first value past it.
             if len(above) and above.min() > np.nanmin(columns[field]):
                 gains[field][float(str(above.min()))] += split["gain"]
     return {
@@ -63,7 +63,7 @@ def fit_cuts(history: History, names: Names, target: int = DEFAULT_TARGET) -> di
 
 
 def _sample(labels: Array) -> Array:
-    """Keeping more of the clicks than of the rest moves every log odds alike, and so moves no cut."""
+    """Samples each label separately. That moves every log odds alike, and so moves no cut."""
     random, sampled = np.random.default_rng(0), np.zeros(len(labels), np.bool_)
     for rows in np.flatnonzero(labels), np.flatnonzero(~labels):
         sampled[random.choice(rows, min(len(rows), _SAMPLE_OF_EACH_LABEL), replace=False)] = True
@@ -71,7 +71,7 @@ def _sample(labels: Array) -> Array:
 
 
 def _continuous_columns(history: History, sampled: Array, names: Names) -> dict[str, Array]:
-    """For the commonest such fields, each sampled ad's number, or NaN. Of a bag of numbers, one is taken."""
+    """Returns each sampled ad's number, or NaN, for the commonest continuous fields. A bag gives one of its numbers."""
     found, rows, passed, taken = [np.empty(0, np.int64)], [np.empty(0, np.int32)], 0, 0
     for heap, places in history.ads():
         chosen = places[sampled[passed : passed + len(places)]]

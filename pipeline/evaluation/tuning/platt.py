@@ -1,4 +1,4 @@
-"""Platt's calibration: the sigmoid that turns scores into the most likely probabilities."""
+"""Fits Platt's calibration: the sigmoid that turns scores into the most likely probabilities."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -7,19 +7,19 @@ from scipy.special import expit
 from pipeline.native.kernels import Array
 
 _SLOPES = 0.01, 1.0
-"""Above 0, so that a few unlucky clicks cannot reverse the ranking.
+"""The slope stays above 0, so that a few unlucky clicks cannot reverse the ranking.
 
-The pairs' loss already makes differences in score into log odds. So a steeper fit means only that the weights are still
-growing, and it would be too steep once they had.
+It is at most 1 because the pairwise loss already makes differences in score into log odds. A steeper fit means only
+that the weights are still growing, and it would be too steep once they had.
 """
 
 
 def fit_platt(
     scores: Array, clicked: Array, slope: float | None = None, intercept: float | None = None
 ) -> tuple[float, float]:
-    """The slope and the intercept. One that is given is kept."""
+    """Returns the slope and the intercept. Either is kept fixed if it is given."""
     clicks = int(clicked.sum())
-    # Platt's own softened labels, which keep the fit finite when the scores separate the clicks.
+    # These are Platt's smoothed labels, which keep the fit finite when the scores separate the clicks.
     labels = np.where(clicked, (clicks + 1) / (clicks + 2), 1 / (len(clicked) - clicks + 2))
     centre = float(scores.mean()) if intercept is None else 0.0
     centred = scores - centre

@@ -1,4 +1,4 @@
-"""How far out of order one file or partition is, as the live join would see it."""
+"""Measures how far out of order one file or partition is, as the live join would see it."""
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -13,7 +13,7 @@ _STEPS = 50 * _STEPS_PER_DOUBLING
 
 
 class Disorder:
-    """An event's *setback* is how far it is behind the progress so far, which a few stray times do not move."""
+    """An event's lateness is how far it is behind the progress so far, which a few outlying times do not move."""
 
     def __init__(self, stream: str, max_disorder_ms: int) -> None:
         self.stream, self._allowed_ms = stream, max_disorder_ms
@@ -28,17 +28,17 @@ class Disorder:
         believed = median_filter(series, _RECENT + 1)[MOST_STRAYS:-MOST_STRAYS] + BELIEVABLE_LEAD_MS
         medians = np.minimum(running_median(series[1 - SAMPLE - len(times) :]), believed)
         progress = np.maximum.accumulate(np.append(self._progress_ms, medians))
-        setbacks = progress[:-1] - times
-        setbacks = setbacks[setbacks > 0]
+        lateness = progress[:-1] - times
+        lateness = lateness[lateness > 0]
         self._recent, self._progress_ms = series[-_RECENT:], int(progress[-1])
-        self._histogram += np.bincount(np.ceil(_STEPS_PER_DOUBLING * np.log2(setbacks)).astype(int), minlength=_STEPS)
+        self._histogram += np.bincount(np.ceil(_STEPS_PER_DOUBLING * np.log2(lateness)).astype(int), minlength=_STEPS)
         self.events += len(times)
-        self.beyond += int((setbacks > self._allowed_ms).sum())
-        self.worst_ms = int(setbacks.max(initial=self.worst_ms))
+        self.beyond += int((lateness > self._allowed_ms).sum())
+        self.worst_ms = int(lateness.max(initial=self.worst_ms))
 
     @property
     def p99_ms(self) -> int:
-        """Rounded up, by less than a tenth."""
+        """Returns the 99th percentile of lateness, rounded up by less than a tenth."""
         further = np.cumsum(self._histogram[::-1])[::-1]
         steps = np.flatnonzero(further > self.events // 100)
         return min(int(2 ** (steps[-1] / _STEPS_PER_DOUBLING)), self.worst_ms) if len(steps) else 0

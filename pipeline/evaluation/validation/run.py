@@ -1,8 +1,7 @@
 """Validates the events of a folder, or of the topics, by reading and joining them just as a replay does."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.event_sources import NoEvents, PastEvents
+from pipeline.evaluation.options import Progress
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.validation.validator import Validator
 from pipeline.evaluation.validation.volumes import check_paths
@@ -22,14 +22,12 @@ from pipeline.native.kernels import Array
 from pipeline.storage.event_folder import Lines
 from pipeline.types.counts import summarise
 
-Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
-
 _EXAMPLES_PER_REASON = 5
 _WITHIN_SOURCE = re.compile(r":\d+$|\[\d+\]@\d+$")
 
 
 def validate(folder: Path | None, selection: Selection, settings: Settings, progress: Progress) -> dict[str, Any]:
-    """What `pctr validate --json` prints."""
+    """Returns what `pctr validate --json` prints."""
     events, validator = PastEvents(folder, settings), Validator(settings, is_live=folder is None)
     rejected: dict[tuple[str, str], dict[str, Any]] = {}
 
@@ -42,16 +40,16 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
         if group["events"] <= _EXAMPLES_PER_REASON:
             group["examples"].append({"place": place, "reason": reason.text})
 
-    def see(part: Lines | TopicRecords, share: MappedRecords, ingested: IngestedEvents) -> None:
-        sources = {name: holds[share.numbers] for name, holds in _sources(part).items()}
-        validator.see(share.stream, ingested, lambda number: part.place(int(share.numbers[number])), sources)
+    def see(part: Lines | TopicRecords, mapped: MappedRecords, ingested: IngestedEvents) -> None:
+        sources = {name: holds[mapped.numbers] for name, holds in _sources(part).items()}
+        validator.see(mapped.stream, ingested, lambda number: part.place(int(mapped.numbers[number])), sources)
 
     with closing(Replay(settings, selection)) as replay:
         with progress("Reading", events.size) as advance, suppress(NoEvents):
             events.feed(replay, reject, advance=advance, on_ingested=see)
         with progress("Joining", replay.rows) as advance:
             verdict = validator.conclude(replay.run(advance), replay.counts)
-    verdict.findings.extend(check_paths(events.translator.never_found()))
+    verdict.findings.extend(check_paths(events.mapper.never_found()))
     return {
         "ok": not rejected and not any(finding.is_problem for finding in verdict.findings),
         **summarise(replay.counts, live=False),
@@ -62,7 +60,7 @@ def validate(folder: Path | None, selection: Selection, settings: Settings, prog
 
 
 def _sources(part: Lines | TopicRecords) -> dict[str, Array]:
-    """For the file or each partition, which of the records are its own."""
+    """Returns, for the file or for each partition, which of the records came from it."""
     if isinstance(part, Lines):
         return {part.file.name: np.ones(len(part.texts.starts), np.bool_)}
     topic, _ = place_of(part.records[0])
