@@ -104,8 +104,8 @@ def test_the_verdict_goes_whichever_way_the_data_does(report, tmp_path, served, 
 
 
 def test_two_equal_models_get_no_winner(report, folder):
-    twin = "--set", "models.pointwise.method=default", "--set", "models.pointwise.bits=14"
-    page = report(folder, "--quick", *twin)
+    same_as_default = "--set", "models.pointwise.method=default", "--set", "models.pointwise.bits=14"
+    page = report(folder, "--quick", *same_as_default)
     assert "no clear difference" in page.inner_text("#verdict h2")
     assert page.locator(".tag").all_inner_texts() == ["unclear"]
 

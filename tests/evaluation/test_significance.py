@@ -54,7 +54,7 @@ def test_five_wins_out_of_five_have_the_textbook_p_value_and_ties_have_none():
 def test_platts_fit_agrees_with_scikit_learn():
     pctr, clicked, _ = ads(20_000)
     scores = 2 * np.log(pctr) - 4
-    theirs = LogisticRegression(C=1e9, tol=1e-10).fit(scores[:, None], clicked)
+    theirs = LogisticRegression(alpha=1e-9, tol=1e-10).fit(scores[:, None], clicked)
     assert fit_platt(scores, clicked) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=0.01)
 
 

@@ -97,8 +97,12 @@ def test_numbers_that_are_only_codes_do_not(found, scored):
 
 @pytest.mark.parametrize(("kind", "key", "limit"), [("ads", "ad_id", NEW_AD_IMPRESSIONS), ("users", "user_id", 1)])
 def test_what_was_met_in_the_warm_up_is_known_after_it(found, ads, scored, kind, key, limit):
+    times = {}
+    for ad in ads:
+        times.setdefault(ad[key], []).append(ad["timestamp"])
+
     def is_new(ad):
-        return sum(other[key] == ad[key] and other["timestamp"] < ad["timestamp"] for other in ads) < limit
+        return sum(time < ad["timestamp"] for time in times[ad[key]]) < limit
 
     (new, known), newness = found[f"New and known {kind}"], [is_new(ad) for ad in scored]
     assert_measures(new, [ad for ad, fresh in zip(scored, newness, strict=True) if fresh])

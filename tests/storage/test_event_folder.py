@@ -1,6 +1,7 @@
 import gzip
 import json
 import tracemalloc
+from functools import partial
 
 import pytest
 
@@ -10,7 +11,7 @@ from pipeline.storage.compression import zstd
 from pipeline.storage.event_folder import EventFolder
 from tests.ingest.parsing import request
 
-COMPRESS = {"": bytes, ".gz": gzip.compress, ".zst": zstd.compress}
+COMPRESS = {"": bytes, ".gz": partial(gzip.compress, compresslevel=1), ".zst": zstd.compress}
 LINES = [request(request_id=number) for number in range(1000)]
 TEXT = b"\n".join(LINES) + b"\n"
 
