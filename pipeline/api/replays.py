@@ -11,7 +11,7 @@ from pipeline.api.errors import naming_files
 from pipeline.api.settings import load_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
-from pipeline.evaluation.options import ExportOptions, HistoryOptions, Observer
+from pipeline.evaluation.options import HistoryOptions, Observer, Outputs
 from pipeline.evaluation.run import evaluate
 from pipeline.ingest.rejections import Reason
 from pipeline.model.metrics import Quality
@@ -88,9 +88,9 @@ def replay(
             rejections.append(f"{place}: {reason.text}")
 
     observer = Observer(rejections=lambda: nullcontext(note))
-    exports = ExportOptions(model=Path(save_model) if save_model else None)
+    outputs = Outputs(model=Path(save_model) if save_model else None)
     with naming_files():
-        summary = evaluate(source, settings, choice, tune, observer, exports).summary
+        summary = evaluate(source, settings, choice, tune, observer, outputs).summary
     return msgspec.convert(summary | {"rejections": rejections}, ReplayResult)
 
 

@@ -52,7 +52,7 @@ class HistoryOptions(NamedTuple):
             taken.add(file.resolve())
 
 
-class ExportOptions(NamedTuple):
+class Outputs(NamedTuple):
     model: Path | None = None
     predictions: Path | None = None
     instances: Path | None = None

@@ -14,7 +14,7 @@ from pipeline.evaluation.exports.files import InstanceFile, PredictionFile
 from pipeline.evaluation.exports.rows import Wanted
 from pipeline.evaluation.history import History
 from pipeline.evaluation.model_selection import select_models
-from pipeline.evaluation.options import ExportOptions, HistoryOptions, Observer, ReportOptions
+from pipeline.evaluation.options import HistoryOptions, Observer, Outputs, ReportOptions
 from pipeline.evaluation.saving import trained_on
 from pipeline.evaluation.studies.study import Findings, Study
 from pipeline.evaluation.tuning import search
@@ -37,17 +37,17 @@ def evaluate(
     method: str | None,
     tune: bool | None,
     observer: Observer,
-    exports: ExportOptions = ExportOptions(),  # noqa: B008 (it is immutable)
+    outputs: Outputs = Outputs(),  # noqa: B008 (it is immutable)
     studies: ReportOptions = ReportOptions(),  # noqa: B008
     *,
     only_studies: bool = False,
 ) -> Evaluation:
     """By default it tunes only if a method is named. With `only_studies`, it compares the models only for a report."""
-    files = exports.instances, exports.predictions, exports.model, studies.report
+    files = outputs.instances, outputs.predictions, outputs.model, studies.report
     source.require_apart(*files)
-    wanted = Wanted(exports.final_labels, exports.pairs)
-    instances = InstanceFile(exports.instances, wanted) if exports.instances else None
-    predictions = PredictionFile(exports.predictions) if exports.predictions else None
+    wanted = Wanted(outputs.final_labels, outputs.pairs)
+    instances = InstanceFile(outputs.instances, wanted) if outputs.instances else None
+    predictions = PredictionFile(outputs.predictions) if outputs.predictions else None
     settings, names = select_models(settings, method)
     tune = method is not None if tune is None else tune
     to_tune = [name for name in names if tune and search.open_settings(settings, name)]

@@ -11,7 +11,7 @@ from pipeline.cli.output.comparison import describe_comparison
 from pipeline.cli.output.observer import TERMINAL
 from pipeline.cli.output.tables import describe_counts
 from pipeline.config.settings import Settings
-from pipeline.evaluation.options import ExportOptions, HistoryOptions, ReportOptions
+from pipeline.evaluation.options import HistoryOptions, Outputs, ReportOptions
 
 _EXAMPLES = """\b
 Examples:
@@ -61,8 +61,8 @@ def command(
 
     if (final_labels or no_pairs) and not instances:
         raise click.UsageError("--final-labels and --no-pairs shape an export. Add --instances FILE.")
-    exports = ExportOptions(save_model, predictions, instances, final_labels, not no_pairs)
-    summary, comparison, findings = evaluate(source, settings, method, tune, TERMINAL, exports, report_options)
+    outputs = Outputs(save_model, predictions, instances, final_labels, not no_pairs)
+    summary, comparison, findings = evaluate(source, settings, method, tune, TERMINAL, outputs, report_options)
     if as_json:
         click.echo(json.dumps(summary | findings.summary()))
         return
