@@ -1,6 +1,7 @@
 """Measures how far out of order one file or partition is, as the live join would see it."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
 from pipeline.join.progress import BELIEVABLE_LEAD_MS, MOST_STRAYS, SAMPLE, running_median
@@ -8,6 +9,7 @@ from pipeline.native.kernels import Array
 from pipeline.times import NEVER
 
 _RECENT = 2 * MOST_STRAYS
+_TRUSTED_GAPS = 16
 _STEPS_PER_DOUBLING = 8
 _STEPS = 50 * _STEPS_PER_DOUBLING
 
@@ -25,8 +27,12 @@ class Disorder:
         if not len(times):
             return
         series = np.concatenate([self._recent, times])
-        believed = median_filter(series, _RECENT + 1)[MOST_STRAYS:-MOST_STRAYS] + BELIEVABLE_LEAD_MS
-        medians = np.minimum(running_median(series[1 - SAMPLE - len(times) :]), believed)
+        medians = running_median(series[1 - SAMPLE - len(times) :])
+        # A time this close to the median of the recent ones is always trusted, so dense traffic needs no sorting.
+        close_ms = median_filter(series, _RECENT + 1)[MOST_STRAYS:-MOST_STRAYS] + BELIEVABLE_LEAD_MS
+        far = np.flatnonzero(medians > close_ms)
+        recent = np.sort(sliding_window_view(series, _RECENT + 1)[far])
+        medians[far] = np.minimum(medians[far], _latest_trusted(recent))
         progress = np.maximum.accumulate(np.append(self._progress_ms, medians))
         lateness = progress[:-1] - times
         lateness = lateness[lateness > 0]
@@ -42,3 +48,12 @@ class Disorder:
         further = np.cumsum(self._histogram[::-1])[::-1]
         steps = np.flatnonzero(further > self.events // 100)
         return min(int(2 ** (steps[-1] / _STEPS_PER_DOUBLING)), self.worst_ms) if len(steps) else 0
+
+
+def _latest_trusted(recent: Array) -> Array:
+    """Returns, for each row of sorted times, the last that follows on from the median, by `ProgressTracker`'s rule."""
+    gaps = np.diff(recent)
+    longest_ms = np.maximum(BELIEVABLE_LEAD_MS, _TRUSTED_GAPS * np.median(gaps[:, :MOST_STRAYS], axis=1, keepdims=True))
+    steps = np.logical_and.accumulate(gaps[:, MOST_STRAYS:] <= longest_ms, axis=1).sum(axis=1)
+    latest: Array = recent[np.arange(len(recent)), MOST_STRAYS + steps]
+    return latest
