@@ -12,25 +12,23 @@ from typing import NamedTuple
 import numpy as np
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c, decode_varint_py
 
 from pipeline.errors import PctrError
 from pipeline.formats.container import record_type
 from pipeline.native.kernels import Array, inline, kernel
-from pipeline.times import FOREVER
 
 _START = Struct(">qiib")
-"""The first offset, the length of what follows the length, the leader epoch, and the format."""
+"""A batch starts with its first offset, its length from there on, its leader epoch and its format."""
 _HEADER = Struct(">17xIhiqqq6xi")
-"""A checksum, attributes, the last offset less the first, the first and latest times, the producer, and a count."""
+"""Then come a CRC, attributes, the last offset's delta, the first and latest times, the producer id and a count."""
 _UNCOUNTED_BYTES, _CHECKED_FROM = 12, 21
 _COMPRESSION, _BROKERS_TIME, _TRANSACTIONAL, _CONTROL = 0b111, 1 << 3, 1 << 4, 1 << 5
 _DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 _ABORT = b"\0\0\0\0"
 _LEAST_RECORD_BYTES = 7
 _RECORD_OVERHEAD_BYTES = 150
-"""What a record comes to take in memory beside its own bytes."""
+"""A record takes about this much memory beside its own bytes."""
 
 _BATCH = record_type(size="i8", count="i8", offset="i8", time="i8", stamped="i8")
 _RECORD = record_type(offset="i8", time="i8", key="i8", start="i8", end="i8", is_null="i4", headers="i4")
@@ -45,14 +43,14 @@ class Record(NamedTuple):
 class Records(NamedTuple):
     data: bytes | memoryview
     rows: Array
-    """Each record's `offset` and `time`, and the `start` and `end` of its value in the data. A null value is empty."""
+    """A row has a record's `offset` and `time`, and the `start` and `end` of its value. A null value is empty."""
 
     @property
     def size(self) -> int:
         return len(self.data) + _RECORD_OVERHEAD_BYTES * len(self.rows)
 
     def messages(self) -> Iterator[tuple[int, memoryview, list[tuple[str, bytes | None]]]]:
-        """The offset, value and headers of each."""
+        """Yields the offset, value and headers of each record."""
         data = memoryview(self.data)
         for offset, _, _, start, end, _, headers in self.rows.tolist():
             yield offset, data[start:end], self._headers(end) if headers else []
@@ -82,7 +80,7 @@ NO_RECORDS = Records(b"", np.empty(0, _RECORD))
 
 
 class FetchResponse:
-    """What one fetch gave of one partition. Its last batch may be cut short, and its first may start too early."""
+    """Reads one partition of a fetch response. Its last batch may be cut short, and its first may start too early."""
 
     def __init__(self, data: bytes, aborted: Iterable[tuple[int, int]], offset: int) -> None:
         """`aborted` has the producer and the first offset of each aborted transaction."""
@@ -100,11 +98,11 @@ class FetchResponse:
 
     @property
     def next_epoch(self) -> int:
-        """The leader epoch of the next batch, while it `has_more`."""
+        """Returns the leader epoch of the next batch, of which there must be one."""
         return int(_START.unpack_from(self._data, self._at)[2])
 
     def take(self, room: int, limit: int) -> Records:
-        """Whole batches, until they fill the room. No record from the offset `limit` on."""
+        """Takes whole batches until they fill `room` bytes, but no record from the offset `limit` on."""
         first_offset, parts, batches = self.next_fetch_offset, [], []
         while room > 0 and self.next_fetch_offset < limit and self.has_more:
             offset, length, self.epoch, magic = _START.unpack_from(self._data, self._at)
@@ -124,7 +122,8 @@ class FetchResponse:
                 continue
             if attributes & _COMPRESSION:
                 try:
-                    part = _DECOMPRESS[attributes & _COMPRESSION](part)
+                    # Some codecs return a writable buffer of their own type, which cannot be indexed.
+                    part = memoryview(_DECOMPRESS[attributes & _COMPRESSION](part)).toreadonly()
                 except Exception as error:  # each codec has its own
                     raise CorruptRecordException from error
             if not 0 < count <= len(part) // _LEAST_RECORD_BYTES:
@@ -138,7 +137,7 @@ class FetchResponse:
         return records._replace(rows=records.rows[start:end])
 
     def _is_committed(self, offset: int, producer: int, attributes: int, part: bytes | memoryview) -> bool:
-        """Whether the batch holds records of a transaction that was committed. A marker holds none."""
+        """Decides whether the batch holds records of a committed transaction. A marker holds none."""
         while self._to_abort and self._to_abort[0][0] <= offset:
             self._aborting.add(self._to_abort.popleft()[1])
         if attributes & _CONTROL and producer in self._aborting:
@@ -182,7 +181,7 @@ def _find_records(data: Array, batches: Array, rows: Array) -> bool:
 
 @inline
 def _read_varint(data: Array, at: int, end: int) -> tuple[int, int]:
-    """A zigzag number, and the place after it."""
+    """Returns a zigzag-encoded number, and the position after it."""
     value = shift = 0
     while at < end and shift < 64:
         value |= (data[at] & 0x7F) << shift
@@ -193,7 +192,5 @@ def _read_varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 def precompile() -> None:
-    """Reads a batch of one record, so that the kernels here are compiled."""
-    batch = DefaultRecordBatchBuilder(2, 0, False, -1, 0, 0, 1000)
-    batch.append(0, 0, None, b"", [])
-    FetchResponse(bytes(batch.build()), (), 0).take(1, FOREVER)
+    """Reads a batch of no records, so that the kernels here are compiled."""
+    _records_of(b"", np.empty(0, _BATCH))
