@@ -1,4 +1,4 @@
-"""The score role: every model's predictions for the `requests` topic."""
+"""The score role: it writes every model's predictions for each record of the `requests` topic."""
 
 import time
 from collections import Counter
@@ -46,9 +46,9 @@ class _ScoreTask(Task):
         self._names, self._serving, self._models = role.names, role.serving, list(role.settings.models)
         self._user_partitions = assignment.cluster.partition_counts([role.names.scores])[role.names.scores]
         self._state = assignment.saved(ScoreState) or ScoreState(role.options.since_ms)
-        self._read = {place: feed.position for place, feed in assignment.feeds.items()}
+        self._read = {tp: feed.position for tp, feed in assignment.feeds.items()}
         self._counts = Counter(assignment.checkpoint.counts if assignment.checkpoint else {})
-        self._translator = Mapper(role.settings)
+        self._mapper = Mapper(role.settings)
         self._has_committed = False
 
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
@@ -56,8 +56,8 @@ class _ScoreTask(Task):
             return None
         records: list[Outgoing] = []
         for batch in fetched:
-            for share in self._translator.translate(batch.texts, REQUESTS, alone=True).shares:
-                texts, written_ms = share.texts, batch.written_ms[share.numbers]
+            for mapped in self._mapper.translate(batch.texts, REQUESTS, alone=True).shares:
+                texts, written_ms = mapped.texts, batch.written_ms[mapped.numbers]
                 with self._serving.current() as served:
                     models = {name: served[name] for name in self._models if name in served}
                     selection = Selection(self._state.since_ms)
@@ -74,6 +74,6 @@ class _ScoreTask(Task):
             records = list(map(Outgoing, repeat(topic), repeat(ANY_PARTITION), keys, values))
         else:
             records = list(chain.from_iterable(map(framed, repeat(topic), repeat(ANY_PARTITION), keys, values)))
-        for partition, share in facts.items():
-            records += framed(self._names.scores, partition, None, share.pack())
+        for partition, of_partition in facts.items():
+            records += framed(self._names.scores, partition, None, of_partition.pack())
         return records

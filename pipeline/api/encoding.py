@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.scoring.scores import BadRequest
 
 Event = Mapping[str, Any] | str | bytes | bytearray
-"""Its fields, or its JSON."""
+"""An event is given as a mapping of its fields, or as JSON."""
 
 
 def _plain(value: object) -> object:
@@ -26,14 +26,14 @@ def _plain(value: object) -> object:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-# Not orjson, which refuses an integer past 64 bits.
+# orjson would refuse an integer past 64 bits.
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
-def spelled(event: Event, place: str = "the event") -> bytes:
+def to_json(event: Event, name: str = "the event") -> bytes:
     if isinstance(event, bytes | bytearray):
         return bytes(event)
     try:
         return event.encode() if isinstance(event, str) else _encode(event)
     except (TypeError, ValueError, RecursionError) as error:
-        raise BadRequest(f"{place} cannot be written as JSON: {error}.") from None
+        raise BadRequest(f"{name} cannot be written as JSON: {error}.") from None

@@ -16,7 +16,7 @@ def naming_files() -> Iterator[None]:
 
 
 class Lifetime:
-    """Of something that needs its threads. Without them it would seem to work, on a stale model or losing events."""
+    """Refuses the use of an object whose threads are gone, since it would serve a stale model or lose events."""
 
     def __init__(self, name: str) -> None:
         self._name, self._process, self._has_ended = name, os.getpid(), False

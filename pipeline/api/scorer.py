@@ -7,7 +7,7 @@ from typing import Self
 
 import msgspec
 
-from pipeline.api.encoding import Event, spelled
+from pipeline.api.encoding import Event, to_json
 from pipeline.api.errors import Lifetime, naming_files
 from pipeline.api.settings import load_settings
 from pipeline.config.settings import DEFAULT_MODEL, Settings
@@ -29,11 +29,11 @@ class Scores(msgspec.Struct, frozen=True):
     model: str
     version: int
     ads: list[ScoredAd]
-    """In the request's order."""
+    """They are in the request's order."""
 
 
 class Scorer:
-    """Gives what `POST /v1/score` would. Make one with `follow` or `from_file`. Threads may share it."""
+    """Returns what `POST /v1/score` would. Make one with `follow` or `from_file`. Threads may share it."""
 
     def __init__(
         self,
@@ -53,27 +53,27 @@ class Scorer:
         """
         settings, kept = settings or load_settings(), None if folder is None else Path(folder)
         if not (kept and any(kept.glob("*"))):
-            # There is nothing to fall back on, so a mistyped address or prefix is said at once.
+            # There is nothing to fall back on, so a mistyped address or prefix is reported at once.
             Cluster(settings).partition_counts([TopicNames.of(settings).models])
-        serving = ModelFollower(settings, kept)
-        if not serving.ready.wait(timeout_s):
-            serving.close()
+        follower = ModelFollower(settings, kept)
+        if not follower.ready.wait(timeout_s):
+            follower.close()
             raise PctrError(f"No version was loaded within {timeout_s:g} s. The log of `pipeline` says why.")
         lifetime = Lifetime("Scorer")
 
         def current() -> AbstractContextManager[Mapping[str, LoadedModel]]:
             lifetime.require_alive()
-            return serving.current()
+            return follower.current()
 
         def close() -> None:
             lifetime.end()
-            serving.close()
+            follower.close()
 
         return cls(current, close)
 
     @classmethod
     def from_file(cls, file: str | Path) -> Self:
-        """One version, as `pctr model export` wrote it. It needs no Kafka and no settings."""
+        """Loads one version, as `pctr model export` wrote it. It needs no Kafka and no settings."""
         with naming_files():
             loaded = read_model(Path(file))
         name = loaded.manifest.model if loaded.manifest else DEFAULT_MODEL
@@ -91,8 +91,8 @@ class Scorer:
             return models[DEFAULT_MODEL].version
 
     def score(self, request: Event) -> Scores:
-        """`request_id` and `timestamp` are optional, and `model` picks a named one."""
-        body = spelled(request)
+        """Predicts each ad. `request_id` and `timestamp` are optional, and `model` chooses a named model."""
+        body = to_json(request)
         with self._models() as models:
             answer = score_one(models, body)
         if answer["model"] == DEFAULT_MODEL:

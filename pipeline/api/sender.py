@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.api.encoding import Event, spelled
+from pipeline.api.encoding import Event, to_json
 from pipeline.api.errors import Lifetime
 from pipeline.api.settings import load_settings
 from pipeline.config.settings import Settings
@@ -50,15 +50,15 @@ class Sender:
         self._sender.flush()
 
     def close(self) -> None:
-        """Flushes first."""
+        """Flushes, and then closes the sender."""
         self._finish()
 
     def _send(self, stream: int, events: Event | Iterable[Event]) -> None:
         self._lifetime.require_alive()
         if isinstance(events, Mapping | str | bytes | bytearray) or not isinstance(events, Iterable):
-            lines, users = check_events([spelled(events)], stream, now_ms(), listed=False)
+            lines, users = check_events([to_json(events)], stream, now_ms(), listed=False)
         else:
-            texts = [spelled(event, f"item {index}") for index, event in enumerate(events)]
+            texts = [to_json(event, f"item {index}") for index, event in enumerate(events)]
             lines, users = check_events(texts, stream, now_ms(), listed=True)
         self._sender.send(np.full(len(lines), stream), users, lines)
 

@@ -1,4 +1,4 @@
-"""Settings, for a program."""
+"""Loads settings for a program."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from pipeline.errors import PctrError
 
 
 def load_settings(file: str | Path | None = None, overrides: Mapping[str, object] | None = None) -> Settings:
-    """As a command reads them: the file (by default `pctr.toml`, if there is one), and then the `PCTR_` variables.
+    """Reads settings as a command does: from the file (by default `pctr.toml`, if any), then `PCTR_` variables.
 
     `overrides` come last, and are named as for `--set`: `{"join.label_window": "1h"}`.
     """

@@ -18,7 +18,7 @@ class TopicSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def attribute(self) -> str:
-        """Its name in the settings and in `TopicNames`."""
+        """Returns its name in the settings and in `TopicNames`."""
         return self.name.replace("-", "_")
 
     @property

@@ -1,4 +1,7 @@
-"""Each task's position and counts. It writes them in every transaction, to one small compacted topic."""
+"""Defines and reads checkpoints: a task's positions, counts and state, which it writes in every transaction.
+
+They are kept in one small compacted topic.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,9 +22,9 @@ RECENT_MS = 10 * MINUTE_MS
 """How far back a task's earlier checkpoints are remembered."""
 
 _FORMAT = 1
-_TRAIL_STEP_MS = RECENT_MS // 20
+_SAMPLE_EVERY_MS = RECENT_MS // 20
 _BATCH_RECORDS = 256
-"""Few, since the dashboard reads them in a thread of the process that scores."""
+"""Batches are small, since the dashboard reads them in a thread of the process that scores."""
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -29,7 +32,7 @@ class Position(msgspec.Struct, frozen=True):
     topic_id: str
     partition: int
     read: int
-    """All before this offset has been dealt with."""
+    """Every record before this offset has been processed."""
     resume: int
     """Where to read from after a restart. It is earlier than `read` while something is not yet saved."""
     lost: int = 0
@@ -49,9 +52,9 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     positions: list[Position]
     counts: dict[str, int]
     state: msgspec.Raw
-    """The role's own."""
+    """The role defines this, in `runtime.role_states`."""
     topic_id: str | None = None
-    """Of the checkpoints topic, when the task started."""
+    """The id that the checkpoints topic had when the task started."""
 
     def as_record(self, names: TopicNames) -> Outgoing:
         return Outgoing(names.checkpoints, 0, f"{self.role}/{self.task}".encode(), msgspec.json.encode(self))
@@ -63,52 +66,53 @@ class _Written(NamedTuple):
 
 
 class CheckpointHistory:
-    """Enough of one task's checkpoints to tell what it has done lately: the first, then the last of each step."""
+    """Keeps a sample of one task's recent checkpoints: the first, and then the last of each half minute."""
 
     def __init__(self) -> None:
-        self._kept: deque[_Written] = deque(maxlen=RECENT_MS // _TRAIL_STEP_MS + 2)
+        self._kept: deque[_Written] = deque(maxlen=RECENT_MS // _SAMPLE_EVERY_MS + 2)
 
     def add(self, time_ms: int, record: bytes) -> None:
-        if len(self._kept) > 1 and self._kept[-1].time_ms // _TRAIL_STEP_MS == time_ms // _TRAIL_STEP_MS:
+        if len(self._kept) > 1 and self._kept[-1].time_ms // _SAMPLE_EVERY_MS == time_ms // _SAMPLE_EVERY_MS:
             self._kept.pop()
         self._kept.append(_Written(time_ms, record))
 
     def at(self, time_ms: int) -> _Written:
-        """The newest at that time or, if compaction has left none so old, the oldest."""
+        """Returns the newest at that time or, if compaction has left none so old, the oldest."""
         return next((kept for kept in reversed(self._kept) if kept.time_ms <= time_ms), self._kept[0])
 
 
 class Checkpoints:
-    """The newest checkpoint of every task. Call `refresh` to read on."""
+    """Holds the recent checkpoints of every task. Call `refresh` to read on."""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._cluster, self._topic = cluster, TopicNames.of(settings).checkpoints
         self.topic_id, starts = cluster.topic_id(self._topic), cluster.start_offsets([self._topic])
         self._reader = Reader(settings, _BATCH_RECORDS).seek(starts)
-        self._trails: dict[bytes, CheckpointHistory] = {}
+        self._histories: dict[bytes, CheckpointHistory] = {}
         self._offsets: dict[bytes, int] = {}
 
     def close(self) -> None:
         self._reader.close()
 
     def refresh(self, *, past_open_transactions: bool) -> Self:
-        """One task's open transaction hides what others commit after it. A task that is starting must wait for that."""
+        """Reads on. An open transaction hides what others commit after it, so a starting task must read past those."""
         for records in self._reader.until(self._cluster.end_offsets([self._topic], not past_open_transactions)):
             for record in records:
                 key, value = record.key() or b"", record.value()
                 if not value:
-                    self._trails.pop(key, None)
+                    self._histories.pop(key, None)
                     continue
-                if key not in self._trails:
-                    self._trails[key] = CheckpointHistory()
-                self._trails[key].add(record.timestamp()[1], value)
+                if key not in self._histories:
+                    self._histories[key] = CheckpointHistory()
+                self._histories[key].add(record.timestamp()[1], value)
                 self._offsets[key] = offset_of(record)
         return self
 
     def require_kept(self, role: str, has_written: Callable[[], bool]) -> None:
-        """A role's output is committed with a checkpoint, so output without one means that checkpoints were lost.
+        """Raises an error if the role's checkpoints have been lost.
 
-        So does a checkpoint that was meant for an earlier topic: its commit was under way when that was made again.
+        Output is committed with a checkpoint, so output without one shows a loss. So does a checkpoint that was meant
+        for an earlier topic, whose commit was under way when the topic was made again.
         """
         if not self.of(role) and not has_written():
             return
@@ -123,23 +127,23 @@ class Checkpoints:
             )
 
     def roles(self) -> list[str]:
-        return sorted({key.decode(errors="replace").partition("/")[0] for key in self._trails if key})
+        return sorted({key.decode(errors="replace").partition("/")[0] for key in self._histories if key})
 
     def of(self, role: str, at_ms: int = FOREVER) -> dict[int, Checkpoint]:
-        records = (trail.at(at_ms).record for trail in self._trails_of(role))
+        records = (history.at(at_ms).record for history in self._histories_of(role))
         found = (decode_json(record, Checkpoint, "a checkpoint", _FORMAT) for record in records)
         return {checkpoint.task: checkpoint for checkpoint in found}
 
     def read_by(self, role: str, since: int = 0) -> Offsets:
-        """By its checkpoints from that offset of the topic on."""
+        """Returns how far the role has read, going by the checkpoints that it wrote at offset `since` or later."""
         found = (each for task, each in self.of(role).items() if self._offsets[f"{role}/{task}".encode()] >= since)
         positions = (position for checkpoint in found for position in checkpoint.positions)
         return {(position.topic, position.partition): position.read for position in positions}
 
     def committed_ms(self, role: str) -> int | None:
-        """When any of its tasks last committed."""
-        return max((trail.at(FOREVER).time_ms for trail in self._trails_of(role)), default=None)
+        """Returns when any of the role's tasks last committed."""
+        return max((history.at(FOREVER).time_ms for history in self._histories_of(role)), default=None)
 
-    def _trails_of(self, role: str) -> Iterator[CheckpointHistory]:
+    def _histories_of(self, role: str) -> Iterator[CheckpointHistory]:
         start = f"{role}/".encode()
-        return (trail for key, trail in self._trails.items() if key.startswith(start))
+        return (history for key, history in self._histories.items() if key.startswith(start))

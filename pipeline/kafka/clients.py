@@ -1,4 +1,4 @@
-"""Kafka clients, all connected and secured from one set of settings."""
+"""Makes Kafka clients, all connected and secured from one set of settings."""
 
 import re
 import time
@@ -15,8 +15,8 @@ from confluent_kafka import (
     KafkaException,
     Producer,
     TopicCollection,
-    TopicPartition,
 )
+from confluent_kafka import TopicPartition as ClientPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
@@ -30,9 +30,8 @@ from pipeline.config.settings import Security, Settings
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.errors import MissingTopic, connection_error, failure, is_refusal
 
-Offsets = dict[tuple[str, int], int]
-"""An offset for each (topic, partition)."""
-
+TopicPartition = tuple[str, int]
+Offsets = dict[TopicPartition, int]
 
 ANSWER_WITHIN_S = 4
 """A broker that takes longer to connect may have frozen with its sockets open, so another is asked."""
@@ -40,15 +39,15 @@ METADATA_EVERY_MS = 2000
 """A frozen leader cannot say that it has been replaced, so clients keep asking which brokers there are."""
 
 _SILENCE_S = 15
-"""A broker that leaves a request unanswered this long is hung up on. A quota can silence one for some seconds."""
+"""A broker that leaves a request unanswered this long is disconnected. A quota can silence one for some seconds."""
 _CONNECT_TIMEOUT_S = 8.0
-_ALL_DOWN_PATIENCE_S = 2.0
+_ALL_DOWN_TIMEOUT_S = 2.0
 _REQUEST_TIMEOUT_S = 10.0
 _CREATION_S = 60.0
 """A busy broker takes a while to make the folders of hundreds of partitions."""
 _RETRY_EVERY_S = 0.05
-# What a cluster answers while a topic is being made or a leader is being elected.
-_PASSING_ERRORS = {
+# A cluster gives these answers while a topic is being made or a leader is being elected.
+_TRANSIENT_ERRORS = {
     KafkaError.FENCED_LEADER_EPOCH,
     KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -63,12 +62,12 @@ _PASSING_ERRORS = {
 
 class TopicIdentity(NamedTuple):
     id: str
-    """Changes when a topic is deleted and made again under the same name."""
+    """This changes when a topic is deleted and made again under the same name."""
     partitions: int
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
-    """What every confluent-kafka client needs to reach the cluster."""
+    """Returns the properties that every confluent-kafka client needs to reach the cluster."""
     security = settings.security
     _require_addresses(settings.bootstrap_servers)
     _require_consistent(security)
@@ -102,7 +101,7 @@ def client_config(settings: Settings) -> dict[str, Any]:
 
 
 def producer(settings: Settings, **overrides: Any) -> Producer:
-    """An idempotent producer that partitions as Java's does. Overrides take librdkafka's names."""
+    """Returns an idempotent producer that partitions as Java's does. Overrides take librdkafka's names."""
     defaults = {
         "enable.idempotence": True,
         "partitioner": "murmur2_random",
@@ -116,7 +115,7 @@ def producer(settings: Settings, **overrides: Any) -> Producer:
 
 
 def consumer(settings: Settings, **overrides: Any) -> Consumer:
-    """A reader of committed records, for `assign()`. It reports each partition's end, and any deleted offset."""
+    """Returns a consumer of committed records, for `assign()`. It reports partitions' ends and deleted offsets."""
     defaults = {
         # librdkafka insists on a group, which this reader never joins or commits to.
         "group.id": f"{settings.prefix}reader",
@@ -134,14 +133,14 @@ def consumer(settings: Settings, **overrides: Any) -> Consumer:
 
 
 class Cluster:
-    """A connection for asking about topics and making them. Any failure is a `PctrError`."""
+    """Describes and creates topics, through one admin client. Any failure is a `PctrError`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         errors: list[KafkaError] = []
         self._admin = _client(AdminClient, settings, {"error_cb": errors.append})
         started = time.monotonic()
-        # Not `describe_cluster`: librdkafka aborts the process if the answer lists no broker, as after a broker froze.
+        # `describe_cluster` would abort the process if the answer listed no broker, as it can after a broker froze.
         self._any_topic = topic = f"{settings.prefix}checkpoints"
         ask = partial(self._admin.describe_topics, TopicCollection([topic]), request_timeout=_REQUEST_TIMEOUT_S)
         answer = ask()[topic]
@@ -162,7 +161,7 @@ class Cluster:
             # A connection that times out is reported just as one that the server closes.
             was_silent |= not errors and waited_s > ANSWER_WITHIN_S - 1
             all_down = any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors)
-            hopeless = all_down and (waited_s > _ALL_DOWN_PATIENCE_S or any(map(is_refusal, errors)))
+            hopeless = all_down and (waited_s > _ALL_DOWN_TIMEOUT_S or any(map(is_refusal, errors)))
             if hopeless or waited_s > _CONNECT_TIMEOUT_S:
                 raise connection_error(settings, [] if was_silent else errors)
 
@@ -172,10 +171,10 @@ class Cluster:
         return len(found.brokers)
 
     def existing(self, topics: Iterable[str]) -> dict[str, TopicMetadata]:
-        """Those of `topics` that exist, in the order given."""
+        """Returns the metadata of those topics that exist, in the order given."""
         found = {}
         for topic in topics:
-            # Asked by name, because the full list silently leaves out what this user may not describe.
+            # Each is asked for by name, because the full list leaves out what this user may not describe.
             metadata = self._ask(f"describe {topic}", self._metadata, topic)
             if metadata is not None:
                 found[topic] = metadata
@@ -192,7 +191,7 @@ class Cluster:
         return {topic: len(metadata.partitions) for topic, metadata in found.items()}
 
     def identities(self, topics: Iterable[str]) -> dict[str, TopicIdentity]:
-        """In one request."""
+        """Returns each topic's id and number of partitions, with one request."""
         wanted = list(dict.fromkeys(topics))
 
         def describe() -> dict[str, TopicIdentity]:
@@ -211,7 +210,7 @@ class Cluster:
         return self.identities([topic])[topic].id
 
     def topic_config(self, topic: str) -> dict[str, str] | None:
-        """The settings in force, or None if this user may not read them."""
+        """Returns a topic's settings, or None if this user may not read them."""
 
         def describe() -> dict[str, str] | None:
             resource = ConfigResource(ResourceType.TOPIC, topic)
@@ -228,17 +227,17 @@ class Cluster:
         return self._ask(f"read the settings of {topic}", describe)
 
     def start_offsets(self, topics: Iterable[str]) -> Offsets:
-        """The first offset that retention has left in each partition."""
+        """Returns the first offset that retention has left in each partition."""
         earliest = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
         return self._offsets(list(topics), earliest, IsolationLevel.READ_UNCOMMITTED)
 
     def end_offsets(self, topics: Iterable[str], committed: bool = True) -> Offsets:
-        """The last stable offsets, which stop at an open transaction; or, if not `committed`, the high watermarks."""
+        """Returns the last stable offsets, which stop at an open transaction, or else the high watermarks."""
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(list(topics), OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
 
     def offsets_at(self, topics: Iterable[str], time_ms: int) -> Offsets:
-        """The first offset in each partition that was written at or after that time, or -1 if there is none."""
+        """Returns each partition's first offset that was written at or after that time, or -1 if there is none."""
         written = OffsetSpec.for_timestamp(time_ms)
         return self._offsets(list(topics), written, IsolationLevel.READ_COMMITTED)
 
@@ -280,11 +279,11 @@ class Cluster:
 
     def _offsets(self, topics: list[str], which: OffsetSpec, isolation: IsolationLevel) -> Offsets:
         counts = self.partition_counts(topics)
-        wanted = {TopicPartition(topic, index): which for topic, count in counts.items() for index in range(count)}
+        wanted = {ClientPartition(topic, index): which for topic, count in counts.items() for index in range(count)}
 
         def list_offsets() -> Offsets:
             answers = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=_REQUEST_TIMEOUT_S)
-            offsets = {(place.topic, place.partition): answers[place].result().offset for place in wanted}
+            offsets = {(tp.topic, tp.partition): answers[tp].result().offset for tp in wanted}
             # librdkafka reports no error for a partition whose leader has just left the cluster.
             if OFFSET_INVALID in offsets.values():
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
@@ -298,7 +297,7 @@ class Cluster:
             try:
                 return request(*arguments)
             except KafkaException as error:
-                if error.args[0].code() not in _PASSING_ERRORS or time.monotonic() > deadline:
+                if error.args[0].code() not in _TRANSIENT_ERRORS or time.monotonic() > deadline:
                     raise failure(self._settings, purpose, error.args[0]) from None
             time.sleep(_RETRY_EVERY_S)
 
@@ -314,7 +313,7 @@ def _require_addresses(servers: str) -> None:
     for server in servers.split(","):
         address = re.fullmatch(r"(?:\w+://)?(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?", server.strip())
         if not address or not 0 < int(address[1] or 1) < 2**16:
-            # Not quoted, since what was typed may be a URL with a password in it.
+            # It is not quoted, since it may be a URL with a password in it.
             raise PctrError("bootstrap_servers must be host:port, or several of those separated by commas.")
 
 

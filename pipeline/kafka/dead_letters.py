@@ -1,4 +1,4 @@
-"""Reads the `dead-letters` topic, and sends corrected records back to where they were rejected from."""
+"""Summarises dead letters, and sends corrected records back to where they were rejected from."""
 
 import codecs
 from collections.abc import Iterable, Iterator
@@ -50,7 +50,7 @@ def summarise(letters: Iterable[dict[str, Any]]) -> list[DeadLetterGroup]:
 class _Corrected(msgspec.Struct):
     topic: str
     value: msgspec.Raw
-    """The record as text, or the event itself."""
+    """This is the record as a JSON string, or the event itself."""
     key: str | None = None
 
 
@@ -66,7 +66,7 @@ def resend(settings: Settings, file: Path) -> int:
     return len(records)
 
 
-def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Mapper) -> Iterator[Outgoing]:
+def _corrected_records(file: Path, inputs: tuple[str, ...], mapper: Mapper) -> Iterator[Outgoing]:
     with file.open("rb") as lines:
         content = lines.read(_MOST_RESENT_BYTES + 1)
     if len(content) > _MOST_RESENT_BYTES:
@@ -74,24 +74,24 @@ def _corrected_records(file: Path, inputs: tuple[str, ...], translator: Mapper) 
     for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         try:
             if line.strip():
-                yield _checked(msgspec.json.decode(line, type=_Corrected), inputs, translator)
+                yield _checked(msgspec.json.decode(line, type=_Corrected), inputs, mapper)
         except (ValueError, RecursionError) as error:
             raise PctrError(f"{file}:{number}: {str(error).rstrip('.')}. Nothing was sent.") from None
 
 
-def _checked(corrected: _Corrected, inputs: tuple[str, ...], translator: Mapper) -> Outgoing:
+def _checked(corrected: _Corrected, inputs: tuple[str, ...], mapper: Mapper) -> Outgoing:
     if corrected.topic not in inputs:
         raise ValueError(f"its topic is not one of {', '.join(inputs)}")
     value = bytes(corrected.value)
     if value.startswith(b'"'):
         value = msgspec.json.decode(value, type=str).encode()
-    shares, _, unclaimed_types = translator.translate(RawRecords.of([value]), inputs.index(corrected.topic))
+    parts, _, unclaimed_types = mapper.translate(RawRecords.of([value]), inputs.index(corrected.topic))
     if unclaimed_types:
         raise ValueError(f"no stream's mapping lists its type, {unclaimed_types[0][:60]!r}")
-    for share in shares:
-        (parsed,) = parse(share.texts, share.stream, now_ms())
+    for part in parts:
+        (parsed,) = parse(part.texts, part.stream, now_ms())
         if parsed.verdicts["fault"][0] != VALID:
-            _, reason = share.traced(0, explain(parsed.verdicts[0], share.texts.record(0)))
+            _, reason = part.traced(0, explain(parsed.verdicts[0], part.texts.record(0)))
             raise ValueError(f"it would be rejected again: {reason.text}")
     if len(value) > _LARGEST_RESENT_BYTES:
         raise ValueError(f"it is longer than {_LARGEST_RESENT_BYTES:,} bytes")

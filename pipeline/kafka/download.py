@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def find_java() -> str:
-    """The first Java that is new enough: JAVA_HOME's, then the one on the path."""
+    """Returns the first Java that is new enough, trying JAVA_HOME's and then the one on the path."""
     home = os.environ.get("JAVA_HOME")
     found = "none was found"
     for java in filter(None, (home and shutil.which(Path(home, "bin", "java")), shutil.which("java"))):
@@ -36,7 +36,7 @@ def find_java() -> str:
 
 
 def kafka_jars() -> Path:
-    """The folder of Kafka's jars. It appears whole or not at all, so once it exists no network is needed."""
+    """Returns the folder of Kafka's jars. It appears whole or not at all, so once it exists no network is needed."""
     folder = platformdirs.user_cache_path("pctr") / f"kafka-{KAFKA_VERSION}"
     if folder.is_dir():
         return folder
@@ -60,7 +60,7 @@ def _download(scratch: Path) -> list[Path]:
     from jgo.env import EnvironmentBuilder
     from jgo.maven import MavenContext
 
-    # Not in ~/.m2: jgo would take an interrupted download there for a whole one ever after.
+    # In ~/.m2, jgo would take an interrupted download for a whole one ever after.
     builder = EnvironmentBuilder(MavenContext(repo_cache=scratch / "repository"), cache_dir=scratch / "environments")
     try:
         jars: list[Path] = builder.from_endpoint(_ARTIFACTS).all_jars

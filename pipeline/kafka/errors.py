@@ -52,11 +52,11 @@ _DIAGNOSES = (
 
 
 class MissingTopic(PctrError):
-    """It may yet be made."""
+    """A topic does not exist. Someone may yet create it, so workers wait."""
 
 
 def is_refusal(error: KafkaError) -> bool:
-    """Whether the broker was reached and trying again would change nothing."""
+    """Decides whether the broker was reached, and trying again would change nothing."""
     return error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 
@@ -81,6 +81,7 @@ def failure(settings: Settings, purpose: str, error: KafkaError) -> PctrError:
 
 @contextmanager
 def reporting(settings: Settings, purpose: str) -> Iterator[None]:
+    """Turns a `KafkaException` into a `PctrError` that says "cannot <purpose>"."""
     try:
         yield
     except KafkaException as error:

@@ -1,4 +1,4 @@
-"""Whether any worker runs a role, going by its consumer group."""
+"""Asks a role's consumer group whether any worker runs the role."""
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -9,9 +9,9 @@ from pipeline.kafka.clients import client_config
 _TIMEOUT_S = 2.0
 
 
-def is_deserted(settings: Settings, process: str) -> bool:
-    """True only if Kafka says so. A worker that has ended stays a member for the 6 s of its session."""
-    # A new client each time, since an old one can wait for good for a coordinator that has restarted.
+def group_is_empty(settings: Settings, process: str) -> bool:
+    """Returns True only if Kafka says so. A worker that has ended stays a member for the 6 s of its session."""
+    # The client is new each time, since an old one can wait for good for a coordinator that has restarted.
     group, admin = settings.prefix + process, AdminClient(client_config(settings))
     try:
         return not admin.describe_consumer_groups([group], request_timeout=_TIMEOUT_S)[group].result().members

@@ -37,9 +37,9 @@ class InputTopics:
             for records in reader.seek(self._starts).until(self._ends):
                 by_topic = defaultdict(list)
                 for record in records:
-                    place = place_of(record)
-                    if offset_of(record) < self._ends[place]:
-                        by_topic[place[0]].append(record)
+                    tp = place_of(record)
+                    if offset_of(record) < self._ends[tp]:
+                        by_topic[tp[0]].append(record)
                 for topic, some in by_topic.items():
                     texts = RawRecords.of([record.value() or b"" for record in some])
                     times = written_times([record.timestamp()[1] for record in some])

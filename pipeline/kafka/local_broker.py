@@ -1,4 +1,4 @@
-"""A real Apache Kafka on this machine, in KRaft mode, as a child process."""
+"""Runs a real Apache Kafka on this machine, in KRaft mode, as a child process."""
 
 import fcntl
 import json
@@ -48,7 +48,7 @@ _ONE_SMALL_NODE = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
     "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-    # Relative, so that the folder can move, and a comma in its path is not read as a list.
+    # The path is relative, so that the folder can move, and a comma in its name is not read as a list.
     "log.dirs": _RECORDS_FOLDER,
     "auto.create.topics.enable": "false",
     "offsets.topic.num.partitions": "1",
@@ -84,7 +84,7 @@ class LocalBroker:
         self.log_file = data_dir / "kafka.log"
         self._properties = dict(properties)
         self._process: subprocess.Popen[bytes] | None = None
-        self._held = ExitStack()
+        self._resources = ExitStack()
 
     @property
     def address(self) -> str:
@@ -104,23 +104,23 @@ class LocalBroker:
     def start(self) -> None:
         """Returns once the broker answers clients."""
         java = [find_java(), *_JVM_OPTIONS]
-        with ExitStack() as held:
+        with ExitStack() as resources:
             self._require_free_port()
-            self._claim_data_dir(held)
+            self._claim_data_dir(resources)
             java += ["-cp", str(kafka_jars() / "*")]
             self.log_file.write_bytes(b"")
             self._write_properties()
             if not (self.data_dir / _RECORDS_FOLDER / "meta.properties").exists():
                 cluster_id = self._properties.get("cluster.id", uuid.uuid4().hex[:22])
                 tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", _PROPERTIES_FILE]
-                if self._launch([*java, *tool], held).wait() != 0:
+                if self._launch([*java, *tool], resources).wait() != 0:
                     raise self._failure("could not format its folder")
-            self._process = self._launch([*java, "kafka.Kafka", _PROPERTIES_FILE], held)
+            self._process = self._launch([*java, "kafka.Kafka", _PROPERTIES_FILE], resources)
             self._wait_until_answering()
-            self._held = held.pop_all()
+            self._resources = resources.pop_all()
 
     def stop(self) -> None:
-        self._held.close()
+        self._resources.close()
 
     def wait(self) -> None:
         """Blocks while the broker runs, and raises if it fails."""
@@ -140,7 +140,7 @@ class LocalBroker:
             cause = os.strerror(error.errno or 0).lower()
             raise PctrError(f"Kafka cannot listen on {self.address}: {cause}. Choose another port.") from None
 
-    def _claim_data_dir(self, held: ExitStack) -> None:
+    def _claim_data_dir(self, resources: ExitStack) -> None:
         if self.data_dir.exists() and not self.data_dir.is_dir():
             raise PctrError(f"{self.data_dir} is a file. Give the broker a new or empty folder.")
         self.data_dir.mkdir(parents=True, exist_ok=True)
@@ -150,7 +150,7 @@ class LocalBroker:
                 f"{self.data_dir} holds files that are not a pctr broker's, such as {min(names)}. "
                 "Give the broker a new or empty folder."
             )
-        lock = held.enter_context((self.data_dir / _LOCK_FILE).open("a"))
+        lock = resources.enter_context((self.data_dir / _LOCK_FILE).open("a"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -173,13 +173,13 @@ class LocalBroker:
     def _node_id(self) -> str:
         return (_ONE_SMALL_NODE | self._properties)["node.id"]
 
-    def _launch(self, command: list[str], held: ExitStack) -> subprocess.Popen[bytes]:
+    def _launch(self, command: list[str], resources: ExitStack) -> subprocess.Popen[bytes]:
         with self.log_file.open("ab") as log:
             # On Ctrl-C, workers need the broker until they have finished their transactions.
             process = spawn(
                 command, ignore_ctrl_c=True, cwd=self.data_dir, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        held.callback(stop, [process], _STOP_GRACE_S)
+        resources.callback(stop, [process], _STOP_GRACE_S)
         return process
 
     def _wait_until_answering(self) -> None:

@@ -1,4 +1,4 @@
-"""Reads the monitor's figures. It needs only Kafka."""
+"""Reads the monitor's figures from the `quality` topic."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from pipeline.kafka.topics import TopicNames
 from pipeline.monitor.overview import Overview
 
 _BATCH_RECORDS = 256
-"""Few, since it may share a process with calls that must not wait."""
+"""Batches are small, since this may share a process with calls that must not wait."""
 
 
 class QualityReader:
-    """Each call reads on from the last. Not for several threads at once."""
+    """Each call reads on from the last. It is not thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self._cluster, self._topic = Cluster(settings), TopicNames.of(settings).quality
@@ -24,7 +24,7 @@ class QualityReader:
         self._reader.close()
 
     def now(self, span: str | None = None) -> dict[str, Any]:
-        """`span` is one of `monitor.history.SPANS`. Parts of the answer are kept, so leave it as it is."""
+        """Returns the figures over one of `monitor.time_series.SPANS`. Parts of them are cached, so change none."""
         for records in self._reader.until(self._cluster.end_offsets([self._topic])):
             for record in records:
                 self._overview.hear(place_of(record)[1], record.key() or b"", record.value())

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Iterator
-from types import TracebackType
 from typing import Self
 
 import numpy as np
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message
+from confluent_kafka import TopicPartition as ClientPartition
 
 from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble
-from pipeline.kafka.clients import Cluster, Offsets, consumer
+from pipeline.kafka.clients import Cluster, Offsets, TopicPartition, consumer
 from pipeline.kafka.errors import failure, reporting
 from pipeline.native.kernels import Array
 from pipeline.times import now_ms
@@ -18,8 +18,8 @@ from pipeline.times import now_ms
 _BATCH_RECORDS = 8192
 _POLL_S = 0.02
 _METADATA_TIMEOUT_S = 10.0
-_PATIENCE_S = 45.0
-"""Longer than a transaction may stay open, since one that is open hides all that comes after it."""
+_TIMEOUT_S = 45.0
+"""This is longer than a transaction may stay open, since one that is open hides all that comes after it."""
 
 
 class Reader:
@@ -33,7 +33,7 @@ class Reader:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -44,12 +44,12 @@ class Reader:
             with reporting(self._settings, f"read {topic}"):
                 # Without this, librdkafka may take a second to find the partitions' leaders.
                 self._consumer.list_topics(topic, timeout=_METADATA_TIMEOUT_S)
-        self._consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])
+        self._consumer.assign([ClientPartition(*tp, offset) for tp, offset in starts.items()])
         self._positions = dict(starts)
         return self
 
     def poll(self, wait_s: float = _POLL_S) -> list[Message]:
-        """Some more records, which may be none."""
+        """Returns the next records, which may be none."""
         records = []
         # Asking for many waits for the whole timeout, so only the first is waited for.
         first = self._consumer.consume(1, wait_s)
@@ -58,31 +58,31 @@ class Reader:
             if error is None:
                 records.append(record)
             elif error.code() == KafkaError._PARTITION_EOF:
-                self._note(record, 0)
+                self._advance(record, 0)
             else:
                 raise failure(self._settings, f"read {record.topic() or 'its topics'}", error)
         for record in {(record.topic(), record.partition()): record for record in records}.values():
-            self._note(record, 1)
+            self._advance(record, 1)
         return records
 
     def until(self, ends: Offsets) -> Iterator[list[Message]]:
-        """All the records before those offsets. A partition that gets there first may give some later ones too."""
-        deadline = time.monotonic() + _PATIENCE_S
-        while behind := [place for place, end in ends.items() if self._positions[place] < end]:
+        """Yields all records before those offsets. A partition that gets there first may give later ones too."""
+        deadline = time.monotonic() + _TIMEOUT_S
+        while behind := [tp for tp, end in ends.items() if self._positions[tp] < end]:
             if records := self.poll():
                 yield records
-                deadline = time.monotonic() + _PATIENCE_S
+                deadline = time.monotonic() + _TIMEOUT_S
             elif time.monotonic() > deadline:
                 servers = self._settings.bootstrap_servers
                 raise KafkaTrouble(f"Kafka at {servers} has stopped answering for {behind[0][0]}.")
 
-    def _note(self, record: Message, step: int) -> None:
-        place = place_of(record)
-        self._positions[place] = max(self._positions[place], offset_of(record) + step)
+    def _advance(self, record: Message, step: int) -> None:
+        tp = place_of(record)
+        self._positions[tp] = max(self._positions[tp], offset_of(record) + step)
 
 
 def was_written(settings: Settings, cluster: Cluster, topic: str) -> bool:
-    """Whether it holds a committed record, or has held records that retention has deleted."""
+    """Decides whether a topic holds a committed record, or has held records that retention has deleted."""
     starts, ends = cluster.start_offsets([topic]), cluster.end_offsets([topic])
     if any(starts.values()) or starts == ends:
         return any(starts.values())
@@ -90,7 +90,7 @@ def was_written(settings: Settings, cluster: Cluster, topic: str) -> bool:
         return any(reader.seek(starts).until(ends))
 
 
-def place_of(record: Message) -> tuple[str, int]:
+def place_of(record: Message) -> TopicPartition:
     return record.topic() or "", record.partition() or 0
 
 
@@ -99,6 +99,6 @@ def offset_of(record: Message) -> int:
 
 
 def written_times(timestamps: list[int] | Array) -> Array:
-    """Records' Kafka times. One that has none is taken to be written now."""
+    """Returns records' Kafka timestamps, with the present time for any record that has none."""
     times = np.array(timestamps, np.int64)
     return np.where(times < 0, now_ms(), times)

@@ -1,4 +1,8 @@
-"""The `releases` topic: each model's pin, which scorers obey, and its last command, which its trainer obeys."""
+"""Reads and writes the `releases` topic, through which `pctr model` controls scorers and trainers.
+
+For each model the topic has a pin, which scorers follow, and the last command, which its trainer carries out. Each can
+point to a copy of a version's weights, which lasts as long as the record does.
+"""
 
 import os
 from collections.abc import Iterable
@@ -21,23 +25,23 @@ from pipeline.training.run import Restart
 from pipeline.training.versions import LoadedModel, Manifest
 
 IDLE_FETCH_MS = 500
-"""For those who follow the topic. A broker answers as soon as it has a record, so this only saves CPU."""
+"""How long a fetch of this topic may wait. A broker answers as soon as it has a record, so this only saves CPU."""
 _FORMAT = 1
 _ABANDONED_AFTER_MS = HOUR_MS
 
 
-class _Wish(msgspec.Struct, frozen=True, kw_only=True):
+class _ReleaseRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int = _FORMAT
     id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
     copy: Copy | None = None
 
 
-class Pin(_Wish, frozen=True, kw_only=True):
+class Pin(_ReleaseRecord, frozen=True, kw_only=True):
     manifest: Manifest
 
 
-class Command(_Wish, frozen=True, kw_only=True):
-    """Go on from the weights in `copy`, or with none from the prior. It replaces any command not yet obeyed."""
+class Command(_ReleaseRecord, frozen=True, kw_only=True):
+    """Tells the trainer to go on from the weights in `copy`, or else from the prior. It replaces a waiting command."""
 
     version: int
     restart: Restart
@@ -47,23 +51,23 @@ class Command(_Wish, frozen=True, kw_only=True):
         return f"rewind to version {self.version}" if self.restart.kind == "rewind" else "import"
 
 
-class Draft(_Wish, frozen=True, kw_only=True):
+class Draft(_ReleaseRecord, frozen=True, kw_only=True):
     """Names a copy while it is being written, so that what a killed writer leaves can be found and deleted."""
 
     began_ms: int
 
 
-def _key(model: str, shape: type[_Wish]) -> bytes:
+def _key(model: str, shape: type[_ReleaseRecord]) -> bytes:
     return f"{model}/{shape.__name__.lower()}".encode()
 
 
 class Releases:
-    """What the topic holds, up to `end`. Call `hear` with the records from there on."""
+    """Holds the topic's records up to `end`. Call `hear` with the records from there on."""
 
     def __init__(self, settings: Settings, cluster: Cluster, *, past_open_transactions: bool = False) -> None:
-        self._place = TopicNames.of(settings).releases, 0
-        starts = cluster.start_offsets(self._place[:1])
-        self.end = cluster.end_offsets(self._place[:1], not past_open_transactions)
+        topics = [TopicNames.of(settings).releases]
+        starts = cluster.start_offsets(topics)
+        self.end = cluster.end_offsets(topics, not past_open_transactions)
         self._records: dict[bytes, bytes | None] = {}
         if starts != self.end:
             with Reader(settings) as reader:
@@ -76,11 +80,12 @@ class Releases:
     def models(self) -> list[str]:
         return sorted({key.decode(errors="replace").partition("/")[0] for key, value in self._records.items() if value})
 
-    def of[W: (Pin, Command, Draft)](self, model: str, shape: type[W]) -> W | None:
+    def of[R: _ReleaseRecord](self, model: str, shape: type[R]) -> R | None:
         record = self._records.get(_key(model, shape))
         return decode_json(record, shape, f"a {shape.__name__.lower()} for {model}", _FORMAT) if record else None
 
     def command_after(self, model: str, obeyed: str | None) -> Command | None:
+        """Returns the model's command, unless it has the id of the last one that was carried out."""
         command = self.of(model, Command)
         return command if command and command.id != obeyed else None
 
@@ -102,9 +107,10 @@ def sweep_draft(settings: Settings, cluster: Cluster, releases: Releases, model:
 
 
 class ReleaseWriter:
-    """Making one fences any other for the model, so two people cannot each replace the same pin.
+    """Writes one model's pin and commands.
 
-    It then deletes whatever an earlier one left unfinished.
+    A new writer fences any other, so two people cannot each replace the same pin. It then deletes whatever an earlier
+    writer left unfinished.
     """
 
     def __init__(self, settings: Settings, cluster: Cluster, model: str) -> None:
@@ -118,28 +124,30 @@ class ReleaseWriter:
     def close(self) -> None:
         self._transactor.close()
 
-    def put[W: (Pin, Command, Draft)](self, wish: W, loaded: LoadedModel | None) -> None:
-        """Writes a copy of the version. One transaction then makes the wish, and deletes the copy that it replaces."""
+    def put[R: _ReleaseRecord](self, entry: R, loaded: LoadedModel | None) -> None:
+        """Writes a copy of the version. One transaction then writes the entry, and deletes the copy it replaces."""
         topic = self._names.weights
-        records: list[Outgoing] = self._deletion(type(wish))
+        records: list[Outgoing] = self._deletion(type(entry))
         ahead: list[Outgoing] = []
         if loaded:
-            owner, offset = f"{self._model}.{wish.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
+            owner, offset = f"{self._model}.{entry.id}", self._cluster.end_offsets([topic], committed=False)[topic, 0]
             pieces: list[Outgoing] = piece_records(topic, owner, 0, loaded.whole().pack())
-            wish = replace(wish, copy=Copy(owner, offset, len(pieces)))
-            ahead = [self._record(Draft, Draft(copy=wish.copy, began_ms=now_ms())), *pieces]
+            entry = replace(entry, copy=Copy(owner, offset, len(pieces)))
+            ahead = [self._record(Draft, Draft(copy=entry.copy, began_ms=now_ms())), *pieces]
             records.append(self._record(Draft, None))
-        self._transactor.commit([*records, self._record(type(wish), wish)], ahead)
+        self._transactor.commit([*records, self._record(type(entry), entry)], ahead)
 
     def unpin(self) -> None:
         self._transactor.commit([*self._deletion(Pin), self._record(Pin, None)])
 
-    def _deletion[W: (Pin, Command, Draft)](self, shape: type[W]) -> list[Outgoing]:
+    def _deletion[R: _ReleaseRecord](self, shape: type[R]) -> list[Outgoing]:
         # A record that cannot be read can still be replaced.
         with suppress(FormatError):
             if old := self._releases.of(self._model, shape):
                 return deletion_of(old.copy, self._names)
         return []
 
-    def _record(self, shape: type[_Wish], wish: _Wish | None) -> Outgoing:
-        return Outgoing(self._names.releases, 0, _key(self._model, shape), msgspec.json.encode(wish) if wish else None)
+    def _record(self, shape: type[_ReleaseRecord], entry: _ReleaseRecord | None) -> Outgoing:
+        return Outgoing(
+            self._names.releases, 0, _key(self._model, shape), msgspec.json.encode(entry) if entry else None
+        )

@@ -23,7 +23,7 @@ class EventSender:
     """Records get the time of writing, since retention would delete them at once if they had their events' times."""
 
     def __init__(self, settings: Settings, *, in_own_shape: bool = True) -> None:
-        """It needs leave to write only to the streams that it is given lines for, and to one at least."""
+        """At least one stream's topic must be writable. Another is refused only when there are lines for it."""
         self._settings, self._topics = settings, TopicNames.of(settings).inputs
         self._refusals = [refusal_to_write(settings, stream, in_own_shape=in_own_shape) for stream in STREAMS]
         ours = [topic for topic, refusal in zip(self._topics, self._refusals, strict=True) if not refusal]
@@ -50,7 +50,7 @@ class EventSender:
                 self._producer.list_topics(topic, timeout=_DELIVERY_TIMEOUT_MS / 1000)
 
     def send(self, streams: Array, users: Array, lines: list[bytes]) -> None:
-        """`users` is any hash of each line's user, and picks its partition."""
+        """`users` is any hash of each line's user, and decides its partition."""
         for stream, refusal in enumerate(self._refusals):
             if refusal and stream in streams:
                 raise PctrError(refusal)

@@ -1,4 +1,4 @@
-"""Follows an output topic, as plain objects."""
+"""Follows an output topic, and decodes its records into dicts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

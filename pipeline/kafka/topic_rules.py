@@ -1,4 +1,4 @@
-"""Which of an existing topic's settings would lose state or data, and which are merely unwise."""
+"""Decides which of an existing topic's settings would lose state or data, and which are merely unwise."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from pipeline.times import Duration
 SAFE_REPLICAS = 3
 SAFE_IN_SYNC = 2
 MAX_MESSAGE_BYTES = 1_048_588
-"""Kafka's own default."""
+"""This is Kafka's own default."""
 
 _UNLIMITED = -1
 # librdkafka fills a batch up to this size.
@@ -21,9 +21,9 @@ _LARGEST_BATCH_BYTES = 1_000_000
 @dataclass(frozen=True)
 class Problem:
     message: str
-    """One line: the topic, the cause and the way out."""
+    """It names the topic, the cause and the way out, in one line."""
     fatal: bool = True
-    """Workers refuse to start. Otherwise it is advice."""
+    """Whether workers refuse to start. A problem that is not fatal is advice."""
 
 
 def topic_problems(

@@ -1,4 +1,4 @@
-"""The pipeline's topics on a cluster: their names, making them, and checking them."""
+"""Names, creates and checks the pipeline's topics."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ def require_writable_inputs(settings: Settings) -> None:
 
 
 def refusal_to_write(settings: Settings, stream: str, *, in_own_shape: bool = True) -> str | None:
-    """Why events may not be written to a stream's topic. A mapping would not find the fields of pctr's own shape."""
+    """Returns why events may not be written to a stream's topic, or None if they may."""
     if in_own_shape and settings.is_mapped(stream):
         return (
             f"{stream} are read through a mapping, so events in pctr's own shape cannot be written there. "
@@ -79,7 +79,7 @@ def create_topics(settings: Settings, partitions: int | None = None) -> list[str
     spread = partitions or catalogue().default_partitions
     counts = {"single": 1, "any": spread, "by-user": next(iter(_by_user_counts(specs, existing).values()), spread)}
     replicas = min(SAFE_REPLICAS, cluster.broker_count)
-    # Stated, so that a broker's own defaults cannot drop or refuse records.
+    # These are set so that a broker's own defaults cannot drop or refuse records.
     common = {"retention.bytes": -1, "max.message.bytes": MAX_MESSAGE_BYTES}
     if replicas == SAFE_REPLICAS:
         common["min.insync.replicas"] = SAFE_IN_SYNC
@@ -98,7 +98,7 @@ def create_topics(settings: Settings, partitions: int | None = None) -> list[str
 
 
 def check_topics(settings: Settings) -> list[Problem]:
-    """What is wrong with the topics, the fatal first."""
+    """Returns what is wrong with the topics, with the fatal problems first."""
     cluster, specs = Cluster(settings), _specs(settings)
     existing = cluster.existing(specs)
     problems = list(_missing(settings, {name: spec for name, spec in specs.items() if name not in existing}))
@@ -121,7 +121,7 @@ def require_topics(settings: Settings) -> None:
 
 
 def _specs(settings: Settings) -> dict[str, TopicSpec]:
-    """Each topic by its full name. One that streams share is someone else's if any of them says so."""
+    """Returns each topic by its full name. One that streams share is someone else's if any of them says so."""
     return dict(sorted(_named_specs(settings), key=lambda named: _is_someone_elses(settings, named[1])))
 
 
@@ -150,13 +150,13 @@ def _by_user_counts(specs: Mapping[str, TopicSpec], existing: Mapping[str, Topic
 
 
 def _missing(settings: Settings, missing: Mapping[str, TopicSpec]) -> Iterator[Problem]:
-    place = f"Kafka at {settings.bootstrap_servers}"
+    where = f"Kafka at {settings.bootstrap_servers}"
     if ours := [name for name, spec in missing.items() if not _is_someone_elses(settings, spec)]:
         listed = ", ".join(ours) if len(ours) <= 3 else f"{ours[0]}, nor {len(ours) - 1} others that pctr needs"
-        yield _Missing(f"{place} has no topic {listed}. Run `pctr topics create`, or check --prefix.")
+        yield _Missing(f"{where} has no topic {listed}. Run `pctr topics create`, or check --prefix.")
     for name, spec in missing.items():
         if name not in ours:
             yield _Missing(
-                f"{place} has no topic {name}. Check topics.{spec.attribute}, "
+                f"{where} has no topic {name}. Check topics.{spec.attribute}, "
                 "or set topics.write_overridden_inputs = true and run `pctr topics create`."
             )

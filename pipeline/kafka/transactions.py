@@ -35,11 +35,12 @@ class Outgoing(NamedTuple):
 
 
 def framed(topic: str, partition: int, key: bytes | None, message: bytes) -> Iterator[Outgoing]:
+    """Splits a message of any size into records that Kafka accepts."""
     return (Outgoing(topic, partition, key, piece, headers) for piece, headers in pieces(message))
 
 
 def send(client: Producer, topic: str, value: bytes | None, **arguments: object) -> None:
-    """`produce`, waiting for room when the queue is full."""
+    """Produces a record, and waits for room if the client's queue is full."""
     while True:
         try:
             return client.produce(topic, value, **arguments)  # type: ignore[arg-type]
@@ -48,7 +49,10 @@ def send(client: Producer, topic: str, value: bytes | None, **arguments: object)
 
 
 class Transactor:
-    """Making one fences every earlier writer with its id, and ends what they left open. After any error, drop it."""
+    """Commits transactions. A new one fences earlier writers with its id, and ends what they left open.
+
+    It must not be used after any error.
+    """
 
     def __init__(self, settings: Settings, transactional_id: str, topics: Iterable[str], compress: bool = True) -> None:
         self._settings, self._id = settings, transactional_id
@@ -75,9 +79,9 @@ class Transactor:
             self._producer.init_transactions(TIMEOUT_S)
 
     def commit(self, records: Sequence[Outgoing], ahead: Sequence[Outgoing] = ()) -> int:
-        """Commits all of `records` or none, and gives the offset of the last.
+        """Commits all of `records` or none, and returns the offset of the last.
 
-        Those `ahead` are written first, in as many transactions as their size needs. So a crash may leave some.
+        The records in `ahead` are written first, in as many transactions as they need, so a crash may leave some.
         """
         last = []
 
@@ -116,7 +120,7 @@ class Transactor:
 
     @property
     def is_stuck(self) -> bool:
-        """librdkafka has been known to ignore its timeouts, and a thread cannot be called back."""
+        """Whether a transaction is far past its timeout. librdkafka can ignore those, and a thread cannot be killed."""
         return time.monotonic() > (self._began_at or math.inf) + 3 * TIMEOUT_S
 
     def close(self) -> None:

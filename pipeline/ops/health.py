@@ -1,20 +1,23 @@
-"""Whether the pipeline is healthy, and if not, why and what to do.
+"""Decides whether the pipeline is healthy, and if it is not, why and what to do.
 
-These are the only health rules. `pctr status` and the dashboard show their findings, and /metrics has a gauge for each
-check, which the alert rules read. A check takes what `pctr status --json` prints, and looks at nothing else.
+These are the only health rules, and a check looks at nothing but the status. To add one, write a decorated function
+here. `pctr status` and the dashboard then show its findings, /metrics has its result as `pctr_health{check="NAME"}`,
+and the alerts PctrUnhealthy and PctrNeedsAttention fire on that.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from pipeline.config.settings import DEFAULT_MODEL
+from pipeline.ops.status_report import SEVERITIES, Finding, Health, StatusReport
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Duration, format_instant
 
-Severity = Literal["critical", "warning", "notice"]
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-"""The worst first. A notice is worth knowing, and leaves the pipeline healthy."""
-Status = Mapping[str, Any]
+if TYPE_CHECKING:
+    from pipeline.ops.status_types import EventCounts, KafkaStatus, ProcessStatus
+    from pipeline.training.versions import Manifest
 
 _STOPPED_AFTER_MS = _STALE_AFTER_MS = MINUTE_MS
 _LONGEST_IDLE_PERIOD_MS = 10 * MINUTE_MS
@@ -27,70 +30,77 @@ _BACKLOG_RECORDS = 10_000
 _LEARNING_ROLES = ("ingest", "join", "train")
 
 
-class Finding(NamedTuple):
-    severity: Severity
-    summary: str
-    next_step: str
-    """Commands and settings are in backticks."""
-    subject: str | None = None
-    """The process, model or stream that it is about."""
+type _Rule[S] = Callable[[S], Iterable[Finding]]
 
 
-def assess(status: Status) -> dict[str, Any]:
-    """The verdict is "healthy", "warning", "critical", or "unknown" if Kafka has neither answered nor failed yet."""
-    is_read = "events" in status
-    checks = CHECKS if is_read else _CHECKS_WITHOUT_KAFKA
-    findings = [{"check": name, **found._asdict()} for name, check in checks.items() for found in check(status)]
-    findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
-    worst = findings[0]["severity"] if findings else "notice"
-    return {"verdict": worst if worst != "notice" else "healthy" if is_read else "unknown", "findings": findings}
+class Check(NamedTuple):
+    meaning: str
+    """What a finding of this check means, for the manual."""
+    findings: _Rule[StatusReport]
 
 
-def stale_ms(served: Mapping[str, Any], status: Status) -> int:
-    """The age of a served version, if a newer one exists or might. The newest is not stale, however old it is."""
-    is_newest = served["version"] >= served["newest"] and not status["kafka_error"]
-    published_ms = served["published_ms"] or served["newest_published_ms"]
-    return 0 if is_newest or not published_ms else max(0, int(status["now_ms"] - published_ms))
+CHECKS: dict[str, Check] = {}
 
 
-def _kafka(status: Status) -> Iterator[Finding]:
-    if not status["kafka_error"]:
+def assess(report: StatusReport) -> StatusReport:
+    """Returns the report with its health filled in."""
+    found = (replace(finding, check=name) for name, check in CHECKS.items() for finding in check.findings(report))
+    findings = tuple(sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)))
+    worst = findings[0].severity if findings else "notice"
+    health = Health(worst if worst != "notice" else "healthy" if report.kafka else "unknown", findings)
+    return replace(report, health=health)
+
+
+def _check(name: str, meaning: str) -> Callable[[_Rule[StatusReport]], None]:
+    return lambda rule: CHECKS.update({name: Check(meaning, rule)})
+
+
+def _kafka_check(name: str, meaning: str) -> Callable[[_Rule[KafkaStatus]], None]:
+    """Adds a check that finds nothing until Kafka has been read."""
+    return lambda rule: _check(name, meaning)(lambda report: rule(report.kafka) if report.kafka else ())
+
+
+@_check("kafka", "This worker cannot read Kafka.")
+def _kafka(report: StatusReport) -> Iterator[Finding]:
+    if not report.kafka_error:
         return
     summary = "Kafka cannot be read, so the model may have stopped learning."
-    if (served := status.get("serving", {}).get(DEFAULT_MODEL)) and served["version"]:
-        age = _about(stale_ms(served, status))
-        summary = f"Kafka cannot be read. This scorer still serves version {served['version']}, which is {age} old."
-    yield Finding("critical", summary, status["kafka_error"])
+    if (served := report.serving.get(DEFAULT_MODEL)) and served.version:
+        age = _rounded(served.stale_ms)
+        summary = f"Kafka cannot be read. This scorer still serves version {served.version}, which is {age} old."
+    yield Finding("critical", summary, report.kafka_error)
 
 
-def _stale_model(status: Status) -> Iterator[Finding]:
-    for model, served in status.get("serving", {}).items():
-        behind = served["newest"] - served["version"]
-        if behind <= 0 or served["held"] or served["pinned"] is not None or status["kafka_error"]:
+@_check("stale_model", "This scorer has not loaded a newer version that is neither held nor pinned.")
+def _stale_model(report: StatusReport) -> Iterator[Finding]:
+    for model, served in report.serving.items():
+        behind = served.newest - served.version
+        if behind <= 0 or served.held or served.pinned is not None or report.kafka_error:
             continue
-        # After a idle period the served version is old, in the moment that it takes to load the next.
-        has_had_time = status["now_ms"] - (served["newest_published_ms"] or 0) > _STALE_AFTER_MS
-        if has_had_time or (behind > _VERSIONS_IN_FLIGHT and served["stale_ms"] > _STALE_AFTER_MS):
+        # After an idle period the served version is old for the moment that it takes to load the next.
+        has_had_time = report.now_ms - (served.newest_published_ms or 0) > _STALE_AFTER_MS
+        if has_had_time or (behind > _VERSIONS_IN_FLIGHT and served.stale_ms > _STALE_AFTER_MS):
             yield Finding(
                 "critical" if model == DEFAULT_MODEL else "warning",
-                f"This scorer serves version {served['version']} of {model}, which is {_about(served['stale_ms'])} "
-                f"old. The newest is {served['newest']}.",
+                f"This scorer serves version {served.version} of {model}, which is {_rounded(served.stale_ms)} "
+                f"old. The newest is {served.newest}.",
                 "Its log says why it cannot load that. If the weights are damaged, restart the trainer: "
                 "it then publishes them whole.",
                 model,
             )
 
 
-def _is_stopped(process: Mapping[str, Any], status: Status) -> bool:
-    is_silent = process["committed_ms"] is None or status["read_ms"] - process["committed_ms"] > _STOPPED_AFTER_MS
-    return bool(process["is_gone"] or (process["wait_ms"] and is_silent))
+def _is_stopped(process: ProcessStatus, status: KafkaStatus) -> bool:
+    is_silent = process.committed_ms is None or status.read_ms - process.committed_ms > _STOPPED_AFTER_MS
+    return bool(process.is_gone or (process.wait_ms and is_silent))
 
 
-def _stopped(status: Status) -> Iterator[Finding]:
-    for name, process in status["processes"].items():
+@_kafka_check("stopped", "A role has input to read, and no worker is processing it.")
+def _stopped(status: KafkaStatus) -> Iterator[Finding]:
+    for name, process in status.processes.items():
         if _is_stopped(process, status):
-            what = "has never run" if process["committed_ms"] is None else "has stopped"
-            wait = f"has waited over {_about(process['wait_ms'])}" if process["wait_ms"] else "is waiting"
+            what = "has never run" if process.committed_ms is None else "has stopped"
+            wait = f"has waited over {_rounded(process.wait_ms)}" if process.wait_ms else "is waiting"
             harm = " The model is going stale." if name.partition(".")[0] in _LEARNING_ROLES else ""
             yield Finding(
                 "critical" if name in _LEARNING_ROLES else "warning",
@@ -100,29 +110,18 @@ def _stopped(status: Status) -> Iterator[Finding]:
             )
 
 
-def _lag(status: Status) -> Iterator[Finding]:
-    for name, process in status["processes"].items():
-        if process["wait_ms"] and not _is_stopped(process, status):
-            cure = "give it a core of its own" if name.startswith("train") else f"add a worker: `pctr run {name}`"
-            yield Finding(
-                "warning",
-                f"The {name} role is over {_about(process['wait_ms'])} behind.",
-                f"After a backfill or a restart, wait. If its lag does not fall, {cure}.",
-                name,
-            )
-
-
-def _data_lost(status: Status) -> Iterator[Finding]:
-    if lost := status["lost"]:
-        is_new = status["recent"]["lost"] > 0
+@_kafka_check("data_lost", "Records were deleted or truncated before they were read.")
+def _data_lost(status: KafkaStatus) -> Iterator[Finding]:
+    if lost := status.lost:
+        is_new = status.recent.lost > 0
         yield Finding(
             "critical" if is_new else "notice",
             f"{'Data has been lost' if is_new else 'Data was lost earlier'}: retention deleted "
             f"{sum(lost.values()):,} records before they were read, from {', '.join(lost)}.",
             "They cannot be recovered. Raise `retention.ms` on those topics.",
         )
-    if resets := status["resets"]:
-        is_new = status["recent"]["resets"] > 0
+    if resets := status.resets:
+        is_new = status.recent.resets > 0
         yield Finding(
             "critical" if is_new else "notice",
             f"Kafka {'has lost' if is_new else 'earlier lost'} records of {', '.join(resets)}: a partition was "
@@ -132,9 +131,10 @@ def _data_lost(status: Status) -> Iterator[Finding]:
         )
 
 
-def _behind(status: Status) -> Iterator[Finding]:
+@_kafka_check("behind", "The join waits for a stream that has fallen behind the others.")
+def _behind(status: KafkaStatus) -> Iterator[Finding]:
     # In a backlog, ingest may take one topic before another.
-    for stream, since_ms in {} if status["lag"]["ingest"] > _BACKLOG_RECORDS else status["behind"].items():
+    for stream, since_ms in {} if status.lag["ingest"] > _BACKLOG_RECORDS else status.behind.items():
         if stream == "engagements" and DEFAULT_MODEL in _outages(status):
             continue
         what = "have not begun" if since_ms is None else f"have got only to {format_instant(since_ms)}"
@@ -147,7 +147,8 @@ def _behind(status: Status) -> Iterator[Finding]:
         )
 
 
-def _clicks_stopped(status: Status) -> Iterator[Finding]:
+@_kafka_check("clicks_stopped", "Engagements have stopped while impressions go on.")
+def _clicks_stopped(status: KafkaStatus) -> Iterator[Finding]:
     if outages := _outages(status):
         # The other models may have targets of their own.
         which = "Engagements" if DEFAULT_MODEL in outages else f"The engagements that train {', '.join(outages)}"
@@ -158,37 +159,36 @@ def _clicks_stopped(status: Status) -> Iterator[Finding]:
         )
 
 
-def _outages(status: Status) -> dict[str, int]:
-    """When each model's began. A model that is being retrained meets outages that are long over."""
+def _outages(status: KafkaStatus) -> dict[str, int]:
+    """Returns when each model's outage of clicks began. One that is being retrained meets only outages of the past."""
     outages = {
         model: int(since_ms)
         for model, manifest in _in_training(status).items()
-        if (since_ms := manifest["standing"].get("outage_since_ms")) and model not in status["retraining"]
+        if (since_ms := manifest.standing.get("outage_since_ms")) and model not in status.retraining
     }
     # While the join waits for them, no trainer sees that they have stopped.
-    if (since_ms := status["behind"].get("engagements")) and not status["recent"]["events"]["engagements"]["read"]:
+    if (since_ms := status.behind.get("engagements")) and not status.recent.events["engagements"].read:
         outages.setdefault(DEFAULT_MODEL, since_ms)
     return outages
 
 
-def _in_training(status: Status) -> dict[str, Any]:
-    """The newest versions, but for those of models that were taken out of the settings, whose holds never end."""
-    since_ms = (
-        max((manifest["published_ms"] for manifest in status["models"].values()), default=0) - _LONGEST_IDLE_PERIOD_MS
-    )
+def _in_training(status: KafkaStatus) -> dict[str, Manifest]:
+    """Returns the newest versions, except of models that were taken out of the settings, whose holds never end."""
+    since_ms = max((manifest.published_ms for manifest in status.models.values()), default=0) - _LONGEST_IDLE_PERIOD_MS
     return {
         model: manifest
-        for model, manifest in status["models"].items()
-        if model == DEFAULT_MODEL or f"train.{model}" in status["processes"] or manifest["published_ms"] > since_ms
+        for model, manifest in status.models.items()
+        if model == DEFAULT_MODEL or f"train.{model}" in status.processes or manifest.published_ms > since_ms
     }
 
 
-def _impressions_stopped(status: Status) -> Iterator[Finding]:
-    recent, ever = status["recent"]["events"], status["events"]
-    # Only once some have come, and ingest is keeping up: it may take one topic of a backlog before another.
-    is_expected = ever["impressions"]["read"] and not status["processes"]["ingest"]["wait_ms"]
-    requests = recent["requests"]["read"]
-    if is_expected and requests >= _FEWEST_UNSHOWN_REQUESTS and not recent["impressions"]["read"]:
+@_kafka_check("impressions_stopped", "Impressions have stopped while requests go on.")
+def _impressions_stopped(status: KafkaStatus) -> Iterator[Finding]:
+    recent, ever = status.recent.events, status.events
+    # They are expected once some have come, and not in a backlog, where ingest may take one topic before another.
+    is_expected = ever["impressions"].read and not status.processes["ingest"].wait_ms
+    requests = recent["requests"].read
+    if is_expected and requests >= _FEWEST_UNSHOWN_REQUESTS and not recent["impressions"].read:
         yield Finding(
             "warning",
             f"There have been {requests:,} requests lately, and no impressions. Nothing is learned without them.",
@@ -196,13 +196,14 @@ def _impressions_stopped(status: Status) -> Iterator[Finding]:
         )
 
 
-def _held(status: Status) -> Iterator[Finding]:
+@_kafka_check("held", "A model's newest version is held back from scorers.")
+def _held(status: KafkaStatus) -> Iterator[Finding]:
     for model, manifest in _in_training(status).items():
-        if not manifest["held"] or model in _outages(status):
+        if not manifest.held or model in _outages(status):
             continue
-        if model in status["retraining"]:
+        if model in status.retraining:
             step = (
-                f"Wait: it has got to {format_instant(manifest['event_time'])}. Scorers keep the model from before the "
+                f"Wait: it has got to {format_instant(manifest.event_time)}. Scorers keep the model from before the "
                 f"rewind meanwhile, unless you choose another: `pctr model pin VERSION{_model_flag(model)}`."
             )
         else:
@@ -210,12 +211,13 @@ def _held(status: Status) -> Iterator[Finding]:
                 "Scorers keep the last good version until a newer one is fit. If bad events caused this, retrain "
                 f"without them: `pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`."
             )
-        summary = f"Version {manifest['version']} of {model} is held back. {manifest['held']}"
+        summary = f"Version {manifest.version} of {model} is held back. {manifest.held}"
         yield Finding("warning", summary, step, model)
 
 
-def _pinned(status: Status) -> Iterator[Finding]:
-    for model, version in status["pins"].items():
+@_kafka_check("pinned", "A model is pinned, so nothing that it has learned since is served.")
+def _pinned(status: KafkaStatus) -> Iterator[Finding]:
+    for model, version in status.pins.items():
         yield Finding(
             "warning",
             f"Version {version} of {model} is pinned, so nothing learned since is served.",
@@ -224,12 +226,13 @@ def _pinned(status: Status) -> Iterator[Finding]:
         )
 
 
-def _calibration(status: Status) -> Iterator[Finding]:
+@_kafka_check("calibration", "A model predicts far more or far fewer clicks than there are.")
+def _calibration(status: KafkaStatus) -> Iterator[Finding]:
     # The monitor's figures go by event time, so without events they would stay as they are for ever.
     if _quiet_ms(status) > _LONGEST_IDLE_PERIOD_MS:
         return
-    for model, settled in status["monitor"]["settled"].items():
-        predicted, clicks = settled["predicted"], settled["clicks"]
+    for model, settled in status.monitor.settled.items():
+        predicted, clicks = settled.predicted, settled.clicks
         is_far = max(predicted, clicks) > _CALIBRATION_FACTOR * min(predicted, clicks)
         if is_far and abs(predicted - clicks) > _CALIBRATION_SIGMAS * math.sqrt(max(predicted, clicks)):
             yield Finding(
@@ -241,72 +244,73 @@ def _calibration(status: Status) -> Iterator[Finding]:
             )
 
 
-def _rejected(status: Status) -> Iterator[Finding]:
-    for stream, share in _streams_with_many(status, "rejected", _MOST_REJECTED):
-        reasons = status["recent"]["rejected_reasons"].get(stream)
-        mostly = f", mostly for {max(reasons, key=reasons.get)}" if reasons else ""
+@_kafka_check("lag", "A role is running, but its oldest unread record has waited over a minute.")
+def _lag(status: KafkaStatus) -> Iterator[Finding]:
+    for name, process in status.processes.items():
+        if process.wait_ms and not _is_stopped(process, status):
+            cure = "give it a core of its own" if name.startswith("train") else f"add a worker: `pctr run {name}`"
+            yield Finding(
+                "warning",
+                f"The {name} role is over {_rounded(process.wait_ms)} behind.",
+                f"After a backfill or a restart, wait. If its lag does not fall, {cure}.",
+                name,
+            )
+
+
+@_kafka_check("rejected", "Over 1% of a stream's recent events were rejected.")
+def _rejected(status: KafkaStatus) -> Iterator[Finding]:
+    for stream, fraction in _streams_with_many(status, lambda counts: counts.rejected, _MOST_REJECTED):
+        reasons = status.recent.rejected_reasons.get(stream)
+        mostly = f", mostly for {max(reasons, key=reasons.__getitem__)}" if reasons else ""
         yield Finding(
             "warning",
-            f"{share:.1%} of recent {stream} were rejected{mostly}.",
+            f"{fraction:.1%} of recent {stream} were rejected{mostly}.",
             "`pctr dead-letters` shows them. Mend their sender, and resend them.",
             stream,
         )
 
 
-def _late(status: Status) -> Iterator[Finding]:
-    for stream, share in _streams_with_many(status, "late", _MOST_LATE):
+@_kafka_check("late", "Over 5% of a stream's recent events came late.")
+def _late(status: KafkaStatus) -> Iterator[Finding]:
+    for stream, fraction in _streams_with_many(status, lambda counts: counts.late, _MOST_LATE):
         yield Finding(
             "warning",
-            f"{share:.1%} of recent {stream} came late. They are learned out of order, and may miss their pairs.",
+            f"{fraction:.1%} of recent {stream} came late. They are learned out of order, and may miss their pairs.",
             "Check their sender's clock and batching, or raise `join.max_disorder`.",
             stream,
         )
 
 
-def _no_events(status: Status) -> Iterator[Finding]:
-    if status["lag"]["ingest"]:
+@_kafka_check("no_events", "No events have arrived for ten minutes, or ever.")
+def _no_events(status: KafkaStatus) -> Iterator[Finding]:
+    if status.lag["ingest"]:
         return
-    if not any(counts["read"] for counts in status["events"].values()):
+    if not any(counts.read for counts in status.events.values()):
         step = "Send some to the topics. To try it: `pctr simulate events`, then `pctr produce events`."
         yield Finding("notice", "No events have arrived yet.", step)
     elif (quiet_ms := _quiet_ms(status)) > _LONGEST_IDLE_PERIOD_MS:
         yield Finding(
-            "notice", f"No events have arrived for {_about(quiet_ms)}.", "If some should, check their senders."
+            "notice", f"No events have arrived for {_rounded(quiet_ms)}.", "If some should, check their senders."
         )
 
 
-def _quiet_ms(status: Status) -> int:
-    return int(status["read_ms"] - (status["clock"]["last_event_ms"] or status["read_ms"]))
+def _quiet_ms(status: KafkaStatus) -> int:
+    return status.read_ms - (status.clock.last_event_ms or status.read_ms)
 
 
-def _streams_with_many(status: Status, outcome: str, most: float) -> Iterator[tuple[str, float]]:
-    for stream, counts in status["recent"]["events"].items():
-        if counts[outcome] >= _FEWEST_FAULTS and counts[outcome] > most * counts["read"]:
-            yield stream, counts[outcome] / max(counts["read"], counts[outcome])
+def _streams_with_many(
+    status: KafkaStatus, faults_of: Callable[[EventCounts], int], most: float
+) -> Iterator[tuple[str, float]]:
+    """Yields each stream in which more than that fraction of recent events had a fault, with its fraction."""
+    for stream, counts in status.recent.events.items():
+        if (faults := faults_of(counts)) >= _FEWEST_FAULTS and faults > most * counts.read:
+            yield stream, faults / max(counts.read, faults)
 
 
 def _model_flag(model: str) -> str:
     return "" if model == DEFAULT_MODEL else f" --model {model}"
 
 
-def _about(time_ms: int) -> Duration:
+def _rounded(time_ms: int) -> Duration:
     unit_ms = next((unit_ms for unit_ms in (DAY_MS, HOUR_MS, MINUTE_MS) if time_ms >= unit_ms), SECOND_MS)
     return Duration(time_ms // unit_ms * unit_ms)
-
-
-_Check = Callable[[Status], Iterator[Finding]]
-_CHECKS_WITHOUT_KAFKA: dict[str, _Check] = {"kafka": _kafka, "stale_model": _stale_model}
-CHECKS: dict[str, _Check] = _CHECKS_WITHOUT_KAFKA | {
-    "stopped": _stopped,
-    "data_lost": _data_lost,
-    "behind": _behind,
-    "clicks_stopped": _clicks_stopped,
-    "impressions_stopped": _impressions_stopped,
-    "held": _held,
-    "pinned": _pinned,
-    "calibration": _calibration,
-    "lag": _lag,
-    "rejected": _rejected,
-    "late": _late,
-    "no_events": _no_events,
-}

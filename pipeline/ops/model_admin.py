@@ -1,4 +1,4 @@
-"""What `pctr model` does. Scorers and the trainer act on what it writes, now or when they start."""
+"""Carries out the `pctr model` commands. Scorers and the trainer act on what they write, now or when they start."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.errors import FormatError, PctrError
 from pipeline.kafka.checkpoints import Checkpoints
 from pipeline.kafka.clients import Cluster
-from pipeline.kafka.groups import is_deserted
+from pipeline.kafka.groups import group_is_empty
 from pipeline.kafka.model_versions import WeightsReader, newest_manifests
 from pipeline.kafka.reader import Reader, offset_of
 from pipeline.kafka.releases import Command, Pin, Releases, ReleaseWriter
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _WRITTEN_EARLY_MS = 2 * HOUR_MS
 """An event may be an hour ahead of its record's time. The other hour is for the clocks of machines."""
-_PATIENCE_S, _LOOK_EVERY_S = 20.0, 0.5
+_TIMEOUT_S, _POLL_S = 20.0, 0.5
 _LISTED = (
     "version",
     "parent",
@@ -51,7 +51,7 @@ def _train_state(checkpoints: Checkpoints, trainer: str) -> TrainState:
 
 
 class AwaitedCommands:
-    """The imports and rewinds that are waiting now for the trainers among these processes."""
+    """Tracks the imports and rewinds that are waiting for the trainers among these processes."""
 
     def __init__(self, settings: Settings, cluster: Cluster, checkpoints: Checkpoints, processes: list[str]) -> None:
         releases, self._checkpoints = Releases(settings, cluster), checkpoints
@@ -71,7 +71,7 @@ class AwaitedCommands:
 
 
 class ModelAdmin:
-    """Of one model."""
+    """Lists, pins, exports, imports and rewinds the versions of one model."""
 
     def __init__(self, settings: Settings, model: str) -> None:
         self._settings, self._model, self._names = settings, model, TopicNames.of(settings)
@@ -99,13 +99,13 @@ class ModelAdmin:
 
     @property
     def last_good(self) -> int:
-        """What is served when nothing is pinned."""
+        """Returns the version that is served when nothing is pinned."""
         return self.newest.servable.version if self.newest and self.newest.servable else 0
 
     def listing(self) -> dict[str, Any]:
-        """What `pctr model list --json` prints. It has every version that can be pinned, the oldest first."""
+        """Returns what `pctr model list --json` prints, with every version that can be pinned, the oldest first."""
         pin, served, waiting = self.pinned, self.served, self._releases.command_after(self._model, self._state.obeyed)
-        manifests = {each.version: each for each in [*self._shelved(), *([pin.manifest] if pin else [])]}
+        manifests = {each.version: each for each in [*self._retained_manifests(), *([pin.manifest] if pin else [])]}
         firsts = self._first_offsets()
         return {
             "model": self._model,
@@ -144,7 +144,7 @@ class ModelAdmin:
             writer.unpin()
 
     def import_model(self, loaded: LoadedModel, learned_ms: int | None = None) -> int:
-        """Gives the event time up to which instances count as learned."""
+        """Tells the trainer to go on from that model. Returns the event time up to which instances count as learned."""
         manifest, topic = loaded.manifest, self._names.instances
         assert manifest
         self._compare_settings(manifest)
@@ -170,16 +170,16 @@ class ModelAdmin:
         self._command(restart, loaded, learned_ms)
         return learned_ms
 
-    def rewind(self, version: int, stretches: Sequence[TimeRange]) -> None:
-        """Version 0 is the prior."""
+    def rewind(self, version: int, ranges: Sequence[TimeRange]) -> None:
+        """Tells the trainer to retrain from a version without those time ranges. Version 0 is the prior."""
         topic, firsts = self._names.instances, self._first_offsets()
         loaded = self.load(version) if version else None
         if loaded and (manifest := loaded.manifest):
-            restart, learned_ms = Restart.rewind(manifest, stretches), manifest.learned_ms
+            restart, learned_ms = Restart.rewind(manifest, ranges), manifest.learned_ms
         else:
             start, learned_ms = Bookmark(self._cluster.topic_id(topic), (0,) * len(firsts), 0), NEVER
             restart = Restart(
-                kind="rewind", instance_filter=InstanceFilter().skipping(stretches), bookmark=start, through=START
+                kind="rewind", instance_filter=InstanceFilter().skipping(ranges), bookmark=start, through=START
             )
         if not _is_kept(restart.bookmark, firsts):
             raise PctrError(
@@ -187,16 +187,16 @@ class ModelAdmin:
                 "version, or import a model from `pctr replay --skip FROM..TO --save-model FILE`."
             )
         self._command(restart, loaded, learned_ms)
-        if self.newest and (end_ms := max((end for _, end in stretches), default=0)) > self.newest.learned_ms + 1:
+        if self.newest and (end_ms := max((end for _, end in ranges), default=0)) > self.newest.learned_ms + 1:
             log.warning(
                 "The model has got to %s, and --skip goes on to %s. Events up to then are skipped as they come.",
                 *map(format_instant, (self.newest.learned_ms, end_ms)),
             )
 
     def wait_for_trainer(self) -> Literal["taken", "absent", "busy"]:
-        """To deal with the import or the rewind that was just sent. Its refusal is an error."""
+        """Waits for the trainer to take the import or rewind that was just sent, and raises if it refuses."""
         assert self._sent
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         with closing(Checkpoints(self._settings, self._cluster)) as checkpoints:
             while time.monotonic() < deadline:
                 state = _train_state(checkpoints.refresh(past_open_transactions=False), self._trainer)
@@ -204,9 +204,9 @@ class ModelAdmin:
                     if state.refusal:
                         raise PctrError(state.refusal)
                     return "taken"
-                if is_deserted(self._settings, self._trainer):
+                if group_is_empty(self._settings, self._trainer):
                     return "absent"
-                time.sleep(_LOOK_EVERY_S)
+                time.sleep(_POLL_S)
         return "busy"
 
     def _command(self, restart: Restart, loaded: LoadedModel | None, learned_ms: int) -> None:
@@ -216,13 +216,16 @@ class ModelAdmin:
             writer.put(self._sent, loaded)
         if waiting:
             log.warning("This replaces the %s, unless the trainer has just begun that.", waiting.title)
-        for stretch in self.newest.instance_filter.skipped if self.newest else ():
-            if stretch[1] > learned_ms and not restart.instance_filter.skips(stretch):
-                span = "..".join(map(format_instant, stretch))
+        for skipped in self.newest.instance_filter.skipped if self.newest else ():
+            if skipped[1] > learned_ms and not restart.instance_filter.skips(skipped):
+                span = "..".join(map(format_instant, skipped))
                 log.warning("The newest version skipped %s, and this will learn it. A rewind can skip it again.", span)
 
     def _compare_settings(self, manifest: Manifest) -> None:
-        """The trainer's config may not be this one, so a file like its last version is taken too. It checks again."""
+        """Refuses a file that does not fit the model, and warns of one that was learned under other settings.
+
+        The trainer's config may not be this one, so a file like its last version is accepted too. It checks again.
+        """
         if self.newest and self.newest.kind == manifest.kind:
             present = self.newest.spec
         else:
@@ -276,12 +279,12 @@ class ModelAdmin:
             "`pctr model list` shows those that are kept."
         )
 
-    def _shelved(self) -> Iterator[Manifest]:
-        place, key = (self._names.models, 0), self._model.encode()
-        first, ends = self._cluster.start_offsets(place[:1])[place], self._cluster.end_offsets(place[:1])
+    def _retained_manifests(self) -> Iterator[Manifest]:
+        tp, key = (self._names.models, 0), self._model.encode()
+        first, ends = self._cluster.start_offsets(tp[:1])[tp], self._cluster.end_offsets(tp[:1])
         with Reader(self._settings, batch_records=64) as reader:
             for start, versions in self._state.retention.runs():
-                records = (record for batch in reader.seek({place: max(first, start)}).until(ends) for record in batch)
+                records = (record for batch in reader.seek({tp: max(first, start)}).until(ends) for record in batch)
                 for record in (each for each in records if each.key() == key and offset_of(each) >= start):
                     with suppress(FormatError):
                         manifest = Manifest.decode(record.value() or b"")
@@ -294,20 +297,21 @@ class ModelAdmin:
         return [offset for _, offset in sorted(self._cluster.start_offsets([self._names.instances]).items())]
 
     def _offsets_after(self, time_ms: int) -> tuple[int, ...]:
-        """In `instances`, where every instance later than that time is still to come."""
+        """Returns offsets in `instances` before which there is no instance later than that time."""
         topics = [self._names.instances]
         firsts, ends = self._cluster.start_offsets(topics), self._cluster.end_offsets(topics)
         found = self._cluster.offsets_at(topics, max(0, time_ms - _WRITTEN_EARLY_MS))
-        if any(0 < first == found[place] for place, first in firsts.items()):
+        if any(0 < first == found[tp] for tp, first in firsts.items()):
             log.warning(
                 "Retention has deleted the start of %s, and instances from after the file may have been there. "
                 "Any that were are not learned.",
                 *topics,
             )
-        return tuple(ends[place] if offset < 0 else offset for place, offset in sorted(found.items()))
+        return tuple(ends[tp] if offset < 0 else offset for tp, offset in sorted(found.items()))
 
 
 def _is_kept(bookmark: Bookmark | None, firsts: list[int]) -> bool:
+    """Decides whether retention has kept every instance from the bookmark on."""
     if not bookmark or len(bookmark.offsets) != len(firsts):
         return False
     return all(offset >= first for offset, first in zip(bookmark.offsets, firsts, strict=True))

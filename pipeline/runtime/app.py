@@ -32,9 +32,9 @@ def make_app(settings: Settings, role: str) -> faust.App:
         broker=[f"kafka://{server.strip().rpartition('://')[2]}" for server in settings.bootstrap_servers.split(",")],
         broker_credentials=_credentials(settings.security),
         broker_client_id="pctr",
-        # Faust takes it for a template.
+        # Faust takes the path for a format string.
         datadir=str(folder).replace("{", "{{").replace("}", "}}"),
-        # The least that Kafka allows by default. It is how long a dead worker's partitions wait for a new owner.
+        # A dead worker's partitions wait this long for a new owner. Kafka allows no less by default.
         broker_session_timeout=6,
         broker_heartbeat_interval=0.5,
         # A worker that comes back under its old name gets its partitions at once.
@@ -43,7 +43,7 @@ def make_app(settings: Settings, role: str) -> faust.App:
         consumer_auto_offset_reset="none",
         consumer_metadata_max_age_ms=METADATA_EVERY_MS,
         consumer_max_fetch_size=1 << 20,
-        # A value that Faust failed to decode would end the agent.
+        # Nothing is decoded here, since a value that Faust failed to decode would end the agent.
         key_serializer="raw",
         value_serializer="raw",
         stream_recovery_delay=0,

@@ -1,4 +1,4 @@
-"""Every use of a private part of Faust or aiokafka. `tests/runtime/test_faust_hooks.py` fails if one moves.
+"""Holds every use of Faust's and aiokafka's private API. `tests/runtime/test_faust_hooks.py` fails if one moves.
 
 Faust runs the worker, the consumer group and the agents. These hooks change six things:
 
@@ -18,23 +18,24 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import aiokafka
 import faust
 import orjson
-from aiokafka import TopicPartition
 from aiokafka import conn as aiokafka_conn
 from aiokafka.consumer import fetcher as aiokafka_fetcher
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
-from aiokafka.errors import KafkaError, UnknownMemberIdError
+from aiokafka.errors import FencedInstanceIdError, KafkaError, LeaderNotAvailableError, UnknownMemberIdError, for_code
+from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
+from aiokafka.protocol.types import Array, Int16, Int32, Int64, Schema, String
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
 from pipeline.errors import KafkaTrouble, PctrError
-from pipeline.kafka.clients import ANSWER_WITHIN_S, Offsets
-from pipeline.runtime.feeds import Feed, Fetched, Place
-from pipeline.runtime.leader_epochs import epoch_ends
+from pipeline.kafka.clients import ANSWER_WITHIN_S, Offsets, TopicPartition
+from pipeline.runtime.feeds import Feed, Fetched
 from pipeline.runtime.record_batches import NO_RECORDS, FetchResponse
 from pipeline.times import now_ms
 
@@ -44,24 +45,24 @@ _IDLE_AFTER_S, _IDLE_WAIT_S = 3.0, 0.5
 """A fetch is still answered as soon as there is a record."""
 _ROOM_WAIT_S = 0.01
 _WATCH_GROUP_S = 0.5
-_SHOW_OFFSETS_S = 0.5
+_COMMIT_OFFSETS_S = 0.5
 _LONG_REQUEST_S = 60.0
-"""For a fetch, which may be large or throttled, and a rebalance, which waits for the other members."""
-_FENCED_INSTANCE_ID = 82
-"""Kafka's error code, which aiokafka does not know."""
+"""This is the timeout of a fetch, which may be large or throttled, and of a rebalance, which waits for others."""
+_EPOCH_TIMEOUT_S, _EPOCH_RETRY_S = 10.0, 0.1
+_ANY_LEADER_EPOCH = -1
 
 
 class FetchedMessage(bytes):
-    """Passes for a raw message on its way through Faust."""
+    """Carries a fetched batch through Faust, which takes it for a raw message."""
 
     content: Fetched
 
 
 class Hooks(NamedTuple):
     task_of: Callable[[int], int]
-    """The task that reads a partition."""
-    on_error: Callable[[PctrError], None]
-    """Called in the consumer's thread."""
+    """Returns the number of the task that reads a partition."""
+    on_error: Callable[[Exception], None]
+    """It is called in the consumer's thread, and ends the role unless the error is a `KafkaTrouble`."""
     rename: Callable[[], str]
     """Gives this worker a new instance id."""
     watches_for_quiet: bool
@@ -104,19 +105,19 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer = super()._create_worker_consumer(transport)
         self.hooks: Hooks = transport.hooks
         self.assignor = _Assignor(self.hooks.task_of)
-        self.feeds: dict[TopicPartition, Feed] = {}
+        self.feeds: dict[TP, Feed] = {}
         self._busy_at = time.monotonic()
         consumer._partition_assignment_strategy = [self.assignor]
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
         consumer._fetch_max_bytes = 16 << 20
         consumer._client._request_timeout_ms = 1000 * ANSWER_WITHIN_S
-        consumer._client.cluster.add_listener(lambda _: _hang_up_on_dropped_brokers(consumer._client))
+        consumer._client.cluster.add_listener(lambda _: _disconnect_dropped_brokers(consumer._client))
         return consumer
 
     async def on_start(self) -> None:
         await super().on_start()
-        # How long records that a task has no room for delay the fetching of other partitions.
+        # This is how long records that a task has no room for delay the fetching of other partitions.
         self._ensure_consumer()._fetcher._prefetch_backoff = _ROOM_WAIT_S
         _rename_when_dropped(self._ensure_consumer()._coordinator, self.hooks.rename)
         self._watching = asyncio.ensure_future(self.watch_group())
@@ -135,7 +136,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def start_feeds(self, feeds: list[Feed], generation: int) -> None:
         consumer = self._ensure_consumer()
         for feed in feeds:
-            partition = TopicPartition(*feed.place)
+            partition = aiokafka.TopicPartition(*feed.place)
             if generation == self.app.consumer_generation_id and partition in consumer.assignment():
                 consumer.seek(partition, feed.position)
                 consumer.resume(partition)
@@ -143,29 +144,32 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 self.feeds[partition] = feed
                 feed.wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, _wake, consumer._fetcher)
 
-    async def epoch_ends(self, epochs: dict[Place, int]) -> Offsets:
-        return await epoch_ends(self._ensure_consumer()._client, epochs)
+    async def epoch_ends(self, epochs: dict[TopicPartition, int]) -> Offsets:
+        return await _epoch_ends(self._ensure_consumer()._client, epochs)
 
     async def rejoin(self) -> None:
         self.feeds = {}
         self._ensure_consumer()._coordinator.request_rejoin()
 
     async def watch_group(self) -> None:
-        """aiokafka holds an error of the group's until somebody asks, and Faust never does."""
-        while True:
-            await asyncio.sleep(_WATCH_GROUP_S)
-            try:
-                self._ensure_consumer()._coordinator.check_errors()
-            except KafkaError as error:
-                self.hooks.on_error(_described(error))
+        """Reports the group's errors. aiokafka keeps one until somebody asks, and Faust never does."""
+        try:
+            while True:
+                await asyncio.sleep(_WATCH_GROUP_S)
+                try:
+                    self._ensure_consumer()._coordinator.check_errors()
+                except KafkaError as error:
+                    self.hooks.on_error(_described(error))
+        except Exception as error:  # Nothing awaits this task, so its own failure would go unseen.
+            self.hooks.on_error(error)
 
-    async def show_offsets(self, offsets: dict[Place, int]) -> None:
+    async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
+        keyed = {aiokafka.TopicPartition(*tp): offset for tp, offset in offsets.items()}
         with suppress(KafkaError, TimeoutError):
-            committing = self._ensure_consumer().commit({TopicPartition(*place): at for place, at in offsets.items()})
-            await asyncio.wait_for(committing, _SHOW_OFFSETS_S)
+            await asyncio.wait_for(self._ensure_consumer().commit(keyed), _COMMIT_OFFSETS_S)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust would take a partition that is paused on purpose for a stuck one."""
+        """Does nothing, because Faust would take a partition that is paused on purpose for a stuck one."""
 
     async def _fetch_records(
         self, consumer: Any, active_partitions: set[TP], timeout: float | None = None, max_records: int | None = None
@@ -183,7 +187,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 except (KafkaError, PctrError) as error:
                     self.feeds, batches = {}, {}
                     self.hooks.on_error(_described(error))
-                wait_s = self._pace(fetcher, has_news=bool(batches))
+                wait_s = self._pace(fetcher, has_batches=bool(batches))
                 if batches or time.monotonic() > deadline:
                     return batches
                 waiter = fetcher._create_fetch_waiter()
@@ -192,13 +196,13 @@ class _Thread(driver.AIOKafkaConsumerThread):
         await asyncio.sleep(_ROOM_WAIT_S)
         return {}
 
-    def _pace(self, fetcher: Any, *, has_news: bool) -> float:
-        """Sets how long a fetch waits at the broker, and gives how long to wait for one here.
+    def _pace(self, fetcher: Any, *, has_batches: bool) -> float:
+        """Sets how long a fetch waits at the broker, and returns how long to wait for one here.
 
-        Never long in a backlog, where a partition that has been drained would wait behind a fetch for the idle ones.
+        Both are short in a backlog, where a drained partition would otherwise wait behind a fetch for the idle ones.
         """
         is_backlogged = any(feed.is_backlogged for feed in self.feeds.values())
-        if has_news or is_backlogged or not self.feeds:
+        if has_batches or is_backlogged or not self.feeds:
             self._busy_at = time.monotonic()
         is_idle = not self.hooks.watches_for_quiet and time.monotonic() > self._busy_at + _IDLE_AFTER_S
         wait_s = _IDLE_WAIT_S if is_idle else _FETCH_WAIT_S
@@ -218,20 +222,24 @@ class _Connection(aiokafka_conn.AIOKafkaConnection):  # type: ignore[misc]
 aiokafka_conn.AIOKafkaConnection = _Connection
 
 
-def _hang_up_on_dropped_brokers(client: Any) -> None:
-    """A cluster stops listing a broker that misses its heartbeats. Closing a connection fails what waits on it."""
+def _disconnect_dropped_brokers(client: Any) -> None:
+    """Fails the requests that wait on a broker which the cluster no longer lists, since it missed its heartbeats."""
     for (node, _), connection in list(client._conns.items()):
         if client.cluster.broker_metadata(node) is None:
             connection.close()
 
 
 def _rename_when_dropped(coordinator: Any, rename: Callable[[], str]) -> None:
-    """Either its session ran out, and the name is worth nothing, or a worker with a copy of its state folder has it."""
+    """Makes a member that the group has dropped or fenced join again under a new instance id.
+
+    Either its session ran out, and the old id is worth nothing, or a worker with a copy of its state folder has the id.
+    aiokafka would stop for good when it is fenced.
+    """
     send = coordinator._send_req
 
     async def send_and_watch(request: Any) -> Any:
         response = await send(request)
-        if getattr(response, "error_code", 0) in (UnknownMemberIdError.errno, _FENCED_INSTANCE_ID):
+        if getattr(response, "error_code", 0) in (UnknownMemberIdError.errno, FencedInstanceIdError.errno):
             coordinator._group_instance_id, response.error_code = rename(), UnknownMemberIdError.errno
         return response
 
@@ -239,20 +247,77 @@ def _rename_when_dropped(coordinator: Any, rename: Callable[[], str]) -> None:
 
 
 def _new_epoch(result: Any, feed: Feed) -> int | None:
-    """The leader epoch of the records that wait in a fetch's result, if it is not that of the last ones."""
+    """Returns the leader epoch of the next records in a fetch's result, if it differs from that of the last ones."""
     answer = getattr(result, "_partition_records", None)
     is_new = answer and answer.has_more and feed.leader_epoch not in (-1, answer.next_epoch)
     return answer.next_epoch if answer and is_new else None
 
 
-async def _check_epochs(fetcher: Any, feeds: dict[TopicPartition, Feed]) -> None:
+async def _check_epochs(fetcher: Any, feeds: dict[TP, Feed]) -> None:
+    """Raises `KafkaTrouble` if a partition whose leader has changed no longer holds all that was read from it."""
     found = ((feed, _new_epoch(fetcher._records.get(partition), feed)) for partition, feed in feeds.items())
     if epochs := {feed: epoch for feed, epoch in found if epoch is not None}:
-        ends = await epoch_ends(fetcher._client, {feed.place: feed.leader_epoch for feed in epochs})
+        ends = await _epoch_ends(fetcher._client, {feed.place: feed.leader_epoch for feed in epochs})
         for feed, epoch in epochs.items():
             if ends.get(feed.place, -1) < feed.position:
                 raise KafkaTrouble(f"{feed.place[0]}[{feed.place[1]}] no longer holds all that was read from it.")
             feed.leader_epoch = epoch
+
+
+def _by_topic(*fields: tuple[str, Any]) -> tuple[str, Any]:
+    return "topics", Array(("topic", String("utf-8")), ("partitions", Array(*fields)))
+
+
+class _EpochResponse(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 23, 2
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        _by_topic(("error_code", Int16), ("partition", Int32), ("leader_epoch", Int32), ("end_offset", Int64)),
+    )
+
+
+class _EpochRequestV2(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE = 23, 2, _EpochResponse
+    SCHEMA = Schema(_by_topic(("partition", Int32), ("current_leader_epoch", Int32), ("leader_epoch", Int32)))
+
+
+class _EpochRequest(Request[_EpochRequestV2]):  # type: ignore[misc]
+    API_KEY = 23
+
+    def __init__(self, tp: TopicPartition, epoch: int) -> None:
+        self._topics = [(tp[0], [(tp[1], _ANY_LEADER_EPOCH, epoch)])]
+
+    def build(self, request_struct_class: Any) -> Any:
+        return request_struct_class(self._topics)
+
+
+async def _epoch_ends(client: Any, epochs: dict[TopicPartition, int]) -> Offsets:
+    """Returns the offset after each leader epoch's last record, for the partitions whose leaders know the epoch.
+
+    Every record batch carries the epoch of the leader that wrote it, and a log loses records only when its leader
+    changes. So if the epoch of the last batch read ends before the reader's position, the log was truncated there.
+    This is Kafka's OffsetForLeaderEpoch request (KIP-320), which aiokafka lacks.
+    """
+    ends = await asyncio.gather(*(_epoch_end(client, tp, epoch) for tp, epoch in epochs.items()))
+    return {tp: end for tp, end in zip(epochs, ends, strict=True) if end >= 0}
+
+
+async def _epoch_end(client: Any, tp: TopicPartition, epoch: int) -> int:
+    deadline = time.monotonic() + _EPOCH_TIMEOUT_S
+    while True:
+        try:
+            leader = client.cluster.leader_for_partition(aiokafka.TopicPartition(*tp))
+            if leader is None or leader < 0:
+                raise LeaderNotAvailableError
+            ((_, ((error_code, _, _, end),)),) = (await client.send(leader, _EpochRequest(tp, epoch))).topics
+            if error_code:
+                raise for_code(error_code)
+            return int(end)
+        except KafkaError as error:
+            if not error.retriable or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_EPOCH_RETRY_S)
+        await client.force_metadata_update()
 
 
 def _wake(fetcher: Any) -> None:
@@ -260,7 +325,7 @@ def _wake(fetcher: Any) -> None:
         fetcher._notify(waiter)
 
 
-def _drain(fetcher: Any, partition: TopicPartition, feed: Feed) -> Fetched | None:
+def _drain(fetcher: Any, partition: TP, feed: Feed) -> Fetched | None:
     """Takes what aiokafka has fetched, as far as the feed has room, and notes whether that is all there is."""
     assignment = fetcher._subscriptions.subscription.assignment
     if assignment is None or not assignment.active:
@@ -327,13 +392,13 @@ class _Consumer(driver.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     def _to_message(self, tp: TP, record: Fetched) -> ConsumerMessage:
-        parcel = FetchedMessage()
-        parcel.content = record
+        message = FetchedMessage()
+        message.content = record
         generation = self.app.consumer_generation_id
-        return ConsumerMessage(*tp, record.end, 0.0, 0, None, None, parcel, None, 0, 0, tp, generation_id=generation)
+        return ConsumerMessage(*tp, record.end, 0.0, 0, None, None, message, None, 0, 0, tp, generation_id=generation)
 
     def highwater(self, tp: TP) -> int:
-        """Only Faust's own monitor asks, and it would fail on a partition that has just been revoked."""
+        """Returns 0. Only Faust's monitor asks, and the real answer fails for a partition that was just revoked."""
         return 0
 
     async def seek_to_committed(self) -> dict[TP, int]:
@@ -346,7 +411,7 @@ class _Transport(driver.Transport):
 
 
 class GroupMember:
-    """This worker's place in its role's consumer group."""
+    """Controls this worker's membership of its role's consumer group, from outside the consumer's thread."""
 
     def __init__(self, app: faust.App, hooks: Hooks) -> None:
         self._app = app
@@ -360,17 +425,17 @@ class GroupMember:
 
     @property
     def partition_counts(self) -> dict[str, int]:
-        """Of each topic, as the present assignment saw them."""
+        """Returns how many partitions each topic had when the present assignment was made."""
         return self._thread.assignor.partition_counts
 
     async def start(self, feeds: list[Feed], generation: int) -> None:
         await self._thread.call_thread(self._thread.start_feeds, feeds, generation)
 
-    async def show_offsets(self, offsets: dict[Place, int]) -> None:
-        """Sets the group's offsets. Nothing reads them but Kafka's own tools, which show lag by them."""
-        await self._thread.call_thread(self._thread.show_offsets, offsets)
+    async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
+        """Commits the group's offsets. Nothing reads them but Kafka's own tools, which show lag by them."""
+        await self._thread.call_thread(self._thread.commit_offsets, offsets)
 
-    async def epoch_ends(self, epochs: dict[Place, int]) -> Offsets:
+    async def epoch_ends(self, epochs: dict[TopicPartition, int]) -> Offsets:
         try:
             ends: Offsets = await self._thread.call_thread(self._thread.epoch_ends, epochs)
         except KafkaError as error:

@@ -1,24 +1,22 @@
-"""What the consumer's thread and a task tell each other about one partition."""
+"""Defines what the consumer's thread and a task tell each other about one partition."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pipeline.kafka.clients import TopicPartition
 from pipeline.kafka.reader import written_times
 from pipeline.native.kernels import Array
 from pipeline.runtime.record_batches import Records
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.raw_records import RawRecords
 
-Place = tuple[str, int]
-"""A topic and a partition."""
-
 
 @dataclass(eq=False)
 class Feed:
-    """Each field is written by one thread alone, so it needs no lock."""
+    """The state of the fetching of one partition. Each field is written by one thread alone, so it needs no lock."""
 
-    place: Place
+    place: TopicPartition
     allowance: int
     """How many bytes may have been fetched and not yet taken."""
     position: int
@@ -30,15 +28,16 @@ class Feed:
     leader_epoch: int = -1
     """The leader epoch of the last records fetched, if it is known."""
     held: bool = False
+    """The task sets this to pause the fetching."""
     is_revoked: bool = False
     fetched_bytes: int = 0
     taken_bytes: int = 0
     caught_up: tuple[int, int] = (-1, NEVER)
-    """An offset, and a wall time at which the partition ended there."""
+    """This is an offset, and a wall time at which the partition ended there."""
     answered_ms: int = NEVER
     """When the broker last answered a fetch."""
     is_backlogged: bool = False
-    """Whether the broker's last answer showed more than it gave."""
+    """Whether the broker's last answer showed that it has more records than it sent."""
     wake: Callable[[], object] = lambda: None
     """Tells the consumer's thread that there is room again."""
 

@@ -1,6 +1,6 @@
-"""The life of one assignment of partitions: fence, restore, seek, run, close.
+"""Runs the tasks of one assignment of partitions: fences their earlier owners, restores them, runs and closes them.
 
-Nothing is ever retried in place. After any failure the outcome of a transaction may be unknown, so the generation ends,
+Nothing is ever retried in tp. After any failure the outcome of a transaction may be unknown, so the generation ends,
 the group is asked again who owns what, and the next generation starts from what Kafka says was committed.
 """
 
@@ -15,10 +15,10 @@ from typing import Any
 
 from pipeline.errors import Reopen
 from pipeline.kafka.checkpoints import Position
-from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity
+from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity, TopicPartition
 from pipeline.kafka.transactions import Transactor
 from pipeline.runtime.app import group_name
-from pipeline.runtime.feeds import Feed, Fetched, Place
+from pipeline.runtime.feeds import Feed, Fetched
 from pipeline.runtime.positions import Positions
 from pipeline.runtime.role import Assignment, Role, Task
 from pipeline.runtime.task_runner import TaskRunner
@@ -27,24 +27,24 @@ from pipeline.times import FOREVER
 log = logging.getLogger(__name__)
 
 _THREADS = min(max(os.cpu_count() or 1, 2), 4)
-"""Each holds a step's buffers, and more than there are cores only push each other out of the cache."""
+"""Each thread holds a step's buffers, and more threads than cores only push each other out of the cache."""
 _BUFFER_BYTES = 48 << 20
-"""What a process may have fetched and not yet taken, over all its partitions."""
+"""How much a process may have fetched and not yet taken, over all its partitions."""
 _MOST_ALLOWANCE_BYTES = 4 << 20
 
 _StartFeeds = Callable[[list[Feed]], Awaitable[None]]
-_EpochEnds = Callable[[dict[Place, int]], Awaitable[Offsets]]
+_EpochEnds = Callable[[dict[TopicPartition, int]], Awaitable[Offsets]]
 
 
 class Generation:
-    def __init__(self, role: Role, places: Iterable[Place]) -> None:
+    def __init__(self, role: Role, tps: Iterable[TopicPartition]) -> None:
         self._role, self._settings = role, role.settings
-        self._places: dict[int, list[Place]] = defaultdict(list)
-        for place in sorted(places):
-            self._places[role.task_of(place[1])].append(place)
-        count = sum(map(len, self._places.values()))
+        self._tps_by_task: dict[int, list[TopicPartition]] = defaultdict(list)
+        for tp in sorted(tps):
+            self._tps_by_task[role.task_of(tp[1])].append(tp)
+        count = sum(map(len, self._tps_by_task.values()))
         self._allowance = min(_BUFFER_BYTES // max(count, 1), _MOST_ALLOWANCE_BYTES)
-        self._pool = ThreadPoolExecutor(min(_THREADS, len(self._places)) or 1, thread_name_prefix=role.name)
+        self._pool = ThreadPoolExecutor(min(_THREADS, len(self._tps_by_task)) or 1, thread_name_prefix=role.name)
         self._transactors: dict[int, Transactor] = {}
         self._tasks: list[Task] = []
         self._runners: dict[int, TaskRunner] = {}
@@ -59,7 +59,7 @@ class Generation:
     @property
     def committed(self) -> Offsets:
         running = (runner.committed.items() for runner in self._runners.values())
-        return self._final_offsets | {place: offset for offsets in running for place, offset in offsets}
+        return self._final_offsets | {tp: offset for offsets in running for tp, offset in offsets}
 
     @property
     def is_stuck(self) -> bool:
@@ -76,18 +76,18 @@ class Generation:
 
     async def run(self, start_feeds: _StartFeeds, epoch_ends: _EpochEnds) -> None:
         try:
-            if not self._places or self._is_over:
+            if not self._tps_by_task or self._is_over:
                 return
             cluster = await self._in_pool(Cluster, self._settings)
             self._require_whole_tasks(await self._in_pool(cluster.identities, self._role.topics))
             # All are fenced first: a transaction left open by any of them would hide the checkpoints of the rest.
-            await self._all(self._in_pool(self._fence, number) for number in self._places)
+            await self._all(self._in_pool(self._fence, number) for number in self._tps_by_task)
             if self._is_over:
                 return
-            found = self._positions = await self._in_pool(Positions, self._role, cluster)
-            ends = await epoch_ends(found.epochs(place for places in self._places.values() for place in places))
-            shares = [self._share(number, found, ends, cluster) for number in self._places]
-            await self._all(self._run_task(share, positions, found, start_feeds) for share, positions in shares)
+            restored = self._positions = await self._in_pool(Positions, self._role, cluster)
+            ends = await epoch_ends(restored.epochs(tp for tps in self._tps_by_task.values() for tp in tps))
+            assigned = [self._assignment(number, restored, ends, cluster) for number in self._tps_by_task]
+            await self._all(self._run_task(*each, restored, start_feeds) for each in assigned)
         finally:
             await self._all(self._in_pool(task.close) for task in self._tasks)
             for transactor in self._transactors.values():
@@ -99,7 +99,11 @@ class Generation:
             self._pool.shutdown(wait=False)
 
     async def _run_task(
-        self, assignment: Assignment, positions: dict[Place, Position], found: Positions, start_feeds: _StartFeeds
+        self,
+        assignment: Assignment,
+        positions: dict[TopicPartition, Position],
+        restored: Positions,
+        start_feeds: _StartFeeds,
     ) -> None:
         if self._is_over:
             return
@@ -107,20 +111,20 @@ class Generation:
         task = await self._in_pool(self._role.open, assignment)
         self._tasks.append(task)
         if not self._is_over:
-            transactor, tasks = self._transactors[number], len(self._places)
-            runner = TaskRunner(self._role, number, task, transactor, feeds, positions, tasks, found)
+            transactor, tasks = self._transactors[number], len(self._tps_by_task)
+            runner = TaskRunner(self._role, number, task, transactor, feeds, positions, tasks, restored)
             self._runners[number] = runner
             await start_feeds(list(feeds.values()))
-            if len(self._runners) == len(self._places):
+            if len(self._runners) == len(self._tps_by_task):
                 log.debug("Running tasks %s.", sorted(self._runners))
             await runner.run(self._in_pool)
 
     def _require_whole_tasks(self, topics: dict[str, TopicIdentity]) -> None:
-        """The group may have shared out the partitions while a topic was missing. Its positions would be dropped."""
+        """Refuses an assignment that was made while a topic was missing, since its positions would be dropped."""
         for topic in self._role.reads:
             for partition in range(topics[topic].partitions):
-                places = self._places.get(self._role.task_of(partition))
-                if places and (topic, partition) not in places:
+                tps = self._tps_by_task.get(self._role.task_of(partition))
+                if tps and (topic, partition) not in tps:
                     raise Reopen(f"The assignment lacks {topic}[{partition}].")
 
     def _fence(self, number: int) -> None:
@@ -129,16 +133,16 @@ class Generation:
             topics = *self._role.writes, self._role.names.checkpoints
             self._transactors[number] = Transactor(self._settings, name, topics, self._role.compresses)
 
-    def _share(
-        self, number: int, found: Positions, epoch_ends: Offsets, cluster: Cluster
-    ) -> tuple[Assignment, dict[Place, Position]]:
-        positions = {place: found.at(place, epoch_ends) for place in self._places[number]}
+    def _assignment(
+        self, number: int, restored: Positions, epoch_ends: Offsets, cluster: Cluster
+    ) -> tuple[Assignment, dict[TopicPartition, Position]]:
+        positions = {tp: restored.at(tp, epoch_ends) for tp in self._tps_by_task[number]}
         limits = self._role.options.ends or {}
         feeds = {
-            place: Feed(place, self._allowance, at.resume, limits.get(place, FOREVER), at.base, at.leader_epoch)
-            for place, at in positions.items()
+            tp: Feed(tp, self._allowance, at.resume, limits.get(tp, FOREVER), at.base, at.leader_epoch)
+            for tp, at in positions.items()
         }
-        return Assignment(number, feeds, found.checkpoints.get(number), cluster, lambda: self._is_over), positions
+        return Assignment(number, feeds, restored.checkpoints.get(number), cluster, lambda: self._is_over), positions
 
     def _in_pool(self, function: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._pool, functools.partial(function, *arguments))

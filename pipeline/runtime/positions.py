@@ -14,8 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.checkpoints import Checkpoints, Position
-from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity
-from pipeline.runtime.feeds import Place
+from pipeline.kafka.clients import Cluster, Offsets, TopicIdentity, TopicPartition
 from pipeline.runtime.role import Role
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ _TRUSTED_FOR_S = 0.5
 
 
 class Positions:
-    """Of one role, when its tasks start. Their earlier owners have been fenced."""
+    """Reads one role's checkpoints when its tasks start. Their earlier owners must have been fenced."""
 
     def __init__(self, role: Role, cluster: Cluster) -> None:
         self._role, self._cluster = role, cluster
@@ -47,27 +46,25 @@ class Positions:
     def checkpoints_id(self) -> str:
         return self._topics[self._role.names.checkpoints].id
 
-    def epochs(self, places: Iterable[Place]) -> dict[Place, int]:
-        """The leader epochs whose ends `at` needs."""
-        saved = {place: self._saved[place] for place in places if place in self._saved}
+    def epochs(self, tps: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """Returns the leader epochs whose ends `at` needs."""
+        saved = {tp: self._saved[tp] for tp in tps if tp in self._saved}
         return {
-            place: each.leader_epoch
-            for place, each in saved.items()
-            if each.leader_epoch >= 0 and not self._is_remade(each)
+            tp: each.leader_epoch for tp, each in saved.items() if each.leader_epoch >= 0 and not self._is_remade(each)
         }
 
-    def at(self, place: Place, epoch_ends: Offsets) -> Position:
-        (topic, partition), start = place, self._starts[place]
+    def at(self, tp: TopicPartition, epoch_ends: Offsets) -> Position:
+        (topic, partition), start = tp, self._starts[tp]
         first = 0 if self._role.is_owed_all_of(topic) else start
-        position = self._saved.get(place, Position(topic, self._topics[topic].id, partition, first, first))
-        if place not in epoch_ends:
+        position = self._saved.get(tp, Position(topic, self._topics[topic].id, partition, first, first))
+        if tp not in epoch_ends:
             position = replace(position, leader_epoch=-1)
 
         if self._is_remade(position):
             position = self._reset(position, 0, "has been deleted and made again")
-        elif epoch_ends.get(place, position.read) < position.read:
-            position = self._reset(position, epoch_ends[place], f"has been truncated at offset {epoch_ends[place]}")
-        elif place not in epoch_ends and self._ends[place] < position.read:
+        elif epoch_ends.get(tp, position.read) < position.read:
+            position = self._reset(position, epoch_ends[tp], f"has been truncated at offset {epoch_ends[tp]}")
+        elif tp not in epoch_ends and self._ends[tp] < position.read:
             # With no epoch to tell old records from new, reading some twice is better than skipping any.
             position = self._reset(position, start, "has been truncated at an offset that Kafka cannot tell")
 
@@ -81,11 +78,11 @@ class Positions:
         return position
 
     def remade(self, topics: dict[str, TopicIdentity]) -> list[str]:
-        """Those that have been made again since the tasks started."""
+        """Returns the topics that have been made again since the tasks started."""
         return [topic for topic, identity in self._topics.items() if topics[topic].id != identity.id]
 
     def require_same_topics(self) -> None:
-        """Call before a commit. Records are fetched by a topic's name, so they may have come from its successor."""
+        """Call this before a commit. Records are fetched by name, so they may be from a topic that was made again."""
         with self._lock:
             if (now := time.monotonic()) < self._checked_at + _TRUSTED_FOR_S:
                 return
@@ -118,7 +115,7 @@ class Positions:
                 f"{self._role.name} last read {topic}, which the settings have replaced with another topic. "
                 "Set it back, or use a new --prefix to start afresh."
             )
-        # The join's clock would wait for ever for a partition that is gone.
+        # The join's watermark would wait for ever for a partition that is gone.
         if partition >= (count := self._topics[topic].partitions):
             before = 1 + max(number for name, number in self._saved if name == topic)
             raise PctrError(

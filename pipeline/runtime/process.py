@@ -1,4 +1,4 @@
-"""One role's process: a Faust app whose agents hand batches to the tasks of the present generation."""
+"""Runs one role's process: a Faust app whose agents hand batches to the tasks of the present generation."""
 
 import asyncio
 import gc
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_S = 0.5
 _HANDOVER_S = 4.0
-"""How long a rebalance waits for a step in hand. After that the new owner fences it."""
+"""How long a rebalance waits for a step in progress. After that the new owner fences it."""
 _CHECK_EVERY_S = 1.0
 _WATCH_EVERY_S = 2.0
 _APP_STOP_S = 2.0
@@ -44,8 +44,8 @@ class Runtime:
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))
         self._outcome: asyncio.Future[None] = self._loop.create_future()
         self._background: set[asyncio.Future[Any]] = set()
-        self._said: str | None = None
-        self._shown: Offsets = {}
+        self._last_warning: str | None = None
+        self._group_offsets: Offsets = {}
 
         for topic in role.reads:
             self._app.agent(self._app.topic(topic, acks=False), name=f"{role.name}:{topic}")(self._agent)
@@ -53,7 +53,7 @@ class Runtime:
         self._app.on_partitions_assigned.connect(self._on_assigned)
 
     async def run(self) -> None:
-        """Until SIGTERM, which finishes the work in hand, or until a failure that trying again would not mend."""
+        """Runs until SIGTERM, and then finishes the work in progress, or until a failure that no retry would mend."""
         self._loop.add_signal_handler(signal.SIGTERM, self._stop)
         stopping = asyncio.Event()
         serving = self._start(self._role.serve(stopping))
@@ -61,7 +61,7 @@ class Runtime:
         await self._outcome
         self._generation.end(finish=True)
         await self._running
-        await self._show_offsets()
+        await self._commit_offsets()
         stopping.set()
         await serving
         with suppress(TimeoutError):
@@ -85,7 +85,7 @@ class Runtime:
             await asyncio.sleep(_CHECK_EVERY_S)
             if self._generation.is_stuck:
                 raise OSError("A transaction has neither ended nor failed, long after its timeout.")
-            await self._show_offsets()
+            await self._commit_offsets()
         raise self._app.crash_reason or RuntimeError("Faust stopped by itself.")
 
     async def _connect(self) -> Cluster:
@@ -97,17 +97,17 @@ class Runtime:
             except (KafkaTrouble, MissingTopic) as error:
                 if isinstance(error, MissingTopic) and self._role.options.ends:
                     raise
-                self._say(error)
+                self._warn(error)
                 await asyncio.sleep(_CHECK_EVERY_S)
             else:
-                if self._said:
+                if self._last_warning:
                     log.info("Kafka answers, and has the topics. Starting.")
                 return cluster
 
-    async def _show_offsets(self) -> None:
-        if (offsets := self._generation.committed) and offsets != self._shown:
-            self._shown = offsets
-            await self._group.show_offsets(offsets)
+    async def _commit_offsets(self) -> None:
+        if (offsets := self._generation.committed) and offsets != self._group_offsets:
+            self._group_offsets = offsets
+            await self._group.commit_offsets(offsets)
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
         self._generation.end()
@@ -119,11 +119,11 @@ class Runtime:
         _app, assigned = arguments
         self._generation.end()
         self._generation = Generation(self._role, [(topic, partition) for topic, partition in assigned])
-        self._running = self._start(self._hold(self._generation, self._running, self._group.generation))
+        self._running = self._start(self._run_generation(self._generation, self._running, self._group.generation))
 
-    async def _hold(self, generation: Generation, previous: Awaitable[None], generation_id: int) -> None:
+    async def _run_generation(self, generation: Generation, previous: Awaitable[None], generation_id: int) -> None:
         await previous
-        # Its windows and producers are tied up in cycles, and collections are rare here.
+        # The last generation's windows and producers are in reference cycles, and collections are rare here.
         gc.collect()
         try:
             await generation.run(lambda feeds: self._group.start(feeds, generation_id), self._group.epoch_ends)
@@ -132,28 +132,29 @@ class Runtime:
                 self._fail(error)
 
     async def _watch_topics(self, cluster: Cluster) -> None:
-        """Topics may be deleted or made again at any time, and the group's leader can miss added partitions."""
+        """Rejoins the group when a topic is made again, or gains partitions that the group's leader has missed."""
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             try:
                 topics = await asyncio.to_thread(cluster.identities, self._role.topics)
             except KafkaTrouble as error:
-                self._say(error)
+                self._warn(error)
                 continue
-            self._said, counts = None, {topic: topics[topic].partitions for topic in self._role.reads}
+            self._last_warning, counts = None, {topic: topics[topic].partitions for topic in self._role.reads}
             is_settled = self._group.generation > 0 and not self._app.rebalancing
             if is_settled and (counts != self._group.partition_counts or self._generation.is_outdated_by(topics)):
                 await self._group.rejoin()
 
-    def _fail_from_thread(self, error: PctrError) -> None:
+    def _fail_from_thread(self, error: Exception) -> None:
         self._loop.call_soon_threadsafe(self._fail, error)
 
     def _fail(self, error: BaseException) -> None:
+        """Starts a new generation after `KafkaTrouble`, and ends the role after any other error."""
         if self._outcome.done():
             return
         if isinstance(error, KafkaTrouble):
             if not isinstance(error, Reopen):
-                self._say(error)
+                self._warn(error)
             self._generation.end()
             self._start(self._rejoin_after(self._generation))
         else:
@@ -164,9 +165,9 @@ class Runtime:
         if failed is self._generation:
             await self._group.rejoin()
 
-    def _say(self, error: PctrError) -> None:
-        if str(error) != self._said:
-            self._said = str(error)
+    def _warn(self, error: PctrError) -> None:
+        if str(error) != self._last_warning:
+            self._last_warning = str(error)
             log.warning("%s Trying again.", error)
 
     def _stop(self) -> None:

@@ -1,4 +1,4 @@
-"""What a role gives the runtime, and what it gets."""
+"""Defines what a role must implement, and what the runtime gives it."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -10,21 +10,21 @@ import msgspec
 
 from pipeline.formats.framing import Assembler
 from pipeline.kafka.checkpoints import Checkpoint
-from pipeline.kafka.clients import Cluster, Offsets
+from pipeline.kafka.clients import Cluster, Offsets, TopicPartition
 from pipeline.kafka.reader import was_written
 from pipeline.kafka.topics import TopicNames
 from pipeline.kafka.transactions import Outgoing
-from pipeline.runtime.feeds import Feed, Fetched, Place
+from pipeline.runtime.feeds import Feed, Fetched
 from pipeline.runtime.role_states import state_of
 from pipeline.runtime.worker_options import WorkerOptions
 
 
 class Assignment(NamedTuple):
-    """One task's share of the work."""
+    """The partitions of one task, and the checkpoint that it starts from."""
 
     number: int
-    feeds: dict[Place, Feed]
-    """Each is positioned where the checkpoint says to resume."""
+    feeds: dict[TopicPartition, Feed]
+    """Each feed starts where the checkpoint says to resume."""
     checkpoint: Checkpoint | None
     cluster: Cluster
     is_revoked: Callable[[], bool]
@@ -42,9 +42,9 @@ class Commit:
     state: msgspec.Struct
     counts: Mapping[str, int] = field(default_factory=dict)
     resume: Offsets | None = None
-    """By default, `read`."""
+    """Where to read from after a restart, if that is earlier than `read`."""
     then: Callable[[int], None] | None = None
-    """Called once the transaction has committed, with the offset of the last of `records`."""
+    """This is called once the transaction has committed, with the offset of the last of `records`."""
     ahead: Sequence[Outgoing] = ()
     """Records that mean nothing until `records` point to them. If they are slow to write, they are committed first."""
 
@@ -54,10 +54,10 @@ class Task(ABC):
 
     @abstractmethod
     def step(self, fetched: list[Fetched], *, finishing: bool) -> Commit | None:
-        """Called when the task starts, when there is input, when it is due, and when the worker is stopping."""
+        """Processes input. It is called at the start, when there is input or a step is due, and at shutdown."""
 
     def due_in_s(self) -> float | None:
-        """How soon it needs a step even with no input."""
+        """Returns how soon it needs a step even with no input."""
         return None
 
     def close(self) -> None:  # noqa: B027 (most tasks hold nothing)
@@ -66,7 +66,7 @@ class Task(ABC):
 
 class Role(ABC):
     watches_for_quiet = False
-    """Whether it needs fresh word that a partition is empty, even while all are."""
+    """Whether it keeps fetching often while all its partitions are idle, to know promptly that they still are."""
     compresses = True
     """Whether Kafka's client is to compress what it writes. It is little use on weights, or on compressed batches."""
     is_patient = False
@@ -90,11 +90,11 @@ class Role(ABC):
         return *self.reads, *self.writes, self.names.checkpoints
 
     def is_owed_all_of(self, topic: str) -> bool:
-        """Whether on a first start it is a loss that the topic's oldest records are gone."""
+        """Decides whether records that retention deleted before the role's first start count as lost."""
         return topic not in self.names.inputs
 
     def has_written(self, cluster: Cluster) -> bool:
-        """Whether it has ever committed output. Topics that settings can name may hold another pipeline's."""
+        """Decides whether it has ever committed output. A topic that settings name may hold another pipeline's."""
         own = (topic for topic in self.writes if topic not in msgspec.structs.astuple(self.settings.topics))
         return any(was_written(self.settings, cluster, topic) for topic in own)
 
@@ -106,7 +106,7 @@ class Role(ABC):
         """Restores a task's state. Its earlier owners have been fenced."""
 
     async def serve(self, stopping: asyncio.Event) -> None:
-        """Whatever the role does beside its tasks. `stopping` is set once they have ended."""
+        """Does whatever the role does beside its tasks. `stopping` is set once they have ended."""
         await stopping.wait()
 
 
@@ -119,7 +119,7 @@ class Messages:
         self._whole: list[bytes | memoryview] = []
 
     def add(self, fetched: Fetched) -> list[tuple[int, bytes | memoryview]]:
-        """Each message, with an offset from which it can be read again."""
+        """Returns each message that is now whole, with an offset from which it can be read again."""
         ready = []
         for offset, value, headers in fetched.records.messages():
             if (message := self._assembler.add(value, headers)) is not None:

@@ -1,4 +1,4 @@
-"""What each role keeps in its checkpoints. `pctr status` reads them too."""
+"""Defines the state that each role keeps in its checkpoints. `pctr status` reads them too."""
 
 import msgspec
 
@@ -22,7 +22,7 @@ class JoinState(msgspec.Struct):
     watermark: Watermark = msgspec.field(name="mark")
     horizon_ms: int
     waiting_ms: dict[str, int] = {}
-    """Each stream that is behind, and the time that it has got to."""
+    """For each stream that is behind, the event time that it has reached."""
     is_stalled: bool = False
     """Whether all input has stopped meanwhile."""
 
@@ -31,7 +31,7 @@ class TrainState(RunState, kw_only=True):
     user_partitions: int
     retention: VersionRetention = msgspec.field(default_factory=VersionRetention, name="shelf")
     obeyed: str | None = None
-    """The id of the last command dealt with."""
+    """The id of the last command that was carried out or refused."""
     refusal: str | None = None
     """Why that command was not carried out."""
 

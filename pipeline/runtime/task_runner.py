@@ -10,8 +10,9 @@ import msgspec
 
 from pipeline.errors import KafkaTrouble
 from pipeline.kafka.checkpoints import Checkpoint, Position
+from pipeline.kafka.clients import Offsets, TopicPartition
 from pipeline.kafka.transactions import Transactor
-from pipeline.runtime.feeds import Feed, Fetched, Place
+from pipeline.runtime.feeds import Feed, Fetched
 from pipeline.runtime.positions import Positions
 from pipeline.runtime.role import Commit, Role, Task
 
@@ -32,8 +33,8 @@ class TaskRunner:
         number: int,
         task: Task,
         transactor: Transactor,
-        feeds: dict[Place, Feed],
-        positions: dict[Place, Position],
+        feeds: dict[TopicPartition, Feed],
+        positions: dict[TopicPartition, Position],
         tasks: int,
         origin: Positions,
     ) -> None:
@@ -43,9 +44,9 @@ class TaskRunner:
         self._feeds, self._positions, self._origin = feeds, positions, origin
         self._expected = {feed: feed.position for feed in feeds.values()}
         self._inbox: list[Fetched] = []
-        self._woken, self._pressed = asyncio.Event(), asyncio.Event()
+        self._woken, self._urgent = asyncio.Event(), asyncio.Event()
         self._ending = self._finishing = False
-        self.committed: dict[Place, int] = {}
+        self.committed: Offsets = {}
 
     def deliver(self, fetched: Fetched) -> None:
         if fetched.feed not in self._expected:
@@ -56,20 +57,20 @@ class TaskRunner:
         self._inbox.append(fetched)
         self._woken.set()
         if fetched.feed.room <= 0:
-            self._pressed.set()
+            self._urgent.set()
 
     def end(self, *, finish: bool) -> None:
-        """With `finish`, what has been fetched is dealt with first."""
+        """Stops the task. With `finish`, it first processes what has been fetched."""
         self._ending, self._finishing = True, finish
         for feed in self._expected:
             feed.held, feed.is_revoked = True, not finish
         self._woken.set()
-        self._pressed.set()
+        self._urgent.set()
 
     async def run(self, in_pool: InPool) -> None:
         while not self._ending:
             self._woken.clear()
-            self._pressed.clear()
+            self._urgent.clear()
             started = time.monotonic()
             inbox = self._take_inbox()
             is_heavy = sum(fetched.records.size for fetched in inbox) > _HEAVY_BYTES
@@ -80,7 +81,7 @@ class TaskRunner:
             due_in_s = self._task.due_in_s()
             if due_in_s is None or due_in_s > 0:
                 await _wait(self._woken, due_in_s)
-                await _wait(self._pressed, started + max(self._gather_s, is_heavy * _HEAVY_GATHER_S) - time.monotonic())
+                await _wait(self._urgent, started + max(self._gather_s, is_heavy * _HEAVY_GATHER_S) - time.monotonic())
         if self._finishing:
             await in_pool(self._step, self._take_inbox(), True)
 
@@ -105,15 +106,13 @@ class TaskRunner:
                 commit.then(offset)
 
     def _checkpoint(self, commit: Commit) -> Checkpoint:
-        resume, epochs = commit.resume or commit.read, {place: feed.leader_epoch for place, feed in self._feeds.items()}
+        resume, epochs = commit.resume or commit.read, {tp: feed.leader_epoch for tp, feed in self._feeds.items()}
         return Checkpoint(
             role=self._role.name,
             task=self._number,
             positions=[
-                msgspec.structs.replace(
-                    position, read=commit.read[place], resume=resume[place], leader_epoch=epochs[place]
-                )
-                for place, position in self._positions.items()
+                msgspec.structs.replace(position, read=commit.read[tp], resume=resume[tp], leader_epoch=epochs[tp])
+                for tp, position in self._positions.items()
             ],
             counts=dict(commit.counts),
             state=msgspec.Raw(msgspec.json.encode(commit.state)),

@@ -1,4 +1,4 @@
-"""What `pctr run` asks of each role's process. It goes through a pipe, since arguments would show secrets."""
+"""Defines the options of each role's process. `pctr run` pipes them in, since arguments would show secrets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ EXIT_FATAL = 78
 EXIT_WITHOUT_KAFKA = 75
 """The exit status of a role that could not reach Kafka, or lacks a topic. It is restarted for as long as that lasts."""
 HTTP = "http"
-"""The name of the process that answers calls. It is no role, since it has no share of any topic."""
+"""The name of the process that answers calls. It is no role, since it is in no consumer group."""
 
 
 def process_names(settings: Settings, roles: Iterable[str]) -> list[str]:
-    """The train role has a process for each model: `train`, and `train.NAME` for the others."""
+    """Returns the roles' processes. Training has one for each model: `train`, and `train.NAME` for the others."""
     trainers = ["train" if model == DEFAULT_MODEL else f"train.{model}" for model in settings.models]
     return [name for role in roles for name in (trainers if role == "train" else [role])]
 
@@ -33,10 +33,10 @@ class WorkerOptions:
     listener: int | None = None
     """The file descriptor of the HTTP socket."""
     roles: tuple[str, ...] = ()
-    """All of this worker's."""
+    """All the roles that this worker runs."""
 
     def encode(self) -> bytes:
-        ends = self.ends and [(*place, offset) for place, offset in self.ends.items()]
+        ends = self.ends and [(*tp, offset) for tp, offset in self.ends.items()]
         return orjson.dumps([dump_settings(self.settings), self.since_ms, ends, self.listener, self.roles])
 
     @classmethod

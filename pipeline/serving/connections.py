@@ -17,28 +17,27 @@ from typing import cast
 
 import orjson
 from aiohttp import StreamReader, web
-from prometheus_client import Counter
 
 from pipeline.serving.listening import BACKLOG
+from pipeline.serving.metrics import CONNECTIONS_DROPPED
 
 ARRIVE_WITHIN_S = 10.0
-"""For a new connection to start a call, and then for the whole call to arrive."""
+"""A new connection has this long to start a call, and then this long again for the whole call to arrive."""
 IDLE_S = 620.0
-"""Between calls. Load balancers keep a connection for up to ten minutes, and they should be the ones to close it."""
+"""Load balancers keep an idle connection for up to ten minutes, and they should be the ones to close it."""
 MAX_CONNECTIONS = 10_000
 MAX_ARRIVING_BYTES = 128 << 20
-"""Of all the calls that have not been answered yet."""
-_SHARE_OF_FILES = 0.75
-"""The rest are for Kafka's connections and the disk."""
+"""This limits the total size of the calls that have not been answered yet."""
+_FRACTION_OF_FILES = 0.75
+"""The other file descriptors are for Kafka's connections and the disk."""
 _SWEEP_EVERY_S = 1.0
 
-_DROPPED = Counter("pctr_http_connections_dropped", "Connections closed while waiting for their callers.", ["reason"])
-_TIMED_OUT, _CROWDED_OUT = _DROPPED.labels("timeout"), _DROPPED.labels("full")
+_TIMED_OUT, _EVICTED = CONNECTIONS_DROPPED.labels("timeout"), CONNECTIONS_DROPPED.labels("full")
 
 
 @asynccontextmanager
 async def accepting(app: web.Application, listener: socket.socket, last_calls_s: float) -> AsyncIterator[Connections]:
-    """Serves the app. When the block ends, the calls in hand get `last_calls_s` to finish."""
+    """Serves the app. When the block ends, the calls in progress get `last_calls_s` to finish."""
     # aiohttp would inflate all of a body, even one that has been refused. `bodies.body_of` stops at the limit.
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=last_calls_s)
     await runner.setup()
@@ -57,13 +56,13 @@ async def accepting(app: web.Application, listener: socket.socket, last_calls_s:
 def _room_for_connections() -> int:
     """Raises this process's limit on open files, which is often 1,024, as far as is needed and allowed."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = max(soft, min(hard, int(MAX_CONNECTIONS / _SHARE_OF_FILES) + 1))
+    files = max(soft, min(hard, int(MAX_CONNECTIONS / _FRACTION_OF_FILES) + 1))
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
-    return min(MAX_CONNECTIONS, int(files * _SHARE_OF_FILES))
+    return min(MAX_CONNECTIONS, int(files * _FRACTION_OF_FILES))
 
 
 class Connections:
-    """Those that are open, in the order in which they began to wait."""
+    """Tracks the open connections, in the order in which they began to wait."""
 
     def __init__(self, most: int) -> None:
         self._most, self._arriving_bytes = most, 0
@@ -79,7 +78,7 @@ class Connections:
     def admit(self, connection: Connection) -> None:
         self._deadlines[connection] = time.monotonic() + ARRIVE_WITHIN_S
         if len(self._deadlines) > self._most:
-            self._crowd_out(next(each for each in self._deadlines if each.is_waiting))
+            self._evict(next(each for each in self._deadlines if each.is_waiting))
 
     def receive(self, connection: Connection, size: int) -> None:
         if not connection.received:
@@ -87,20 +86,20 @@ class Connections:
         connection.received += size
         self._arriving_bytes += size
         while self._arriving_bytes > MAX_ARRIVING_BYTES:
-            self._crowd_out(next((each for each in self._deadlines if each.received and each.is_waiting), connection))
+            self._evict(next((each for each in self._deadlines if each.received and each.is_waiting), connection))
 
-    def restart(self, connection: Connection, patience_s: float) -> None:
+    def restart(self, connection: Connection, timeout_s: float) -> None:
         if self.forget(connection):
-            self._deadlines[connection] = time.monotonic() + patience_s
+            self._deadlines[connection] = time.monotonic() + timeout_s
 
     def forget(self, connection: Connection) -> bool:
-        """Says whether it was still open."""
+        """Stops tracking a connection, and returns whether it was still open."""
         self._arriving_bytes -= connection.received
         connection.received = 0
         return self._deadlines.pop(connection, None) is not None
 
-    def _crowd_out(self, connection: Connection) -> None:
-        _CROWDED_OUT.inc()
+    def _evict(self, connection: Connection) -> None:
+        _EVICTED.inc()
         connection.drop(HTTPStatus.SERVICE_UNAVAILABLE, "too many calls are arriving at once. This is safe to repeat.")
 
     def _sweep(self) -> None:
@@ -112,11 +111,11 @@ class Connections:
 
 
 class Connection(asyncio.Protocol):
-    """Passes everything on to aiohttp's protocol. `http.guarded` tells it when each call begins and ends."""
+    """Passes everything on to aiohttp's protocol. The middleware tells it when each call begins and ends."""
 
     def __init__(self, handler: web.RequestHandler, connections: Connections) -> None:
         self.received = 0
-        """Bytes of the call that has not been answered yet."""
+        """How many bytes have arrived of the call that has not been answered yet."""
         self._handler, self._connections = handler, connections
         self._body: StreamReader | None = None
         self._is_over = False
@@ -134,7 +133,7 @@ class Connection(asyncio.Protocol):
         self._connections.restart(self, ARRIVE_WITHIN_S if is_last else IDLE_S)
 
     def drop(self, status: HTTPStatus, reason: str) -> None:
-        """Gives the reason if part of a call has arrived."""
+        """Closes the connection, and first sends the reason if part of a call has arrived."""
         # A transport that is already closing would wait for ever to send what its caller does not read.
         with suppress(OSError), self._transport.get_extra_info("socket").dup() as raw:
             if self.received and self.is_waiting and not self._transport.get_write_buffer_size():

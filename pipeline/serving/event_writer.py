@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
-from prometheus_client import Counter
 
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Settings
@@ -16,6 +15,7 @@ from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.clients import producer
 from pipeline.kafka.errors import connection_error, failure
 from pipeline.kafka.topics import TopicNames, refusal_to_write
+from pipeline.serving.metrics import EVENTS_WRITTEN, WRITE_FAILURES
 from pipeline.system.background import Background
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ WRITE_WITHIN_S = 3.0
 _PROBE_S = 2.0
 _POLL_S = 1.0
 _CONFIG = {
-    # A lone call does not wait for company. Calls that come while a batch is on its way share the next.
+    # A lone call is sent at once. Calls that come while a batch is on its way share the next.
     "linger.ms": 0,
     "socket.nagle.disable": True,
     "message.max.bytes": 2 * MAX_EVENT_BYTES,
@@ -34,16 +34,13 @@ _CONFIG = {
     "delivery.timeout.ms": int(WRITE_WITHIN_S * 1000),
 }
 
-_WRITTEN = Counter("pctr_http_events_written", "Events from HTTP calls that Kafka has acknowledged.", ["stream"])
-_FAILURES = Counter("pctr_http_write_failures", "HTTP calls whose events could not be written.", ["stream"])
 
-
-class NotOurs(PctrError):
-    """The topic is someone else's."""
+class TopicNotWritable(PctrError):
+    """The topic belongs to someone else, or is read through a mapping."""
 
 
 class EventWriter:
-    """For one event loop. A thread collects Kafka's answers, and watches for its return when it has gone.
+    """Serves one event loop. A thread collects Kafka's acknowledgements, and probes Kafka during an outage.
 
     Records have no key, so they go to a partition that has a leader, and those of one moment go together.
     """
@@ -52,11 +49,11 @@ class EventWriter:
         self._settings, self._loop = settings, asyncio.get_running_loop()
         self._topics = TopicNames.of(settings).inputs
         self._refusals = [refusal_to_write(settings, stream) for stream in STREAMS]
-        self._meters = [(_WRITTEN.labels(stream), _FAILURES.labels(stream)) for stream in STREAMS]
+        self._meters = [(EVENTS_WRITTEN.labels(stream), WRITE_FAILURES.labels(stream)) for stream in STREAMS]
         self._waiting: set[asyncio.Future[str | None]] = set()
         self._errors: deque[KafkaError] = deque(maxlen=20)
         self._outage: str | None = None
-        self._in_doubt = True
+        self._needs_probe = True
         self._producer = self._connect()
         self._thread = Background("event log", self._run)
         self._thread.start()
@@ -64,9 +61,9 @@ class EventWriter:
     async def write(self, stream: int, lines: Sequence[bytes]) -> None:
         """Returns once every replica in sync has them. After `KafkaTrouble`, any of them may yet be written."""
         if refusal := self._refusals[stream]:
-            raise NotOurs(refusal)
+            raise TopicNotWritable(refusal)
         written, failures = self._meters[stream]
-        if lines and (cause := self._outage or await self._deliver(self._topics[stream], lines)):
+        if lines and (cause := self._outage or await self._produce(self._topics[stream], lines)):
             failures.inc()
             raise KafkaTrouble(cause)
         written.inc(len(lines))
@@ -74,8 +71,8 @@ class EventWriter:
     def close(self) -> None:
         self._thread.close()
 
-    async def _deliver(self, topic: str, lines: Sequence[bytes]) -> str | None:
-        """Gives the cause of a failure."""
+    async def _produce(self, topic: str, lines: Sequence[bytes]) -> str | None:
+        """Produces the lines and waits. Returns the cause of a failure, or None."""
         outcome: asyncio.Future[str | None] = self._loop.create_future()
         left = len(lines)
 
@@ -102,11 +99,11 @@ class EventWriter:
             deadline.cancel()
 
     def _cause(self, topic: str, error: KafkaError) -> str:
-        self._in_doubt |= error.code() == KafkaError._MSG_TIMED_OUT
+        self._needs_probe |= error.code() == KafkaError._MSG_TIMED_OUT
         return str(failure(self._settings, f"write to {topic}", error))
 
     def _give_up(self, outcome: asyncio.Future[str | None]) -> None:
-        self._in_doubt = True
+        self._needs_probe = True
         _settle(outcome, f"Kafka at {self._settings.bootstrap_servers} did not answer within {WRITE_WITHIN_S:g} s.")
 
     def _in_loop(self, action: Callable[..., None], *arguments: object) -> None:
@@ -122,23 +119,23 @@ class EventWriter:
 
     def _on_error(self, error: KafkaError) -> None:
         self._errors.append(error)
-        self._in_doubt |= error.code() == KafkaError._ALL_BROKERS_DOWN
+        self._needs_probe |= error.code() == KafkaError._ALL_BROKERS_DOWN
 
     def _run(self) -> None:
         while not self._thread.closing.is_set():
             try:
-                if self._in_doubt:
+                if self._needs_probe:
                     self._probe()
                 self._producer.poll(0 if self._outage else _POLL_S)
                 self._thread.succeeded()
             except KafkaException as error:
                 # Only a fatal error is raised, and an idempotent producer never writes again after one.
                 log.warning("%s Connecting afresh.", failure(self._settings, "write events", error.args[0]))
-                broken, self._producer, self._in_doubt = self._producer, self._connect(), True
+                broken, self._producer, self._needs_probe = self._producer, self._connect(), True
                 broken.purge()
 
     def _probe(self) -> None:
-        """A dropped connection is not yet an outage. During one, calls are refused at once and not after a wait."""
+        """Decides whether there is an outage, and not just a dropped connection. In one, calls are refused at once."""
         try:
             for topic in self._topics:
                 self._producer.list_topics(topic, timeout=_PROBE_S)
@@ -153,7 +150,7 @@ class EventWriter:
             return
         if self._outage:
             log.info("Kafka is back, and events are being written again.")
-        self._outage, self._in_doubt = None, False
+        self._outage, self._needs_probe = None, False
         self._errors.clear()
 
 

@@ -1,4 +1,4 @@
-"""What every HTTP route shares: who may call, the form of an answer, and the count of calls."""
+"""Does what every HTTP route needs: authorises the caller, turns errors into JSON, and counts and times the call."""
 
 import base64
 import hmac
@@ -18,6 +18,7 @@ from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Http
 from pipeline.serving.connections import Connection
 from pipeline.serving.listening import is_loopback
+from pipeline.serving.metrics import CALL_SECONDS, CALLS
 
 log = logging.getLogger(__name__)
 
@@ -25,23 +26,15 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 PROBES = ("/healthz", "/readyz")
 _BADLY_ENCODED = "the body is cut short, or is not encoded as its headers say. Only gzip and deflate are read."
 
-_CALLS = Counter("pctr_http_requests", "HTTP calls that were answered.", ["route", "status"])
-_SECONDS = Histogram(
-    "pctr_http_request_duration_seconds",
-    "From a call's headers to its answer.",
-    ["route"],
-    buckets=(0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
-)
-
 
 def guarded(settings: Http, routes: Sequence[web.RouteDef]) -> web.Application:
-    """An app for `connections.accepting`."""
+    """Returns an app that has these routes behind the middleware. Serve it with `connections.accepting`."""
     listed = ", ".join(f"{route.method} {route.path}" for route in routes if "{" not in route.path)
 
     async def respond(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            turned_away = None if request.path in PROBES else _turn_away(settings, request)
-            return await handler(request) if turned_away is None else turned_away
+            denial = None if request.path in PROBES else _denial(settings, request)
+            return await handler(request) if denial is None else denial
         except web.HTTPRequestEntityTooLarge:
             return refusal(413, f"the body is longer than {MAX_EVENT_BYTES:,} bytes.")
         except web.HTTPClientError as error:
@@ -93,17 +86,18 @@ def refusal(status: int, reason: str) -> web.Response:
 
 
 def _route_of(request: web.Request) -> str:
-    """Not the path, which a caller could vary without end."""
+    """Returns the route's pattern for use as a label. A caller could vary the path itself without end."""
     resource = request.match_info.route.resource
     return resource.canonical if resource else "other"
 
 
 @cache
 def _meters(route: str, status: int) -> tuple[Counter, Histogram]:
-    return _CALLS.labels(route, status), _SECONDS.labels(route)
+    return CALLS.labels(route, status), CALL_SECONDS.labels(route)
 
 
-def _turn_away(settings: Http, request: web.Request) -> web.Response | None:
+def _denial(settings: Http, request: web.Request) -> web.Response | None:
+    """Returns the answer for a caller who is not authorised, or None for one who is."""
     if settings.token:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         is_basic = scheme.lower() == "basic"

@@ -1,6 +1,5 @@
 """Describes a scorer's routes in OpenAPI 3.1. The events' schemas are those of the topics."""
 
-from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
@@ -20,7 +19,7 @@ _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 0}
 _PCTR = {"type": "number", "minimum": 0, "maximum": 1, "description": "The probability of an engagement."}
 _VERSION = _COUNT | {"description": "The model's version. 0 is the prior."}
 _REFUSALS = {
-    400: "The body is invalid, and the error says where. Nothing was written.",
+    400: "The body or the query is invalid, and the error says where. Nothing was written.",
     401: "The token is missing or wrong.",
     403: "The call came from a web page of another origin, or it would write to a topic that is someone else's.",
     404: "There is no such model.",
@@ -28,20 +27,26 @@ _REFUSALS = {
     413: f"The body is longer than {MAX_EVENT_BYTES:,} bytes, or lists more than {MAX_CALLBACKS:,} callbacks.",
     503: "The scorer is not ready or has no room, or Kafka did not confirm a write. The call is safe to repeat.",
 }
-_ASKED = {"user_id": "u1", "user": {"country": "NZ"}, "ads": [{"ad_id": "a1", "bid": 0.8}, {"ad_id": "a2", "bid": 0.5}]}
+_REQUEST = {
+    "user_id": "u1",
+    "user": {"country": "NZ"},
+    "ads": [{"ad_id": "a1", "bid": 0.8}, {"ad_id": "a2", "bid": 0.5}],
+}
 _CALLBACK = {"request_id": "r1", "user_id": "u1", "ad_id": "a1"}
 
 
-@cache
-def description(*, has_token: bool) -> Schema:
+def description(status_schemas: dict[str, Schema], *, has_token: bool) -> Schema:
+    """`status_schemas` has the schema `Status`, and all that it refers to."""
     scoring, writing = (400, 404, 408, 413, 503), (400, 408, 413, 503)
     paths = {
-        "/v1/score": _post("score", "Predicts each ad. Nothing is written.", "ScoreRequest", _ASKED, "Scores", scoring),
+        "/v1/score": _post(
+            "score", "Predicts each ad. Nothing is written.", "ScoreRequest", _REQUEST, "Scores", scoring
+        ),
         "/v1/auction": _post(
             "auction",
-            "Picks and prices a winner for each slot that can be filled. Answers once Kafka has the request's event.",
+            "Chooses and prices a winner for each slot that can be filled. Answers once Kafka has the request's event.",
             "AuctionRequest",
-            _ASKED,
+            _REQUEST,
             "AuctionResult",
             scoring,
         ),
@@ -55,11 +60,15 @@ def description(*, has_token: bool) -> Schema:
         "/readyz": _get(
             "readiness", "Whether a version is loaded.", _object(status={"const": "ready"}, version=_VERSION), 503
         ),
-        "/v1/status": _get("status", "What the dashboard shows.", {"type": "object"}),
+        "/v1/status": _get("status", "What the dashboard shows.", _ref("Status"), 400),
         "/metrics": _get("metrics", "For Prometheus.", _TEXT, media="text/plain"),
         "/": _get("dashboard", "The dashboard.", _TEXT, media="text/html"),
         "/openapi.json": _get("description", "This description.", {"type": "object"}),
     }
+    span = "Adds the monitor's figures over a span, such as 2h, or over the shortest that holds them `all`."
+    paths["/v1/status"]["get"]["parameters"] = [
+        {"name": "history", "in": "query", "description": span, "schema": _TEXT}
+    ]
     for path, methods in paths.items():
         for operation in methods.values():
             if path in PROBES:
@@ -76,7 +85,7 @@ def description(*, has_token: bool) -> Schema:
         "paths": paths,
         "security": [{"token": []}, {"password": []}] if has_token else [],
         "components": {
-            "schemas": _bodies() | _answers(),
+            "schemas": _bodies() | _answers() | status_schemas,
             "securitySchemes": {
                 "token": {"type": "http", "scheme": "bearer", "description": "The http.token setting."},
                 "password": {"type": "http", "scheme": "basic", "description": "Any name, and http.token."},
@@ -103,15 +112,15 @@ def _bodies() -> dict[str, Schema]:
         return {"oneOf": [_ref(name), {"type": "array", "maxItems": MAX_CALLBACKS, "items": _ref(name)}]}
 
     model = _TEXT | {"description": "A named model, in place of the default. In an auction, a user's arm overrides it."}
-    asked = event("requests", ("request_id", "timestamp"), model=model)
+    request = event("requests", ("request_id", "timestamp"), model=model)
     bid = {"type": "number", "minimum": 0, "maximum": MAX_BID, "description": "The most to pay for an engagement."}
-    candidates = asked["properties"]["ads"] | {"items": {"allOf": [_ref("ad"), _object(bid=bid)]}}
+    candidates = request["properties"]["ads"] | {"items": {"allOf": [_ref("ad"), _object(bid=bid)]}}
     bodies = {
-        "ScoreRequest": asked | {"description": "A user, and the ads to predict."},
-        "AuctionRequest": asked
+        "ScoreRequest": request | {"description": "A user, and the ads to predict."},
+        "AuctionRequest": request
         | {
             "description": "A user, and the candidates. A missing request_id is made up, and timestamp is now.",
-            "properties": asked["properties"] | {"ads": candidates},
+            "properties": request["properties"] | {"ads": candidates},
         },
         "Impression": event("impressions", ("timestamp",)),
         "Engagement": event("engagements", ("timestamp",)),

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import Counter
 
 from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble, PctrError
@@ -15,26 +14,27 @@ from pipeline.scoring.auction import Auctioneer
 from pipeline.scoring.event_checks import TooMany, check_callbacks
 from pipeline.scoring.scores import BadRequest, UnknownModel, score_one
 from pipeline.serving.bodies import body_of
-from pipeline.serving.event_writer import EventWriter, NotOurs
+from pipeline.serving.event_writer import EventWriter, TopicNotWritable
+from pipeline.serving.metrics import AUCTIONS
 from pipeline.serving.middleware import answer, refusal
 from pipeline.serving.models import ModelFollower, NotFollowing
-from pipeline.serving.openapi import description
 from pipeline.system.background import Background
 from pipeline.times import now_ms
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 
 _WARM_UP = b'{"user_id": "u", "ads": [{"ad_id": "a", "bid": 2}, {"ad_id": "b", "bid": 1}]}'
-_AUCTIONS = Counter("pctr_auctions", "Auctions that were held and recorded.", ["arm", "outcome"])
 
 
 class _NotReady(PctrError):
     pass
 
 
-_STATUSES = {BadRequest: 400, NotOurs: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503, NotFollowing: 503}
+_STATUSES = {BadRequest: 400, TopicNotWritable: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503, NotFollowing: 503}
 
 
 class Calls:
+    """Answers the calls that need a model or write events."""
+
     def __init__(self, settings: Settings, serving: ModelFollower, events: EventWriter) -> None:
         self._settings, self._serving, self._events = settings, serving, events
         self._auctioneer, self._is_warm = Auctioneer(settings), False
@@ -47,7 +47,6 @@ class Calls:
             _route("POST", "/v1/impressions", partial(self._callbacks, IMPRESSIONS)),
             _route("POST", "/v1/engagements", partial(self._callbacks, ENGAGEMENTS)),
             _route("GET", "/readyz", self._ready),
-            _route("GET", "/openapi.json", self._describe),
         ]
 
     async def _score(self, body: bytes) -> dict[str, Any]:
@@ -62,7 +61,7 @@ class Calls:
         await self._events.write(REQUESTS, [outcome.event])
         # With no arms in the settings the arm is the caller's own text, of which there may be no end.
         arm = outcome.answer["arm"] if outcome.answer["arm"] in self._settings.arms else ""
-        _AUCTIONS.labels(arm, "filled" if outcome.answer["winners"] else "empty").inc()
+        AUCTIONS.labels(arm, "filled" if outcome.answer["winners"] else "empty").inc()
         return outcome.answer
 
     async def _callbacks(self, stream: int, body: bytes) -> dict[str, Any]:
@@ -75,15 +74,12 @@ class Calls:
         with self._serving.current():
             return {"status": "ready", "version": self._serving.version}
 
-    async def _describe(self, _: bytes) -> dict[str, Any]:
-        return description(has_token=bool(self._settings.http.token))
-
     def _require_ready(self) -> None:
         if not (self._is_warm and self._serving.ready.is_set()):
             raise _NotReady("the newest model version has not been loaded yet.")
 
     def _warm_up(self) -> None:
-        """So that no caller waits for a kernel to load."""
+        """Holds one auction, so that no caller waits for a kernel to load."""
         self._serving.ready.wait()
         with suppress(UnknownModel), self._serving.current() as models:
             self._auctioneer.run(models, _WARM_UP, now_ms())

@@ -9,7 +9,7 @@ from typing import IO
 
 @contextmanager
 def replacing(file: Path) -> Iterator[IO[bytes]]:
-    """What was at `file` stays until the block has ended well. A pipe, a device or a link is written through."""
+    """Replaces `file` only if the block ends without an error. A pipe, a device or a link is written directly."""
     if file.is_symlink() or (file.exists() and not file.is_file()):
         with file.open("wb") as out:
             yield out

@@ -1,4 +1,4 @@
-"""One partition's window table in RocksDB: a local copy of its changelog, which can always be made again."""
+"""Keeps one partition's join window in RocksDB. It is a local copy of the changelog, and can always be rebuilt."""
 
 import logging
 import shutil
@@ -13,7 +13,7 @@ from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble
 from pipeline.formats.container import decode_json
 from pipeline.join.state_table import Changes
-from pipeline.kafka.clients import Cluster
+from pipeline.kafka.clients import Cluster, TopicPartition
 from pipeline.kafka.reader import Reader, offset_of
 
 log = logging.getLogger(__name__)
@@ -25,14 +25,14 @@ _MEMORY_BYTES = 64 << 20
 
 
 class DamagedStore(KafkaTrouble):
-    """The copy has been thrown away, so the next try makes it again."""
+    """The store was damaged and has been deleted, so the next try rebuilds it."""
 
 
 class _Origin(msgspec.Struct):
     format: int
     topic_id: str
     offset: int
-    """The next to read from the changelog."""
+    """The next offset to read from the changelog."""
 
 
 class RocksStore:
@@ -47,28 +47,26 @@ class RocksStore:
         tables = rocksdict.BlockBasedOptions()
         tables.set_block_cache(rocksdict.Cache(1 << 20))
         self._options.set_block_based_table_factory(tables)
-        # Kafka is the log. Without one of its own, RocksDB still never keeps part of a batch.
+        # Kafka is the write-ahead log. Without one of its own, RocksDB still never keeps part of a batch.
         self._writing = rocksdict.WriteOptions()
         self._writing.disable_wal = True  # type: ignore[method-assign, assignment]
         folder.mkdir(parents=True, exist_ok=True)
         self._open()
 
-    def restore(
-        self, settings: Settings, cluster: Cluster, place: tuple[str, int], given_up: Callable[[], bool]
-    ) -> None:
+    def restore(self, settings: Settings, cluster: Cluster, tp: TopicPartition, is_revoked: Callable[[], bool]) -> None:
         """Catches up with the changelog, whose last writer must have been fenced."""
-        start, end = cluster.start_offsets(place[:1])[place], cluster.end_offsets(place[:1], committed=False)[place]
+        start, end = cluster.start_offsets(tp[:1])[tp], cluster.end_offsets(tp[:1], committed=False)[tp]
         record = self.get(_ORIGIN_KEY)
         origin = decode_json(record, _Origin, f"the state in {self._folder}", _FORMAT) if record else None
         if origin and origin.topic_id == self._topic_id and origin.offset <= end:
             start = max(start, origin.offset)
         elif origin:
-            log.info("The state in %s is of another pipeline. Rebuilding it from %s.", self._folder, place[0])
+            log.info("The state in %s belongs to another pipeline. Rebuilding it from %s.", self._folder, tp[0])
             self.destroy()
             self._open()
         with Reader(settings) as reader:
-            for records in reader.seek({place: start}).until({place: end}):
-                if given_up():
+            for records in reader.seek({tp: start}).until({tp: end}):
+                if is_revoked():
                     raise KafkaTrouble("The partition was taken away while its state was being restored.")
                 self.write({record.key() or b"": record.value() for record in records}, offset_of(records[-1]) + 1)
 

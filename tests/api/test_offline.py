@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import pipeline
-from pipeline.api.encoding import spelled
+from pipeline.api.encoding import to_json
 from pipeline.api.errors import Lifetime
 from pipeline.cli.main import main
 from pipeline.storage.model_file import read_model
@@ -60,7 +60,7 @@ def test_a_replay_gives_the_commands_figures_and_names_what_it_rejected(tmp_path
 
 def test_other_libraries_kinds_of_time_and_text_are_written_as_the_plain_ones():
     stamp, name = type("Stamp", (datetime,), {}), type("Name", (str,), {})
-    assert spelled({"at": stamp(2026, 1, 5), "id": name("u")}) == spelled({"at": datetime(2026, 1, 5), "id": "u"})
+    assert to_json({"at": stamp(2026, 1, 5), "id": name("u")}) == to_json({"at": datetime(2026, 1, 5), "id": "u"})
 
 
 def test_what_needs_its_threads_refuses_to_work_after_a_fork(monkeypatch):

@@ -96,7 +96,7 @@ def test_a_warm_start_then_a_wave_of_bots_is_pinned_away_rewound_and_exported(se
 
     ends = Cluster(settings).end_offsets([f"{settings.prefix}instances"])
     admin = AdminClient(client_config(settings))
-    for deleted in admin.delete_records([TopicPartition(*place, end) for place, end in ends.items()]).values():
+    for deleted in admin.delete_records([TopicPartition(*tp, end) for tp, end in ends.items()]).values():
         deleted.result(30)
     assert "Retention has deleted" in run("model", "rewind", 1, "--skip", WAVE, status=1)
 

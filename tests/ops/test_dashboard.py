@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline.config.settings import Http, Secret, Settings
+from pipeline.ops import status_cache
 from pipeline.times import HOUR_MS, MINUTE_MS, now_ms
 from tests.cli.test_report import HOSTILE, PHONE, cells
 from tests.support.browser import chromium
@@ -22,14 +23,17 @@ def browser():
 
 
 @pytest.fixture
-def dashboard(browser):
+def dashboard(browser, monkeypatch):
     """Opens it on a phone. It must always ask only its worker, fit, and show nothing undefined."""
+    monkeypatch.setattr(status_cache, "_SHORTEST_PAUSE_S", 0)
+    monkeypatch.setattr(status_cache, "_LONGEST_PAUSE_S", 0)
     with ExitStack() as stack:
         requested, errors, pages = [], [], []
 
         def opened(pipeline, settings=None, **options):
             url = stack.enter_context(watched(pipeline, settings))
             page = stack.enter_context(browser.new_context(viewport=PHONE, **options)).new_page()
+            page.clock.install()
             page.on("request", lambda request: requested.append(request.url.removeprefix(url)))
             page.on("pageerror", lambda error: errors.append(str(error)))
             page.on("console", lambda message: "ERR_INTERNET" in message.text or errors.append(message.text))
@@ -43,6 +47,10 @@ def dashboard(browser):
         for page in pages:
             assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
             assert not re.search(r"\b(NaN|undefined|null|Infinity|object)\b", page.inner_text("body") + page.content())
+
+
+def skip_to_next_refresh(page):
+    page.clock.fast_forward(2000)
 
 
 def test_a_healthy_pipeline_says_so_and_shows_everything(dashboard):
@@ -78,6 +86,7 @@ def test_trouble_appears_by_itself_and_a_command_can_be_copied_through_a_refresh
     pipeline.status["pins"]["default"] = 400
     pipeline.status["models"]["default"]["held"] = "It is miscalibrated."
     pipeline.status["processes"]["join"] |= {"wait_ms": 5 * MINUTE_MS, "committed_ms": now_ms() - HOUR_MS}
+    skip_to_next_refresh(page)
     expect(page.locator("#verdict")).to_have_text("Unhealthy: 3 problems")
     assert page.locator("#findings .tag").all_inner_texts() == ["critical", "warning", "warning"]
     assert page.locator(".role.critical h3").all_inner_texts() == ["join"]
@@ -85,6 +94,7 @@ def test_trouble_appears_by_itself_and_a_command_can_be_copied_through_a_refresh
 
     page.locator("#findings code").first.select_text()
     pipeline.status["pins"].clear()
+    skip_to_next_refresh(page)
     expect(page.locator("#verdict")).to_have_text("Unhealthy: 2 problems")
     assert page.evaluate("getSelection().toString()") == "pctr run join"
 
@@ -92,6 +102,7 @@ def test_trouble_appears_by_itself_and_a_command_can_be_copied_through_a_refresh
 def test_with_kafka_down_it_keeps_the_last_state_and_says_how_stale_the_model_is(dashboard):
     page = dashboard(pipeline := Pipeline())
     pipeline.is_down, pipeline.served["published_ms"] = True, now_ms() - 3 * HOUR_MS
+    skip_to_next_refresh(page)
     expect(page.locator("#findings")).to_contain_text(UNREACHABLE)
     assert cells(page, "#version-table")[0][1] == "stale for 3 h"
     assert "Last known state" in page.inner_text("header")
@@ -109,8 +120,10 @@ def test_a_scorer_that_has_never_reached_kafka_still_shows_its_version(dashboard
 def test_a_page_that_has_lost_its_worker_does_not_go_on_saying_healthy(dashboard):
     page = dashboard(Pipeline())
     page.context.set_offline(True)
+    skip_to_next_refresh(page)
     expect(page.locator("#verdict")).to_have_text("This worker does not answer")
     page.context.set_offline(False)
+    skip_to_next_refresh(page)
     expect(page.locator("#verdict")).to_have_text("Healthy")
 
 

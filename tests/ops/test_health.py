@@ -7,8 +7,14 @@ from pipeline.kafka.checkpoints import RECENT_MS, CheckpointHistory
 from pipeline.monitor import time_series as monitor
 from pipeline.ops.health import CHECKS
 from pipeline.ops.routes import SPANS
+from pipeline.ops.status_report import Health
 from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
 from tests.support.statuses import UNREACHABLE, Pipeline, history, quality
+
+
+def printed(pipeline):
+    report = pipeline.report()
+    return describe(report.kafka, report.health)
 
 
 def ago(time_ms):
@@ -135,12 +141,12 @@ TROUBLES = [
 @pytest.mark.parametrize(("trouble", "check", "severity", "summary", "next_step"), TROUBLES)
 def test_each_trouble_gives_one_finding_with_its_next_step(trouble, check, severity, summary, next_step):
     trouble(pipeline := Pipeline())
-    health = pipeline.seen()["health"]
-    (finding,) = health["findings"]
-    assert (finding["check"], finding["severity"]) == (check, severity)
-    assert summary in finding["summary"]
-    assert next_step in finding["next_step"]
-    assert health["verdict"] == ("healthy" if severity == "notice" else severity)
+    health = pipeline.report().health
+    (finding,) = health.findings
+    assert (finding.check, finding.severity) == (check, severity)
+    assert summary in finding.summary
+    assert next_step in finding.next_step
+    assert health.verdict == ("healthy" if severity == "notice" else severity)
 
 
 def test_every_check_is_seen_to_fail():
@@ -151,7 +157,7 @@ def a_role_is_idle_with_nothing_to_do(pipeline):
     pipeline.status["processes"]["train"]["committed_ms"] = ago(DAY_MS)
 
 
-def the_first_version_after_a_idle_period_is_being_loaded(pipeline):
+def the_first_version_after_an_idle_period_is_being_loaded(pipeline):
     pipeline.served |= {"newest": 413, "published_ms": ago(DAY_MS)}
 
 
@@ -191,7 +197,7 @@ def there_are_too_few_clicks_to_judge(pipeline):
     "state",
     [
         a_role_is_idle_with_nothing_to_do,
-        the_first_version_after_a_idle_period_is_being_loaded,
+        the_first_version_after_an_idle_period_is_being_loaded,
         a_held_model_was_taken_out_of_the_settings,
         many_were_rejected_last_week,
         one_of_three_events_is_rejected,
@@ -203,15 +209,15 @@ def there_are_too_few_clicks_to_judge(pipeline):
 )
 def test_what_is_normal_raises_no_alarm(state):
     state(pipeline := Pipeline())
-    assert pipeline.seen()["health"] == {"verdict": "healthy", "findings": []}
+    assert pipeline.report().health == Health("healthy", ())
 
 
-def test_the_terminal_gives_the_worst_first_and_obeys_no_text_of_a_users():
+def test_the_terminal_gives_the_worst_first_and_obeys_no_text_of_a_user():
     pipeline = Pipeline()
     pipeline.figures = history(arms=["\x1b[2Jtrial"])
     a_version_is_pinned(pipeline)
     the_join_stops(pipeline)
-    text = describe(pipeline.seen())
+    text = printed(pipeline)
     assert text.startswith("UNHEALTHY.\n  critical The join role has stopped")
     assert "default is pinned to v412" in text
     assert "Rejected requests: 7 missing:user_id, 3 not_json" in text
@@ -221,25 +227,25 @@ def test_the_terminal_gives_the_worst_first_and_obeys_no_text_of_a_users():
 
 def test_the_terminal_says_what_is_served_through_an_outage():
     clicks_stop(pipeline := Pipeline())
-    pipeline.status["models"]["default"]["last_good"] = {"version": 400}
-    assert "default v412 is held, so scorers serve v400" in describe(pipeline.seen())
+    pipeline.status["models"]["default"]["last_good"] = {"version": 400, "weights": {"snapshot": 400, "offset": 0}}
+    assert "default v412 is held, so scorers serve v400" in printed(pipeline)
 
 
-def test_a_trail_tells_what_a_task_did_lately_from_what_it_did_before():
-    trail = CheckpointHistory()
+def test_a_checkpoint_history_tells_what_a_task_did_lately_from_what_it_did_before():
+    checkpoints = CheckpointHistory()
     for second in range(3600):
-        trail.add(second * SECOND_MS, second)
-    assert trail.at(FOREVER).record == 3599
-    assert 2999 - 30 <= trail.at(3599 * SECOND_MS - RECENT_MS).record <= 2999
-    trail.add(DAY_MS, "after a lull")
-    assert trail.at(DAY_MS - RECENT_MS).record == 3599
+        checkpoints.add(second * SECOND_MS, second)
+    assert checkpoints.at(FOREVER).record == 3599
+    assert 2999 - 30 <= checkpoints.at(3599 * SECOND_MS - RECENT_MS).record <= 2999
+    checkpoints.add(DAY_MS, "after an idle period")
+    assert checkpoints.at(DAY_MS - RECENT_MS).record == 3599
 
 
-def test_a_young_trail_goes_back_to_its_first_checkpoint():
-    trail = CheckpointHistory()
+def test_a_young_checkpoint_history_goes_back_to_its_first_checkpoint():
+    checkpoints = CheckpointHistory()
     for time_ms in range(5):
-        trail.add(DAY_MS + time_ms, time_ms)
-    assert (trail.at(0).record, trail.at(FOREVER).record) == (0, 4)
+        checkpoints.add(DAY_MS + time_ms, time_ms)
+    assert (checkpoints.at(0).record, checkpoints.at(FOREVER).record) == (0, 4)
 
 
 def test_the_page_offers_the_monitors_spans():
@@ -249,6 +255,6 @@ def test_the_page_offers_the_monitors_spans():
 def test_a_scorer_that_has_not_even_heard_of_newer_versions_is_stale():
     pipeline = Pipeline()
     pipeline.served |= {"version": 300, "newest": 300, "published_ms": now_ms() - HOUR_MS}
-    status = pipeline.seen()
-    assert [(each["check"], each["severity"]) for each in status["health"]["findings"]] == [("stale_model", "critical")]
-    assert status["serving"]["default"]["stale_ms"] >= HOUR_MS
+    status = pipeline.report()
+    assert [(each.check, each.severity) for each in status.health.findings] == [("stale_model", "critical")]
+    assert status.serving["default"].stale_ms >= HOUR_MS

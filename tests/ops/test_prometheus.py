@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pipeline.ops import status_cache
 from pipeline.ops.health import CHECKS
 from pipeline.ops.prometheus import CATALOGUE
+from pipeline.serving.metrics import HTTP_METRICS
 from pipeline.times import HOUR_MS, MINUTE_MS, now_ms
 from tests.support.commands import call
 from tests.support.programs import require
@@ -41,8 +42,10 @@ def scrape(url):
 
 def test_every_metric_in_the_catalogue_is_given_and_documented():
     with watched(Pipeline()) as url:
-        metrics = scrape(url)
-    assert {entry.name for entry in CATALOGUE} <= {name for name, *_ in metrics}
+        metrics, text = scrape(url), text_of(url)
+    declared = re.findall(r"^# TYPE (pctr_\w+)(?<!_created) (\w+)", text, re.MULTILINE)
+    assert sorted(declared) == sorted((entry.name, entry.type) for entry in CATALOGUE)
+    assert {entry.name for entry in {*CATALOGUE} - {*HTTP_METRICS}} <= {name for name, *_ in metrics}
     assert metrics["pctr_kafka_up",] == 1
     assert metrics["pctr_events_total", "duplicate", "impressions"] == 2000
     assert metrics["pctr_events_pending", "impressions"] == 1000
@@ -97,10 +100,10 @@ def test_kafka_is_read_only_while_someone_looks_and_once_for_them_all(monkeypatc
     pipeline = Pipeline()
 
     async def look_and_leave():
-        watching = pipeline.watcher()
+        cache = pipeline.cache()
         await asyncio.sleep(0.05)
         assert pipeline.readings == 0
-        await asyncio.gather(*(watching.look() for _ in range(20)))
+        await asyncio.gather(*(cache.report() for _ in range(20)))
         await asyncio.to_thread(wait_for, lambda: pipeline.closings, "the connections to be closed")
 
     asyncio.run(look_and_leave())
@@ -122,6 +125,14 @@ def test_the_alerts_use_only_metrics_and_checks_that_exist():
     assert (
         set() < {name for names in re.findall(r'check[!=~]+"(.*?)"', rules) for name in names.split("|")} <= {*CHECKS}
     )
+
+
+def test_each_alert_has_a_summary_and_points_to_its_runbook_entry():
+    alerts = (ROOT / "deploy/alerts.yml").read_text().split("- alert: ")[1:]
+    assert alerts
+    for alert in alerts:
+        assert "summary: " in alert
+        assert f"runbook: docs/runbook.md#{alert.split()[0].lower()}\n" in alert
 
 
 def test_failures_are_counted_from_zero_so_that_a_rate_sees_the_first_of_them():

@@ -1,6 +1,8 @@
 """The private parts of Faust and aiokafka that pctr leans on are where it expects them."""
 
 import inspect
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,9 +14,11 @@ from aiokafka.consumer.subscription_state import SubscriptionState, TopicPartiti
 from faust.transport import consumer as base
 from faust.transport.drivers import aiokafka as driver
 
+from pipeline.kafka.topics import create_topics
 from pipeline.runtime import faust_hooks
+from pipeline.runtime.worker_options import WorkerOptions
 
-OURS = {"start_feeds", "rejoin", "watch_group", "show_offsets", "epoch_ends", "_pace"}
+OURS = {"start_feeds", "rejoin", "watch_group", "commit_offsets", "epoch_ends", "_pace"}
 
 
 @pytest.mark.parametrize("ours", [faust_hooks._Thread, faust_hooks._Consumer, faust_hooks._Connection])
@@ -68,12 +72,12 @@ def test_tasks_are_spread_evenly_and_each_has_its_partition_of_every_topic(worke
     assignor = faust_hooks._Assignor(lambda partition: partition)
     members = {f"worker{number}": assignor.metadata(counts) for number in range(workers)}
 
-    shares = [share.partitions() for share in assignor.assign(cluster, members).values()]
+    assignments = [each.partitions() for each in assignor.assign(cluster, members).values()]
 
-    assert sorted(place for share in shares for place in share) == sorted(
+    assert sorted(tp for assigned in assignments for tp in assigned) == sorted(
         (topic, partition) for topic, count in counts.items() for partition in range(count)
     )
-    tasks = [len({partition for _, partition in share}) for share in shares]
+    tasks = [len({partition for _, partition in assigned}) for assigned in assignments]
     assert sum(tasks) == 7
     assert max(tasks) - min(tasks) <= 1
 
@@ -81,3 +85,15 @@ def test_tasks_are_spread_evenly_and_each_has_its_partition_of_every_topic(worke
 def test_an_answer_is_still_made_from_what_we_expect():
     source = "".join(inspect.getsource(Fetcher._proc_fetch_request).split())
     assert "PartitionRecords(tp,records,aborted_transactions,fetch_offset," in source
+
+
+def test_a_failure_of_the_task_that_watches_the_group_ends_the_role(settings):
+    create_topics(settings, 1)
+    program = (
+        "from pipeline.runtime import faust_hooks; faust_hooks._WATCH_GROUP_S = 'no number';"
+        "from pipeline.agents.__main__ import main; main()"
+    )
+    command, options = [sys.executable, "-c", program, "ingest"], WorkerOptions(settings).encode()
+    ended = subprocess.run(command, input=options, capture_output=True, timeout=200)
+    assert ended.returncode == 1
+    assert b"in watch_group" in ended.stderr

@@ -17,7 +17,7 @@ from pipeline.config.settings import Http, Settings, Topics
 from pipeline.errors import KafkaTrouble
 from pipeline.serving.bodies import body_of
 from pipeline.serving.connections import accepting
-from pipeline.serving.event_writer import EventWriter, NotOurs
+from pipeline.serving.event_writer import EventWriter, TopicNotWritable
 from pipeline.serving.listening import listen, url_of
 from pipeline.serving.middleware import answer, guarded
 from pipeline.types.events import IMPRESSIONS, REQUESTS
@@ -157,7 +157,7 @@ def test_only_the_topic_that_is_someone_elses_is_refused(silent_address):
         with closing(
             EventWriter(Settings(bootstrap_servers=silent_address, topics=Topics(requests="theirs")))
         ) as events:
-            with pytest.raises(NotOurs, match="write_overridden_inputs"):
+            with pytest.raises(TopicNotWritable, match="write_overridden_inputs"):
                 await events.write(REQUESTS, [b"{}"])
             await events.write(IMPRESSIONS, [])
 

@@ -1,4 +1,4 @@
-"""The system's Chromium, headless, for the tests of pages."""
+"""Starts the system's Chromium, headless, for the tests of pages."""
 
 from contextlib import contextmanager
 

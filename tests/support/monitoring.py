@@ -1,4 +1,4 @@
-"""The score and monitor roles beside the driver's topology, with lists and dicts for their topics."""
+"""Runs the score and monitor roles beside the driver's topology, with lists and dicts for their topics."""
 
 import msgspec
 import numpy as np
@@ -19,7 +19,7 @@ from tests.support.driver import Topology
 
 
 def opinionated(settings, name, seed):
-    """With random weights, so that every feature moves a prediction."""
+    """Returns a model with random weights, so that every feature moves a prediction."""
     loaded = LoadedModel(ModelSpec.of(settings, name))
     loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0.05, 0.3, len(loaded.model.cells))
     return loaded
@@ -77,7 +77,7 @@ class Monitored(Topology):
         self.tasks = [Task(self.settings, *topics) for topics in zip(self.instance_topic, self.scores, strict=True)]
 
     def publish(self):
-        """The scorer's default model takes the place in the learning order that the trainer has reached."""
+        """Marks the scorer's default model as having learned as far as the trainer has."""
         self.models["default"].manifest = msgspec.structs.replace(
             self.training.finish(), through=self.training.merge.done
         )
@@ -91,7 +91,7 @@ class Monitored(Topology):
                 self.scores[partition].append(facts.pack())
 
     def serve(self, log):
-        """The scorer is first, as it is live."""
+        """Scores the log and then learns from it, in the order that a live pipeline does."""
         self.score(log)
         self.settle(log)
         return self

@@ -1,24 +1,31 @@
-"""The status of a made-up pipeline, and the dashboard's routes over it, with no broker."""
+"""Makes up the status of a pipeline, and serves the dashboard's routes over it, with no broker."""
 
 import asyncio
 import copy
+import json
 import math
 import socket
 import threading
 from collections import Counter
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
 
 from pipeline.config.settings import ROLES, Settings
 from pipeline.errors import KafkaTrouble
-from pipeline.ops.full_status import recent_figures
 from pipeline.ops.routes import SPANS, routes_of
+from pipeline.ops.status import monitor_status
 from pipeline.ops.status_cache import StatusCache
+from pipeline.ops.status_report import ServingStatus
+from pipeline.ops.status_types import CheckpointStatus, KafkaStatus, MonitorHistory
 from pipeline.serving.connections import accepting
 from pipeline.serving.middleware import guarded
 from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
 from pipeline.types.counts import summarise
 
 UNREACHABLE = "Cannot connect to Kafka at 127.0.0.1:9092: it is unreachable."
+_MANIFEST = json.loads((Path(__file__).parents[1] / "formats/v1/manifest.json").read_bytes())
 
 
 def quality(shown, clicks, calibration=1.0, nrig=0.06):
@@ -47,11 +54,20 @@ def history(arms=("control", "trial"), buckets=120, calibration=1.0):
     end_ms = now_ms() // MINUTE_MS * MINUTE_MS
     series = [{"time_ms": end_ms - n * MINUTE_MS, **figures(1, math.sin(n / 9))} for n in range(buckets, 0, -1)]
     frame = {"span": "2h", "spans": SPANS, "bucket_ms": MINUTE_MS, "clock_ms": end_ms if buckets else None}
-    return frame | figures(buckets) | {"series": series}
+    totals = figures(buckets)
+    for arm in totals["arms"].values():
+        arm["models"] = {}
+    for each in (
+        totals["total"]["served"],
+        *totals["models"].values(),
+        *(arm["served"] for arm in totals["arms"].values()),
+    ):
+        each["reliability"] = []
+    return frame | totals | {"series": series}
 
 
 class Pipeline:
-    """A healthy one, for a test to spoil. It stands in for Kafka and for the scorer."""
+    """Stands in for Kafka and for the scorer. It is healthy until a test changes `status`, `served` or `figures`."""
 
     def __init__(self, *, is_empty=False):
         now = now_ms()
@@ -60,7 +76,7 @@ class Pipeline:
         counts.update({"engagements.read": 5000, "engagements.used": 3600, "engagements.ignored": 1400})
         counts.update({"ignored_kinds.dismiss": 1400, "instances.negative": 117_000, "instances.positive": 3600})
         summary = summarise(Counter() if is_empty else counts, live=True)
-        manifest = {"model": "default", "version": 412, "event_time": now, "published_ms": now, "checksum": "0" * 16}
+        manifest = _MANIFEST | {"model": "default", "version": 412, "event_time": now, "published_ms": now}
         manifest |= {
             "held": None,
             "last_good": None,
@@ -93,40 +109,42 @@ class Pipeline:
         self.answers.set()
         self.readings, self.closings, self.spans = 0, 0, []
 
-    def now(self):
+    def read(self):
         self.readings += 1
         self.answers.wait(60)
         if self.is_down:
             raise KafkaTrouble(UNREACHABLE)
-        return copy.deepcopy(self.status) | {"monitor": recent_figures(self.figures, self.status["models"])}
+        status = msgspec.convert(self.status, CheckpointStatus)
+        monitor = monitor_status(msgspec.convert(self.figures, MonitorHistory), status.models)
+        return KafkaStatus(**msgspec.structs.asdict(status), pins=dict(self.status["pins"]), monitor=monitor)
 
     def history(self, span):
         self.spans.append(span)
-        return self.figures | {"span": span or "2h"}
+        return msgspec.convert(self.figures | {"span": span or "2h"}, MonitorHistory)
 
     def close(self):
         self.closings += 1
 
-    def watcher(self):
-        return StatusCache(lambda: self, lambda: {"default": self.served})
+    def cache(self):
+        return StatusCache(lambda: self, lambda: {"default": ServingStatus(**self.served)})
 
-    def seen(self):
-        """As /v1/status would give it."""
+    def report(self):
+        """Returns the first report that has a verdict."""
 
-        async def look():
-            watcher = self.watcher()
-            while (status := await watcher.look())["health"]["verdict"] == "unknown":
+        async def first():
+            cache = self.cache()
+            while (report := await cache.report()).health.verdict == "unknown":
                 await asyncio.sleep(0.01)
-            return status
+            return report
 
-        return asyncio.run(look())
+        return asyncio.run(first())
 
 
 @contextmanager
 def watched(pipeline, settings=None):
-    """Gives the address of its dashboard."""
+    """Serves the pipeline's dashboard, and yields its address."""
     settings, loop, stack = settings or Settings(), asyncio.new_event_loop(), AsyncExitStack()
-    app = guarded(settings.http, routes_of(settings, pipeline.watcher()))
+    app = guarded(settings.http, routes_of(settings, pipeline.cache()))
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     try:

@@ -1,4 +1,4 @@
-"""`pctr broker`: a local Apache Kafka, in the foreground."""
+"""`pctr broker`: runs a local Apache Kafka, in the foreground."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +19,7 @@ Examples:
 @click.option(
     "--data-dir", type=Path, default="pctr-kafka", show_default=True, metavar="FOLDER", help="Where topics are kept."
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=9092, show_default=True, help="0 picks a free one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=9092, show_default=True, help="0 takes a free one.")
 @with_settings
 def command(settings: Settings, data_dir: Path, port: int) -> None:
     """Runs a local Apache Kafka on 127.0.0.1, until Ctrl-C.

@@ -1,4 +1,4 @@
-"""`pctr dead-letters`: what was rejected and why, and a way back in."""
+"""`pctr dead-letters`: shows what was rejected and why, and resends corrected records."""
 
 import dataclasses
 import json

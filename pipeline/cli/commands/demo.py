@@ -1,4 +1,4 @@
-"""`pctr demo`: the whole pipeline on this machine, learning from simulated traffic."""
+"""`pctr demo`: runs the whole pipeline on this machine, learning from simulated traffic."""
 
 import tempfile
 import time
@@ -20,11 +20,11 @@ from pipeline.times import DAY_MS, MINUTE_MS, Duration, now_ms
 if TYPE_CHECKING:
     from pipeline.agents.worker import Worker
 
-# An hour of traffic at about 600 auctions a second, with each second standing for ten minutes.
+# This is an hour of traffic at about 600 auctions a second, with each second standing for ten minutes.
 _REQUESTS, _USERS, _SIMULATED_MS = 2_160_000, 400, 25 * DAY_MS
 _TICK_MS, _TICK_S = 2 * MINUTE_MS, 0.2
 _CLICK_RATE = 0.05
-"""Higher than the simulator's usual, so that there is something to learn from within seconds."""
+"""This is higher than the simulator's usual, so that there is something to learn from within seconds."""
 _ARMS = {"half-random": Arm(bins="0-99", random_share=0.5), "ranked": Arm(bins="100-199")}
 _EXAMPLES = """\b
 Examples:
@@ -60,7 +60,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
     from pipeline.cli.output.demo_screen import screen
     from pipeline.kafka.local_broker import LocalBroker
     from pipeline.kafka.topics import create_topics
-    from pipeline.ops.status import Status
+    from pipeline.ops.status import CheckpointStatusReader
     from pipeline.runtime.worker_options import WorkerOptions
     from pipeline.serving.listening import listen
 
@@ -79,7 +79,7 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
         topics=Topics(),
         mapping=Mappings(),
         http=http,
-        # A tick's calls are made side by side, and so reach Kafka in any order.
+        # A tick's calls are made concurrently, and so reach Kafka in any order.
         join=replace(settings.join, max_disorder=Duration(max(settings.join.max_disorder, 2 * _TICK_MS))),
     )
     if not settings.arms:
@@ -89,11 +89,11 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
     worker = stack.enter_context(Worker(list(ROLES), WorkerOptions(settings)))
     url = _wait_until_ready(worker)
 
-    status = stack.enter_context(closing(Status(settings)))
+    status = stack.enter_context(closing(CheckpointStatusReader(settings)))
     show = stack.enter_context(screen(url, settings))
     # Reading the status takes many trips to Kafka, and the traffic does not wait for them.
     reader = stack.enter_context(ThreadPoolExecutor(1))
-    reading = reader.submit(status.now)
+    reading = reader.submit(status.read)
     started = shown_at = time.monotonic()
     for _ in stack.enter_context(closing(_play(url, settings))):
         worker.tend()
@@ -102,12 +102,12 @@ def _run(stack: ExitStack, settings: Settings, seconds: float | None) -> None:
             break
         if now >= shown_at + _SHOW_EVERY_S and reading.done():
             show(now - started, reading.result())
-            reading, shown_at = reader.submit(status.now), now
-    show(time.monotonic() - started, reader.submit(status.now).result())
+            reading, shown_at = reader.submit(status.read), now
+    show(time.monotonic() - started, reader.submit(status.read).result())
 
 
 def _wait_until_ready(worker: Worker) -> str:
-    # Not through a proxy that the environment may name.
+    # The environment may name a proxy, which could not reach this machine's loopback.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _READY_WITHIN_S
     while time.monotonic() < deadline:
@@ -119,12 +119,12 @@ def _wait_until_ready(worker: Worker) -> str:
 
 
 def _play(url: str, settings: Settings) -> Generator[None]:
-    """Serves a tick of simulated time, and then waits its turn."""
+    """Serves one tick of simulated time at each step, and sleeps so that it keeps to the demo's pace."""
     from pipeline.evaluation.simulator import World
     from pipeline.evaluation.simulator.ad_server import AdServer
     from pipeline.evaluation.simulator.market import Market
 
-    # Far enough back that the last callback is not in the future.
+    # The start is far enough back that the last callback is not in the future.
     start_ms = (now_ms() - _SIMULATED_MS) // DAY_MS * DAY_MS - 3 * DAY_MS
     world = World(users=_USERS, click_rate=_CLICK_RATE)
     market, due_at = Market(_REQUESTS, 0, start_ms, _SIMULATED_MS, settings.slots, world), time.monotonic()

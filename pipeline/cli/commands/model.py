@@ -27,7 +27,7 @@ _OUTCOMES = {
 
 
 def _with_model(command: Command) -> Command:
-    """Adds --model and `with_kafka_settings`. Passes the command the model's `name` and its `releasing`."""
+    """Adds --model and `with_kafka_settings`. Passes the command the model's `name` and its `ModelAdmin`."""
 
     @click.option("--model", "name", default=DEFAULT_MODEL, metavar="NAME", help="Which model. [default: default]")
     @with_kafka_settings
@@ -35,7 +35,7 @@ def _with_model(command: Command) -> Command:
     def connect(name: str, settings: Settings, **arguments: Any) -> None:
         from pipeline.ops.model_admin import ModelAdmin
 
-        command(name=name, releasing=ModelAdmin(settings, name), **arguments)
+        command(name=name, admin=ModelAdmin(settings, name), **arguments)
 
     return connect
 
@@ -65,11 +65,11 @@ Examples:
 @click.option("--all", "shows_all", is_flag=True, help="Lists every version, and not a sample of the older ones.")
 @click.option("--json", "as_json", is_flag=True, help="Prints every version, as JSON.")
 @_with_model
-def list_versions(before: int, shows_all: bool, as_json: bool, name: str, releasing: ModelAdmin) -> None:
+def list_versions(before: int, shows_all: bool, as_json: bool, name: str, admin: ModelAdmin) -> None:
     """Lists the versions that can be pinned: those of the last hour, and one an hour for a week."""
     from pipeline.cli.output.versions import describe_listing
 
-    listing = releasing.listing()
+    listing = admin.listing()
     listing["versions"] = [version for version in listing["versions"] if version["learned_ms"] < before]
     click.echo(json.dumps(listing) if as_json else describe_listing(listing, shows_all=shows_all))
 
@@ -77,9 +77,9 @@ def list_versions(before: int, shows_all: bool, as_json: bool, name: str, releas
 @command.command(epilog="\b\nExamples:\n  pctr model pin 4120\n  pctr model pin 87 --model pointwise")
 @click.argument("version", type=_VERSION)
 @_with_model
-def pin(version: int, name: str, releasing: ModelAdmin) -> None:
+def pin(version: int, name: str, admin: ModelAdmin) -> None:
     """Makes every scorer serve VERSION until `unpin`, also after a restart. Training goes on."""
-    manifest = releasing.pin(version)
+    manifest = admin.pin(version)
     click.echo(f"Pinned {name} to version {version}, which learned up to {format_instant(manifest.learned_ms)}.")
     if manifest.held:
         click.echo(f"That version was held. {printable(manifest.held)}", err=True)
@@ -87,12 +87,12 @@ def pin(version: int, name: str, releasing: ModelAdmin) -> None:
 
 @command.command(epilog="\b\nExamples:\n  pctr model unpin\n  pctr model unpin --model pointwise")
 @_with_model
-def unpin(name: str, releasing: ModelAdmin) -> None:
+def unpin(name: str, admin: ModelAdmin) -> None:
     """Makes scorers serve the newest version that is not held again."""
-    releasing.unpin()
+    admin.unpin()
     click.echo(f"{name} is not pinned: scorers serve its newest version that is not held.")
-    if (newest := releasing.newest) and newest.held:
-        served = f"version {releasing.last_good}" if releasing.last_good else "the prior"
+    if (newest := admin.newest) and newest.held:
+        served = f"version {admin.last_good}" if admin.last_good else "the prior"
         click.echo(f"For now that is {served}, since {newest.version} is held. {printable(newest.held)}")
 
 
@@ -100,13 +100,13 @@ def unpin(name: str, releasing: ModelAdmin) -> None:
 @click.argument("file", type=Path)
 @click.option("--version", type=_VERSION, metavar="VERSION", help="[default: the one that is served]")
 @_with_model
-def export(file: Path, version: int | None, name: str, releasing: ModelAdmin) -> None:
+def export(file: Path, version: int | None, name: str, admin: ModelAdmin) -> None:
     """Saves one version to FILE, with all that it takes to score or to go on learning."""
     from pipeline.storage.model_file import write_model
 
-    if version is None and not releasing.served and releasing.newest:
+    if version is None and not admin.served and admin.newest:
         raise PctrError(f"Every version of {name} is held, so none is served. Choose one with --version.")
-    loaded = releasing.load(releasing.served if version is None else version)
+    loaded = admin.load(admin.served if version is None else version)
     write_model(file, loaded)
     click.echo(f"Saved version {loaded.version} of {name} to {file}.", err=True)
 
@@ -122,13 +122,13 @@ Examples:
 @click.argument("file", type=Path)
 @click.option("--learned-until", type=TIME, help="Instances up to this time are not learned. [default: the file's]")
 @_with_model
-def import_model(file: Path, learned_until: int | None, name: str, releasing: ModelAdmin) -> None:
+def import_model(file: Path, learned_until: int | None, name: str, admin: ModelAdmin) -> None:
     """Replaces the model with the one in FILE, which then learns the instances that came after it."""
     from pipeline.storage.model_file import read_model
 
-    learned_ms = releasing.import_model(read_model(file), learned_until)
+    learned_ms = admin.import_model(read_model(file), learned_until)
     click.echo(f"{name} will go on from {file}, and learn what came after {format_instant(learned_ms)}.")
-    _follow(releasing)
+    _report_outcome(admin)
 
 
 @command.command(
@@ -141,18 +141,18 @@ Examples:
 @click.argument("version", type=_VERSION)
 @skip_option
 @_with_model
-def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, releasing: ModelAdmin) -> None:
-    """Retrains from VERSION without a poisoned stretch, such as a wave of bot clicks.
+def rewind(version: int, skipped: tuple[tuple[int, int], ...], name: str, admin: ModelAdmin) -> None:
+    """Retrains from VERSION without a time range of bad events, such as a wave of bot clicks.
 
     Until the new model has caught up, scorers keep the version that they have. Pin VERSION first if that one is bad.
     """
-    releasing.rewind(version, skipped)
+    admin.rewind(version, skipped)
     without = "".join(f", without {format_instant(start)} to {format_instant(end)}" for start, end in skipped)
     click.echo(f"{name} will be retrained from version {version}{without}.")
-    _follow(releasing)
+    _report_outcome(admin)
 
 
-def _follow(releasing: ModelAdmin) -> None:
-    click.echo(_OUTCOMES[releasing.wait_for_trainer()])
-    if releasing.pinned:
-        click.echo(f"Scorers serve version {releasing.served} until `pctr model unpin`.")
+def _report_outcome(admin: ModelAdmin) -> None:
+    click.echo(_OUTCOMES[admin.wait_for_trainer()])
+    if admin.pinned:
+        click.echo(f"Scorers serve version {admin.served} until `pctr model unpin`.")

@@ -1,15 +1,22 @@
-"""`pctr status`: how the pipeline is doing."""
+"""`pctr status`: shows how the pipeline is doing."""
 
 import json
-from typing import Any
+from contextlib import closing
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from pipeline.cli.options.common import with_kafka_settings
 from pipeline.cli.output.tables import describe_counts, describe_version, listed, metric_titles, table
 from pipeline.config.settings import Settings
+from pipeline.ops.status_report import Health, StatusReport
 from pipeline.times import format_instant
 from pipeline.wording import printable
+
+if TYPE_CHECKING:
+    from pipeline.ops.status_types import KafkaStatus, MonitorStatus
 
 _VERDICTS = {"healthy": "Healthy.", "warning": "Needs attention.", "critical": "UNHEALTHY."}
 _LAG_UNITS = {"train": "instances", "score": "requests"}
@@ -29,60 +36,60 @@ Examples:
 @with_kafka_settings
 def command(as_json: bool, check: bool, settings: Settings) -> None:
     """Shows health, lag, the clock, what became of each event, model versions and quality. Needs only Kafka."""
-    from pipeline.ops.full_status import read_full_status
+    from pipeline.ops.health import assess
+    from pipeline.ops.status import KafkaStatusReader
 
-    status = read_full_status(settings)
-    click.echo(json.dumps(status) if as_json else describe(status))
-    if check and status["health"]["verdict"] != "healthy":
+    with closing(KafkaStatusReader(settings)) as reader:
+        status = reader.read()
+    report = assess(StatusReport(status.read_ms, status))
+    click.echo(json.dumps(msgspec.to_builtins(report.json_fields())) if as_json else describe(status, report.health))
+    if check and report.health.verdict != "healthy":
         raise click.exceptions.Exit(_UNHEALTHY)
 
 
-def describe(status: dict[str, Any]) -> str:
-    parts = _health(status["health"]), _progress(status), _events(status), _versions(status), *_quality(status)
+def describe(status: KafkaStatus, health: Health) -> str:
+    parts = _health(health), _progress(status), _events(status), _versions(status), *_quality(status.monitor)
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
-def _health(health: dict[str, Any]) -> list[str]:
-    lines = [_VERDICTS[health["verdict"]]]
-    for finding in health["findings"]:
-        lines += [f"  {finding['severity']:<9}{printable(finding['summary'])}", f"  {'':<9}{finding['next_step']}"]
+def _health(health: Health) -> list[str]:
+    lines = [_VERDICTS[health.verdict]]
+    for finding in health.findings:
+        lines += [f"  {finding.severity:<9}{printable(finding.summary)}", f"  {'':<9}{finding.next_step}"]
     return lines
 
 
-def _progress(status: dict[str, Any]) -> list[str]:
-    lags = (f"{role} {lag:,} {_LAG_UNITS.get(role, 'records')}" for role, lag in status["lag"].items())
-    clock_ms = status["clock"]["release_ms"]
+def _progress(status: KafkaStatus) -> list[str]:
+    lags = (f"{role} {lag:,} {_LAG_UNITS.get(role, 'records')}" for role, lag in status.lag.items())
+    clock_ms = status.clock.release_ms
     return [f"Lag: {', '.join(lags)}", f"Clock: {'not started' if clock_ms is None else format_instant(clock_ms)}"]
 
 
-def _events(status: dict[str, Any]) -> list[str]:
-    lines = [describe_counts(status), f"Predictions: {status['predictions']:,}"]
-    lines += [f"Rejected {stream}: {listed(reasons)}" for stream, reasons in status["rejected_reasons"].items()]
-    if status["lost"]:
-        lines.append(f"DATA LOST: retention deleted records before they were read: {listed(status['lost'])}")
+def _events(status: KafkaStatus) -> list[str]:
+    lines = [describe_counts(msgspec.to_builtins(status)), f"Predictions: {status.predictions:,}"]
+    lines += [f"Rejected {stream}: {listed(reasons)}" for stream, reasons in status.rejected_reasons.items()]
+    if status.lost:
+        lines.append(f"DATA LOST: retention deleted records before they were read: {listed(status.lost)}")
     return lines
 
 
-def _versions(status: dict[str, Any]) -> list[str]:
-    lines = [describe_version(manifest) for manifest in status["models"].values()] or ["No model version yet."]
-    for model, manifest in status["models"].items():
-        if manifest["held"] and model not in status["pins"]:
-            served = f"v{manifest['last_good']['version']}" if manifest["last_good"] else "the prior"
-            lines.append(f"{printable(model)} v{manifest['version']} is held, so scorers serve {served}")
-    return lines + [f"{printable(model)} is pinned to v{version}" for model, version in status["pins"].items()]
+def _versions(status: KafkaStatus) -> list[str]:
+    lines = [describe_version(manifest) for manifest in status.models.values()] or ["No model version yet."]
+    for model, manifest in status.models.items():
+        if manifest.held and model not in status.pins:
+            served = f"v{manifest.last_good.version}" if manifest.last_good else "the prior"
+            lines.append(f"{printable(model)} v{manifest.version} is held, so scorers serve {served}")
+    return lines + [f"{printable(model)} is pinned to v{version}" for model, version in status.pins.items()]
 
 
-def _quality(status: dict[str, Any]) -> list[list[str]]:
-    monitor, titles, parts = status["monitor"], [metric_titles()[name] for name in _METRICS], []
-    models = [[name, of["shown"], of["clicks"], *map(of.get, _METRICS)] for name, of in monitor["models"].items()]
-    if any(row[1] for row in models):
+def _quality(monitor: MonitorStatus) -> list[list[str]]:
+    titles, metrics_of, parts = [metric_titles()[name] for name in _METRICS], attrgetter(*_METRICS), []
+    if any(model.shown for model in monitor.models.values()):
+        models = ([name, model.shown, model.clicks, *metrics_of(model)] for name, model in monitor.models.items())
         parts.append([table([["model", "shown", "clicks", *titles], *models])])
-    arms = [
-        [name, of["requests"], of["ctr"], of["rpmq"], *map(of["served"].get, _METRICS)]
-        for name, of in monitor["arms"].items()
-    ]
-    if arms:
+    if monitor.arms:
+        arms = ([name, arm.requests, arm.ctr, arm.rpmq, *metrics_of(arm.served)] for name, arm in monitor.arms.items())
         parts.append([table([["arm", "requests", "CTR", "RPMq", *titles], *arms])])
     if parts:
-        parts[0].insert(0, f"What was served, over the last {monitor['span']} of events:")
+        parts[0].insert(0, f"What was served, over the last {monitor.span} of events:")
     return parts

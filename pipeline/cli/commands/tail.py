@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import msgspec
 
 from pipeline.cli.options.common import with_kafka_settings
 from pipeline.cli.output.tables import describe_version
@@ -15,8 +16,11 @@ from pipeline.wording import printable
 _SHOWN_CHARACTERS = 120
 
 
-def _version(manifest: dict[str, Any]) -> str:
-    notes = manifest["origin"], manifest["held"] and f"held: {manifest['held']}"
+def _version(fields: dict[str, Any]) -> str:
+    from pipeline.training.versions import Manifest
+
+    manifest = msgspec.convert(fields, Manifest)
+    notes = manifest.origin, manifest.held and f"held: {manifest.held}"
     return "  ".join([describe_version(manifest), *filter(None, notes)])
 
 

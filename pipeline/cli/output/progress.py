@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+"""Shows progress on standard error: as a bar in a terminal, and as a line now and then in a log."""
 
 import logging
 import sys
@@ -15,7 +15,7 @@ _LINE_EVERY_S = 5.0
 
 @contextmanager
 def progress(doing: str, total: float | None, *, logged: bool = False) -> Iterator[Advance]:
-    """Gives a function to call with each amount of work done. If `logged`, it always goes to the log."""
+    """Yields a function to call with each amount of work done. If `logged`, it always goes to the log."""
     if sys.stderr.isatty() and not logged:
         from rich.console import Console
         from rich.markup import escape

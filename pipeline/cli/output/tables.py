@@ -1,14 +1,17 @@
-"""Counts and metrics as plain text."""
+"""Formats tables, counts and metrics as plain text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.times import format_instant
 from pipeline.wording import printable
 
+if TYPE_CHECKING:
+    from pipeline.training.versions import Manifest
+
 
 def metric_titles() -> dict[str, str]:
-    """A function, so that `pctr --help` need not import numpy."""
+    """This is a function so that `pctr --help` need not import numpy."""
     from pipeline.model.metrics import METRIC_TITLES
 
     return METRIC_TITLES
@@ -26,9 +29,11 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)]) for row in cells)
 
 
-def describe_counts(summary: Mapping[str, Any]) -> str:
+def describe_counts(summary: Mapping[str, Any], *, without: Sequence[str] = ()) -> str:
+    """Formats the keys of `counts.summarise`, which a replay's JSON and the status share, without those columns."""
     events = summary["events"]
-    lines = [table([["", *events["requests"]], *([stream, *counts.values()] for stream, counts in events.items())])]
+    columns = [name for name in events["requests"] if name not in without]
+    lines = [table([["", *columns], *([stream, *map(counts.get, columns)] for stream, counts in events.items())])]
     if summary["ignored_kinds"]:
         lines.append(f"Ignored kinds: {listed(summary['ignored_kinds'])}")
     if summary["unclaimed_types"]:
@@ -40,15 +45,10 @@ def listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {printable(name)}" for name, count in counts.items())
 
 
-def describe_metrics(metrics: Mapping[str, Any]) -> str:
-    """A version from an earlier release may lack some."""
-    return "  ".join(f"{title} {cell(metrics.get(name))}" for name, title in metric_titles().items())
-
-
-def describe_version(manifest: Mapping[str, Any]) -> str:
-    counts = manifest["counts"]
+def describe_version(manifest: Manifest) -> str:
+    metrics = "  ".join(f"{title} {cell(getattr(manifest.metrics, name))}" for name, title in metric_titles().items())
     return (
-        f"{printable(manifest['model'])} v{manifest['version']}  {format_instant(manifest['event_time'])}  "
-        f"{counts['negative']:,} shown  {counts['positive']:,} clicked  {describe_metrics(manifest['metrics'])}  "
-        f"checksum {manifest['checksum']}"
+        f"{printable(manifest.model)} v{manifest.version}  {format_instant(manifest.event_time)}  "
+        f"{manifest.counts['negative']:,} shown  {manifest.counts['positive']:,} clicked  {metrics}  "
+        f"checksum {manifest.checksum}"
     )

@@ -1,4 +1,4 @@
-"""A model's versions as plain text."""
+"""Formats a model's versions as plain text."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -45,7 +45,7 @@ def _summary(listing: _Row) -> str:
 
 
 def _sample(versions: Sequence[_Row]) -> list[_Row]:
-    """The newest, one for every few minutes, and those at which something happened."""
+    """Returns the newest versions, one for every few minutes, and those at which something happened."""
     kept = {version["version"] for version in [*versions[:1], *versions[-_NEWEST_SHOWN:]]}
     for before, version in pairwise(versions):
         if version["origin"] or bool(before["held"]) != bool(version["held"]):

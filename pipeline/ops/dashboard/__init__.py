@@ -1,4 +1,4 @@
-"""The dashboard's files. They hold no data: the page asks /v1/status for that, and draws it in the browser."""
+"""Serves the dashboard's files. They hold no data: the page asks /v1/status for that, and draws it in the browser."""
 
 from importlib.resources import files
 from pathlib import PurePath

@@ -1,4 +1,4 @@
-// Line charts, drawn at the width that they have, so that their text keeps its size on a phone.
+// Draws line charts at the width that they have, so that their text keeps its size on a phone.
 
 import { el, fill, keyed, svg } from "./dom.js";
 import { DAY_MS, day, instant, timeOfDay } from "./wording.js";
@@ -43,7 +43,7 @@ export function sparkline(values, slots) {
 }
 
 export class Chart {
-  /** `format(digits)` gives a function that writes a value. `reference` is a value to rule a line at, and `around` values to keep in view.
+  /** `format(digits)` returns a function that writes a value. `reference` is a value to rule a line at, and `around` values to keep in view.
    * Values above `ceiling` are drawn at it, so that an outage does not flatten the rest. */
   constructor(parent, { title, hint, format, digits, unit = 1, reference, around = [], ceiling = Infinity }) {
     Object.assign(this, { title, format, digits, unit, reference, around, ceiling, times: [], lines: [], pointerX: null });
@@ -55,14 +55,14 @@ export class Chart {
     new ResizeObserver(() => this.draw()).observe(this.plot);
   }
 
-  /** Each line is {name, pen, values}, with a value or null for each time. */
+  /** Each line is {name, colour, values}, with a value or null for each time. */
   show(times, lines) {
     Object.assign(this, { times, lines }).draw();
   }
 
   draw() {
     const { times, reference } = this;
-    const lines = this.lines.map(({ pen, values }) => ({ pen, values: values.map((value) => value && Math.min(value, this.ceiling)) }));
+    const lines = this.lines.map(({ colour, values }) => ({ colour, values: values.map((value) => value && Math.min(value, this.ceiling)) }));
     const values = lines.flatMap((line) => line.values).filter((value) => value != null);
     if (!values.length) return fill(this.plot, el("p.empty", "Not enough data yet."));
 
@@ -84,7 +84,7 @@ export class Chart {
         .filter(([timeMs]) => x(timeMs) < width - TIME_LABEL_WIDTH / 3)
         .map(([timeMs, label]) => svg("text", { class: "x", x: x(timeMs), y: HEIGHT - 4 }, label)),
       rule(reference, "reference"),
-      lines.toReversed().map(({ pen, values }) => svg("path", { class: pen, d: path(xs, values.map((value) => (value == null ? null : y(value)))) })),
+      lines.toReversed().map(({ colour, values }) => svg("path", { class: colour, d: path(xs, values.map((value) => (value == null ? null : y(value)))) })),
       pointed != null && svg("line", { class: "reference", x1: xs[pointed], x2: xs[pointed], y1: MARGIN.top, y2: bottom }),
     );
     fill(this.plot, drawing, pointed != null && this.readout(pointed, xs[pointed] < width / 2 ? "right" : "left"));
@@ -92,7 +92,7 @@ export class Chart {
 
   readout(index, side) {
     const write = this.format(this.digits);
-    const rows = this.lines.map(({ name, pen, values }) => el("div", keyed(pen, name), el("b", write(values[index]))));
+    const rows = this.lines.map(({ name, colour, values }) => el("div", keyed(colour, name), el("b", write(values[index]))));
     return el(`div.readout.${side}`, el("div.faint", instant(this.times[index])), rows);
   }
 }

@@ -2,7 +2,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
-/** With nothing left in it that would hide or reorder what is around it. */
+/** Escapes the characters that would hide or reorder the text around them. */
 const printable = (text) => text.replace(/\p{C}/gu, (letter) => `\\u${letter.codePointAt(0).toString(16).padStart(4, "0")}`);
 const nodesOf = (children) =>
   children.flat(Infinity).filter(Boolean).map((child) => (child instanceof Node ? child : new Text(printable(child))));
@@ -37,7 +37,7 @@ export function fill(parent, ...children) {
   });
 }
 
-/** Our own sentences put commands in backticks. */
+/** Shows what is in backticks as code. Use it only on the sentences that pctr writes. */
 export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? el("code", part) : part));
 
 /** A cell is its content, or a finished `td` or `th`. The first of each row heads it. */
@@ -49,12 +49,12 @@ export function table(titles, rows) {
 }
 
 export const fact = (title, ...value) => el("div", el("dt", title), el("dd", value));
-export const keyed = (pen, name) => el("span.keyed", el(`i.${pen}`), el("bdi", name));
+export const keyed = (colour, name) => el("span.keyed", el(`i.${colour}`), el("bdi", name));
 export const tag = (tone, text) => el(`span.tag.${tone}`, text);
 
 export function bar(parts) {
-  const piece = ([pen, share]) => {
-    const element = el(`i.${pen}`);
+  const piece = ([colour, share]) => {
+    const element = el(`i.${colour}`);
     element.style.flexGrow = share;
     return element;
   };

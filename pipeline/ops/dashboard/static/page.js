@@ -6,7 +6,7 @@ import { showStatus } from "./status.js";
 import { ago, counted } from "./wording.js";
 
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 const VERDICTS = { healthy: "Healthy", warning: "Needs attention", critical: "Unhealthy", unknown: "Reading Kafka…" };
 
 let span = "all";
@@ -54,9 +54,9 @@ function show(status) {
 }
 
 async function fetchStatus() {
-  // Not relative to the page's own address, which may hold a password, and fetch refuses those.
+  // The page's own address may hold a password, which fetch refuses, so this is not relative to it.
   const address = new URL(`v1/status?history=${span}`, location.origin + location.pathname);
-  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(`It answered with status ${response.status}.`);
   return response.json();
 }

@@ -1,10 +1,10 @@
-// The monitor's figures: quality by model, and traffic by arm.
+// Shows the monitor's figures: quality by model, and traffic by arm.
 
 import { Chart } from "./chart.js";
 import { byId, el, fill, keyed, prose, table } from "./dom.js";
 import { count, counted, fixed, length, percent, sum } from "./wording.js";
 
-const PENS = 6;
+const COLOURS = 6;
 const CLICKS_PER_POINT = 400;
 const MOST_SMOOTHED = 12;
 const NO_ARM = "(none)";
@@ -27,13 +27,13 @@ const [modelCharts, armCharts] = [chartsIn("model-charts", MODEL_MEASURES), char
 /** The busiest get a colour each, in the order of their names, so that colours stay put. The rest are not drawn. */
 function withPens(history, group, size) {
   const entries = Object.entries(history[group]).filter(([, figures]) => size(figures));
-  const drawn = new Set(entries.toSorted(([, a], [, b]) => size(b) - size(a)).slice(0, PENS).map(([name]) => name));
+  const drawn = new Set(entries.toSorted(([, a], [, b]) => size(b) - size(a)).slice(0, COLOURS).map(([name]) => name));
   const rank = (name) => (drawn.has(name) ? 2 : 0) + (name === "default");
   const ordered = entries.toSorted(([a], [b]) => rank(b) - rank(a) || a.localeCompare(b));
   return ordered.map(([name, figures], index) => ({
     name,
     figures,
-    pen: index < PENS ? `pen${index}` : "undrawn",
+    colour: index < COLOURS ? `colour${index}` : "undrawn",
     within: (bucket) => Object.hasOwn(bucket[group], name) && bucket[group][name],
   }));
 }
@@ -48,14 +48,14 @@ function plot(charts, history, drawn) {
   const width = Math.max(1, Math.min(MOST_SMOOTHED, Math.ceil(series.length / 4), Math.ceil(CLICKS_PER_POINT / clicksPerBucket) || 1));
 
   for (const [chart, partsOf] of charts) {
-    const lineOf = ({ name, pen, within }) => {
+    const lineOf = ({ name, colour, within }) => {
       const parts = times.map((timeMs) => buckets.has(timeMs) && within(buckets.get(timeMs))).map((of) => of && partsOf(of));
       const averaged = (_, index) => {
         const window = parts.slice(Math.max(0, index + 1 - width), index + 1).filter(Boolean);
         const [above, below] = [0, 1].map((side) => sum(window.map((each) => each[side])));
         return below ? above / below : null;
       };
-      return { name, pen, values: parts.map(averaged).slice(width - 1) };
+      return { name, colour, values: parts.map(averaged).slice(width - 1) };
     };
     chart.show(times.slice(width - 1), drawn.map(lineOf));
   }
@@ -67,7 +67,7 @@ const qualityCells = (of) => [fixed(4)(of.nrig), fixed(3)(of.auc), fixed(2)(of.c
 function showModels(history) {
   const { served, left_out: leftOut } = history.total;
   const models = withPens(history, "models", (of) => of.shown);
-  const asServed = served.shown ? [{ name: "as served", pen: "served", figures: served, within: (bucket) => bucket.total.served }] : [];
+  const asServed = served.shown ? [{ name: "as served", colour: "served", figures: served, within: (bucket) => bucket.total.served }] : [];
   const rows = [...models, ...asServed];
   const backfill = leftOut
     ? `${counted(leftOut, "shown ad")} ${leftOut === 1 ? "is" : "are"} left out: in a backfill, a version may already have seen the label.`
@@ -76,8 +76,8 @@ function showModels(history) {
   byId("model-quality").hidden = !rows.length;
   byId("no-quality").hidden = rows.length > 0;
   fill(byId("no-quality"), prose(`No figures yet. ${backfill || "They appear once the `monitor` role has seen ads that were scored and then shown."}`));
-  const points = plot(modelCharts, history, [...models.slice(0, PENS), ...asServed]);
-  const row = ({ name, pen, figures: of }) => [keyed(pen, name), ...qualityCells(of), fixed(4)(of.log_loss), count(of.shown), count(of.clicks)];
+  const points = plot(modelCharts, history, [...models.slice(0, COLOURS), ...asServed]);
+  const row = ({ name, colour, figures: of }) => [keyed(colour, name), ...qualityCells(of), fixed(4)(of.log_loss), count(of.shown), count(of.clicks)];
   fill(byId("model-table"), table(["Model", "NRIG", "AUC", "Calibration", "Log loss", "Shown", "Clicks"], rows.map(row)));
   fill(
     byId("quality-note"),
@@ -92,9 +92,9 @@ function showArms(history) {
   const arms = withPens(history, "arms", (of) => of.requests + of.impressions);
   byId("arm-quality").hidden = !arms.length;
   byId("no-arms").hidden = arms.length > 0;
-  const points = plot(armCharts, history, arms.slice(0, PENS));
-  const row = ({ name, pen, figures: of }) => [
-    keyed(pen, name),
+  const points = plot(armCharts, history, arms.slice(0, COLOURS));
+  const row = ({ name, colour, figures: of }) => [
+    keyed(colour, name),
     percent(2)(of.ctr),
     fixed(2)(of.rpmq),
     fixed(2)(of.ads_per_request),

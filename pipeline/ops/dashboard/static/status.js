@@ -1,4 +1,4 @@
-// What `pctr status` says: lag, clocks, versions, events and dead letters.
+// Shows what `pctr status` says: lag, clocks, versions, events and dead letters.
 
 import { sparkline } from "./chart.js";
 import { bar, byId, el, fact, fill, keyed, prose, table, tag } from "./dom.js";
@@ -10,7 +10,7 @@ const INSTANCES = { negative: "Negatives", positive: "Positives", session_pair: 
 const READINGS_KEPT = 60;
 const READINGS_IN_RATE = 5;
 
-/** Since the page was opened. */
+/** The lags and event counts that have been seen since the page was opened. */
 const readings = [];
 
 function eventsPerSecond() {

@@ -1,4 +1,4 @@
-// Numbers and times as the page writes them. Times are UTC, as in `pctr status`.
+// Formats numbers and times. Times are UTC, as in `pctr status`.
 
 export const UNDEFINED = "–";
 export const DAY_MS = 86_400_000;
