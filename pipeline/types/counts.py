@@ -1,4 +1,4 @@
-"""What became of each event, and how many instances they gave."""
+"""Counts what became of events, and how many instances they gave."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ _MOST_NAMES = 100
 _LONGEST_NAME = 64
 
 Counts = Counter[str]
-"""Keyed like "requests.read", "instances.negative" and "ignored_kinds.dismiss". Those of several tasks add up."""
+"""The keys are like "requests.read" and "ignored_kinds.dismiss". The counts of several tasks add up."""
 
 
 def total(parts: Iterable[dict[str, int]]) -> Counts:
@@ -23,12 +23,13 @@ def total(parts: Iterable[dict[str, int]]) -> Counts:
 
 
 def under(counts: Counts, group: str) -> dict[str, int]:
+    """Returns the counts whose keys start with "<group>.", by the rest of the key."""
     start = f"{group}."
     return {name.removeprefix(start): count for name, count in sorted(counts.items()) if name.startswith(start)}
 
 
 def count_by_name(counts: Counts, group: str, totals: Mapping[str, int]) -> None:
-    """The names come from events, so only the first few are kept apart."""
+    """Adds totals to a group. Their names come from events, so only the first hundred are counted separately."""
     names = set(under(counts, group)) if totals else set()
     for whole_name, count in totals.items():
         name = whole_name[:_LONGEST_NAME]
@@ -38,7 +39,7 @@ def count_by_name(counts: Counts, group: str, totals: Mapping[str, int]) -> None
 
 
 def summarise(counts: Counts, *, live: bool) -> dict[str, Any]:
-    """The `events` and `instances` of `pctr replay --json` and `pctr status --json`."""
+    """Returns the counts as `pctr replay --json` shows them or, if `live`, as `pctr status --json` does."""
     events = {}
     for stream in STREAMS:
         ended = {outcome: counts[f"{stream}.{outcome}"] for outcome in STREAM_OUTCOMES}
