@@ -2,7 +2,7 @@
 
 
 class PctrError(Exception):
-    """Shown as one line, with no traceback. It names the place, the cause and the way out."""
+    """An error that is shown as one line, with no traceback. It names the place, the cause and the way out."""
 
 
 class FormatError(PctrError):
@@ -10,8 +10,8 @@ class FormatError(PctrError):
 
 
 class KafkaTrouble(PctrError):
-    """Kafka failed or did not answer, and might not if it were tried again."""
+    """Kafka failed or did not answer. The same call may succeed if it is tried again."""
 
 
 class Reopen(KafkaTrouble):
-    """Nothing is wrong, but a task needs what follows a failure: to be opened again, from its checkpoint."""
+    """Nothing has failed, but a task must be closed and reopened from its checkpoint, as it is after a failure."""

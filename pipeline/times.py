@@ -15,7 +15,7 @@ HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 
 NEVER = -(2**62)
-"""Before every event. Far enough from the limits of int64 to add or subtract any window."""
+"""A time before every event. It is far enough from the limits of int64 to add or subtract any window."""
 FOREVER = 2**62
 
 SECONDS_DIGITS, MILLISECONDS_DIGITS, MICROSECONDS_DIGITS = 11, 14, 17
@@ -37,7 +37,7 @@ _LONGEST_MS = 36_500 * DAY_MS
 
 
 class Duration(int):
-    """Milliseconds, written like "90s" or "1h30m"."""
+    """A number of milliseconds, which is written like "90s" or "1h30m"."""
 
     @classmethod
     def parse(cls, text: str) -> Duration:
@@ -58,7 +58,7 @@ def now_ms() -> int:
 
 
 def format_instant(time_ms: int) -> str:
-    """RFC 3339 in UTC, to the second."""
+    """Formats a time as RFC 3339 in UTC, to the second."""
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -70,7 +70,7 @@ def exponent_to_ms(digits: int) -> int:
 
 
 def parse_rfc_3339(text: str) -> int | None:
-    """Returns None for any other text. A time without a zone is in UTC."""
+    """Returns the time in milliseconds, or None if the text is not RFC 3339. A time without a zone is in UTC."""
     if not _RFC_3339.fullmatch(text):
         return None
     leap = text[16:19] == ":60"

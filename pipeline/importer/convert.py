@@ -23,7 +23,7 @@ Progress = Callable[[str, float], AbstractContextManager[Advance]]
 def convert(
     patterns: Sequence[str], output: Path, options: Options, label_window: Duration, progress: Progress
 ) -> list[str]:
-    """Writes the event folder, and gives a summary for the user."""
+    """Writes the event folder, and returns the lines of a summary for the user."""
     paths = find_paths(patterns)
     try:
         with draft_of(output, overwrite=options.overwrite) as (draft, scratch), open_database(scratch) as database:

@@ -1,4 +1,4 @@
-"""A CSV or TSV file: where its header is, how DuckDB should read the rest, and which line a record is on."""
+"""Reads a CSV or TSV file: finds its header, hands the rest to DuckDB, and finds the line of a faulty record."""
 
 import csv
 import re
@@ -11,10 +11,9 @@ from typing import TextIO
 
 from pipeline.errors import PctrError
 from pipeline.importer.options import Options, canonical
-from pipeline.importer.wording import listed
 from pipeline.storage.compression import DAMAGE, LIBRARIES
 from pipeline.storage.duck import Database, file_literal, literal
-from pipeline.wording import counted
+from pipeline.wording import counted, listed
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -32,8 +31,8 @@ class DelimitedFile:
 
     @contextmanager
     def records(self, database: Database) -> Iterator[str]:
-        """A relation of text columns. Where a record ends early, its cells are null rather than empty."""
-        # DuckDB takes one kind of line end a file, and few encodings, so it gets a plain copy of the body.
+        """Yields SQL for a relation of text columns. Where a record ends early, its cells are null and not empty."""
+        # DuckDB takes only one kind of line ending in a file, and few encodings, so it gets a clean copy.
         body = database.scratch / "body.csv"
         with self._body() as text, body.open("w", encoding="utf-8", newline="\n") as copy:
             shutil.copyfileobj(text, copy)
@@ -48,12 +47,12 @@ class DelimitedFile:
         body.unlink()
 
     def place(self, record: int) -> str:
-        """DuckDB does not count lines, so the file is read again. Only an error pays for that."""
+        """Returns a record's file and line. DuckDB does not count lines, so the file is read again, on errors only."""
         line, _ = next(islice(self._numbered(), record - 1, None))
         return f"{self.path}:{line}"
 
     def unreadable(self, cause: str) -> PctrError:
-        """Finds the record that DuckDB stopped at."""
+        """Builds the error for a file that DuckDB could not read, by finding the record that it stopped at."""
         width = len(self.names)
         last_named = max(index for index, name in enumerate(self.names) if name)
         for line, cells in self._numbered(strict=True):
@@ -67,7 +66,10 @@ class DelimitedFile:
         return PctrError(f"{self.path}: {cause}. Export the table again as CSV.")
 
     def _find_header(self) -> tuple[list[str], str, int]:
-        """The header is the first line that holds the most of the columns named, and it settles the delimiter."""
+        """Returns the names, the delimiter and the number of lines through the header.
+
+        The header is the first line that holds the most of the columns that the user named, with any delimiter.
+        """
         wanted = set(map(canonical, self._options.roles.values()))
         with self._open() as text:
             lines = list(islice(text, _HEADER_WITHIN_LINES))
@@ -91,7 +93,7 @@ class DelimitedFile:
         )
 
     def _numbered(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each record below the header, with the line that it starts on."""
+        """Yields each record below the header, with the line that it starts on."""
         line = self._header_lines + 1
         with self._body() as text:
             try:

@@ -8,7 +8,7 @@ from pipeline.importer import numbers
 from pipeline.importer.options import Options
 from pipeline.importer.profile import BOOLEANS, Profile
 from pipeline.importer.table import StagedTable
-from pipeline.importer.wording import quoted
+from pipeline.wording import quoted
 
 IGNORED = "ignore"
 _DESTINATIONS = {"user-columns": "user", "ad-columns": "ad", "context-columns": "context", "ignore": IGNORED}
@@ -18,9 +18,9 @@ _DESTINATIONS = {"user-columns": "user", "ad-columns": "ad", "context-columns": 
 class Feature:
     name: str
     owner: str
-    """The user, the ad or the context."""
+    """Which part of the request it goes in: the user, the ad or the context."""
     kind: str
-    """In the words of the summary."""
+    """Its type, as the summary words it."""
     json: str
     """SQL for its value as JSON text, or null where it is absent."""
     values: str = "1"
@@ -28,7 +28,7 @@ class Feature:
 
 
 def destinations(names: Sequence[str], options: Options, place: str) -> dict[str, str]:
-    """The owner of each column that has no role, or IGNORED."""
+    """Returns the owner of each column that has no role, or IGNORED."""
     chosen: dict[str, str] = {}
     for flag in _DESTINATIONS:
         for name in sorted(options.listed_columns(flag, names, place)):
@@ -77,7 +77,7 @@ def category(table: StagedTable, name: str, owner: str, kind: str = "category") 
 def _nested_feature(table: StagedTable, name: str, owner: str) -> Feature:
     cell = table.cells[name]
     json = f"CASE WHEN NOT {numbers.missing(cell)} THEN json({cell})::VARCHAR END"
-    # DuckDB lets NaN and Infinity into JSON, though no other reader does.
+    # DuckDB allows NaN and Infinity in JSON, though the event parser does not.
     outside_strings = rf"""regexp_replace({json}, '"([^"\\]|\\.)*"', '', 'g')"""
     problem = "holds a number that is not finite. Remove it, or pass --ignore."
     table.refuse(

@@ -1,4 +1,4 @@
-"""Makes the event folder appear only when all of it is written."""
+"""Makes the event folder appear only once all of it is written."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +13,10 @@ _EVENT_FILES = [f"{stream}.jsonl{ending}" for stream in STREAMS for ending in ("
 
 @contextmanager
 def draft_of(output: Path, *, overwrite: bool) -> Iterator[tuple[Path, Path]]:
-    """A folder to write the events in, and one for scratch files. The events move to `output` if no error comes."""
+    """Yields a folder for the events and one for scratch files. On success, the events move to `output`."""
     target = output.resolve()
     _old_events(output, overwrite)
-    # On the target's own disk: a rename is atomic there, and the system's temporary folder may be memory.
+    # The draft is on the target's disk, since a rename is atomic there and the system's temporary folder may be RAM.
     nearest = next(folder for folder in (target, *target.parents) if folder.exists())
     if not nearest.is_dir():
         raise PctrError(f"{nearest}: this is a file. Give --output a folder.")
@@ -30,7 +30,7 @@ def draft_of(output: Path, *, overwrite: bool) -> Iterator[tuple[Path, Path]]:
             return
         for path in _old_events(output, overwrite):
             path.unlink()
-        # Requests go last: without them, nothing can take the folder for a whole one.
+        # Requests move last, so that a half-moved folder cannot be mistaken for a complete one.
         for path in sorted(draft.iterdir()):
             path.rename(target / path.name)
 

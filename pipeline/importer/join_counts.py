@@ -1,4 +1,4 @@
-"""Counts what the join will make of the rows."""
+"""Counts what the join will make of the rows, for the summary."""
 
 from dataclasses import dataclass
 
@@ -16,17 +16,17 @@ class JoinCounts:
     first_ms: int
     last_ms: int
     distant_clicks: int
-    """Further from their row than the label window."""
+    """Clicks that are further from their row's time than the label window."""
     untimed_clicks: int
     unclicked_with_time: int
     repeats: int
-    """Rows whose ad is in their request already."""
+    """Rows whose ad is already in their request."""
     first_repeat: tuple[str, str] | None
-    """Its request and its ad."""
+    """The request id and the ad id of the first such row."""
 
 
 def count_joins(table: StagedTable, choices: Choices, plan: ImportPlan, label_window_ms: int) -> JoinCounts:
-    """Also refuses a request with too many ads."""
+    """Counts the rows, and refuses a request with too many ads."""
     fields = plan.fields
     time_column = choices.roles.get("click-time")
     timed = f"NOT {numbers.missing(table.cells[time_column])}" if time_column else "NULL"
@@ -44,7 +44,7 @@ def count_joins(table: StagedTable, choices: Choices, plan: ImportPlan, label_wi
 
 
 def _count_requests(table: StagedTable, name: str, fields: dict[str, str]) -> tuple[int, int, tuple[str, str] | None]:
-    requests, repeats, example, crowded = table.database.row(f"""
+    requests, repeats, example, oversized = table.database.row(f"""
         WITH ads AS (
             SELECT {fields["user"]} AS viewer, {fields["request"]} AS request, {fields["ad"]} AS ad,
                 count(*) AS copies, min(number) AS number
@@ -54,9 +54,9 @@ def _count_requests(table: StagedTable, name: str, fields: dict[str, str]) -> tu
                 min(number) FILTER (copies > 1) AS repeated
             FROM ads GROUP BY viewer, request)
         SELECT count(*), sum(repeats), min(repeated), min(start) FILTER (ads > {MAX_ADS}) FROM requests""")
-    if crowded:
+    if oversized:
         problem = f"is a request with more than {MAX_ADS:,} ads. Name another column for --request, or drop the flag."
-        table.refuse(f"number = {crowded}", name, problem)
+        table.refuse(f"number = {oversized}", name, problem)
     if not repeats:
         return requests, 0, None
     request, ad = table.database.row(f"SELECT {fields['request']}, {fields['ad']} FROM cells WHERE number = {example}")

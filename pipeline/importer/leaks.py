@@ -1,4 +1,4 @@
-"""Spots a column that was filled in after the click, and so gives the label away."""
+"""Detects label leakage: a column that was filled in after the click, and so gives the label away."""
 
 import math
 import re
@@ -7,12 +7,12 @@ from pipeline.storage.duck import Database
 
 _NEARLY_ALL = 0.98
 _CHANCE = 1e-4
-"""In a small table, honest columns sort the clicks from the rest by luck. A leak must be less likely than this."""
-_TELLING_NAME = re.compile(r"click|conver[st]|dwell|engag|label")
+"""In a small table, a sound column can separate the clicks by luck. A leak must be less likely than this."""
+_SUSPECT_NAME = re.compile(r"click|conver[st]|dwell|engag|label")
 
 
 def find_leak(database: Database, name: str) -> str | None:
-    """How the column that was tallied last gives the label away, if it does."""
+    """Says how the column in the table `tally` gives the label away, or returns None if it does not."""
     number = "try_cast(replace(value, ',', '.') AS DOUBLE)"
     rows, clicks, values, mixed, *splits = database.row(f"""
         WITH unclicked AS (
@@ -26,7 +26,7 @@ def find_leak(database: Database, name: str) -> str | None:
     if clicks in (0, rows):
         return None
     filled, empty, unusual, above, below = splits
-    suspect = bool(_TELLING_NAME.search(name))
+    suspect = bool(_SUSPECT_NAME.search(name))
 
     def only_clicks(shown: int, hits: int) -> bool:
         log_chance = _log_choose(shown, hits) + _log_choose(clicks, hits) - _log_choose(rows, hits)
@@ -38,10 +38,10 @@ def find_leak(database: Database, name: str) -> str | None:
         return "it is empty only in clicked rows"
     if only_clicks(*unusual):
         return "it has one value in unclicked rows, and others only in clicked rows"
-    # The far end of an honest score can be all clicks too, so a threshold has to catch nearly every one.
+    # The extreme values of a sound score can be all clicks too, so a threshold has to catch nearly every click.
     if any(hits >= _NEARLY_ALL * clicks and only_clicks(shown, hits) for shown, hits in (above, below)):
         return "a threshold on it parts the clicked rows from the rest"
-    # Of all the ways to place the clicks, only so many keep each value wholly clicked or wholly not.
+    # Of all the ways to place the clicks, at most 2**values leave each value wholly clicked or wholly unclicked.
     if not mixed and values * math.log(2) - _log_choose(rows, clicks) < math.log(_CHANCE):
         return "each of its values is either always clicked or never"
     return None

@@ -1,4 +1,4 @@
-"""How numbers are spelled, as SQL over a cell of text."""
+"""Builds SQL that recognises and reads numbers in a cell of text."""
 
 from pipeline.storage.duck import literal
 
@@ -11,12 +11,12 @@ _SPACERS = " '’\xa0\u202f"
 
 
 def missing(cell: str) -> str:
-    """Only for cells that should hold a number or a time: as a category, NA is Namibia."""
+    """Tests for a marker of a missing value. Use it only for numbers and times: as a category, NA is Namibia."""
     return f"({cell} IS NULL OR lower({cell}) IN ({', '.join(map(literal, _MISSING))}))"
 
 
 def fits(cell: str, mark: str) -> str:
-    """Whether the cell is a number with this decimal mark. The other mark, or a space, may group thousands."""
+    """Tests whether the cell is a number with this decimal mark. The other mark, or a space, may group thousands."""
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_other(mark)}{_SPACERS}]\d{{3}})+)"
     digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)"
     money = rf"([{CURRENCIES}][{_SPACERS}]?{digits}|{digits}[{_SPACERS}]?[{CURRENCIES}]|{digits})"
@@ -26,17 +26,17 @@ def fits(cell: str, mark: str) -> str:
 
 
 def is_code(cell: str) -> str:
-    """Digits that a number would not keep: a leading zero, or more than a float holds."""
+    """Tests for digits that a number would lose: a leading zero, or more than a float holds."""
     return rf"regexp_full_match({cell}, '0\d+|-?\d{{16,}}')"
 
 
 def is_tidy_integer(cell: str) -> str:
-    """Spelled just as `as_json` would."""
+    """Tests for an integer that is already written as `as_json` would write it."""
     return rf"regexp_full_match({cell}, '0|-?[1-9]\d{{0,14}}')"
 
 
 def value(cell: str, mark: str, *, plain: bool = False) -> str:
-    """The number as a DOUBLE. `plain` promises that each cell is a number or empty, with no mark but a point."""
+    """Reads the cell as a DOUBLE. `plain` promises that each cell is empty or can be cast as it is."""
     if plain:
         return f"try_cast({cell} AS DOUBLE)"
     bare = f"translate({cell}, {literal(f'{mark}−(){_other(mark)}{_SPACERS}{CURRENCIES}')}, '.--')"
@@ -45,7 +45,7 @@ def value(cell: str, mark: str, *, plain: bool = False) -> str:
 
 
 def as_json(number: str) -> str:
-    """3 and 3.0 are written alike."""
+    """Writes a number as JSON, with 3.0 as 3."""
     whole = f"{number} = trunc({number}) AND abs({number}) < 1e15"
     return f"CASE WHEN {whole} THEN try_cast({number} AS BIGINT)::VARCHAR ELSE {number}::VARCHAR END"
 

@@ -1,4 +1,4 @@
-"""What the user says about a table."""
+"""The options of an import, and how they select columns."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from pipeline.errors import PctrError
-from pipeline.importer.wording import listed, quoted
 from pipeline.times import SECOND_MS
+from pipeline.wording import listed, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class Options:
     roles: Mapping[str, str]
     """The column that plays each role. A role is named as its flag is, without the dashes: "time", "click-time"."""
     lists: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """What was given to each flag that takes a list of columns: "ignore", "user-columns"."""
+    """The values of each flag that takes a list of columns, such as "ignore" and "user-columns"."""
     time_format: str | None = None
     click_delay_ms: int = 30 * SECOND_MS
     decimal: str | None = None
@@ -30,7 +30,7 @@ class Options:
         return {role: canonical(name) for role, name in self.roles.items()}
 
     def listed_columns(self, flag: str, names: Sequence[str], place: str) -> set[str]:
-        """Commas part the names in a list and * stands for any text, unless a column has that very name."""
+        """Returns the columns that a flag lists. Commas and * are special, unless a column has that exact name."""
         found: set[str] = set()
         for given in self.lists.get(flag, ()):
             for pattern in map(canonical, [given] if canonical(given) in names else given.split(",")):
@@ -43,12 +43,12 @@ class Options:
 
 
 def canonical(name: str) -> str:
-    """A column's name in one spelling. It is empty for a row index, whatever pandas has called it."""
+    """Normalises a column's name. The names that pandas gives to a row index become empty."""
     name = " ".join(name.lower().split())
     return "" if re.fullmatch(r"unnamed: \d+|__index_level_\d+__", name) else name
 
 
 def _no_such_column(place: str, flag: str, name: str, names: Iterable[str]) -> PctrError:
     near = get_close_matches(canonical(name), names, n=1)
-    way_out = f"Did you mean {quoted(near[0])}?" if near else f"The columns are {listed(list(names))}."
-    return PctrError(f"{place}: there is no column {quoted(name)} for --{flag}. {way_out}")
+    advice = f"Did you mean {quoted(near[0])}?" if near else f"The columns are {listed(list(names))}."
+    return PctrError(f"{place}: there is no column {quoted(name)} for --{flag}. {advice}")

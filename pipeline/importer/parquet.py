@@ -1,4 +1,4 @@
-"""A Parquet file, with its values spelled as a CSV file would have them."""
+"""Reads a Parquet file, and turns its values into the text that a CSV file would have."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class ParquetFile:
 
     @contextmanager
     def records(self, database: Database) -> Iterator[str]:
-        """A relation of text columns."""
+        """Yields SQL for a relation of text columns."""
         columns = [f"c{index}" for index in range(len(self.names))]
         cells = (f"coalesce({_as_text(c, kind)}, '') AS {c}" for c, kind in zip(columns, self._types, strict=True))
         yield f"(SELECT {', '.join(cells)} FROM {self._source} AS stored({', '.join(columns)}))"

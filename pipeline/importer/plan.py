@@ -12,8 +12,8 @@ from pipeline.importer.profile import Profile, profile, tally
 from pipeline.importer.table import StagedTable
 from pipeline.importer.texts import TEXT_ROLES, read_texts
 from pipeline.importer.times import read_times
-from pipeline.importer.wording import quoted
 from pipeline.storage.duck import Advance
+from pipeline.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,18 @@ class Choices:
 @dataclass(frozen=True)
 class ImportPlan:
     fields: dict[str, str]
-    """SQL over `cells` for each role. Request, user and click-time are there even if no column holds them."""
+    """SQL over `cells` for each role. Request, user and click-time are present even if no column holds them."""
     features: list[Feature]
     texts: list[Feature]
-    """Those that have a role."""
+    """The features that come from columns with a role, such as --text."""
     left_out: dict[str, str]
+    """The reason why each column is left out, apart from the leaks."""
     leaks: dict[str, str]
-    """Both give the reason for each column."""
+    """How each leaking column gives the label away."""
 
 
 def make_plan(table: StagedTable, choices: Choices, options: Options, advance: Advance) -> ImportPlan:
-    """Advances by 1 for each column."""
+    """Decides what each column becomes, and calls `advance(1)` for each."""
     fields = _read_required(table, choices.roles, options)
     number_roles = {role: name for role, name in choices.roles.items() if role in roles.NUMBER_ROLES}
     profiles: dict[str, Profile] = {}
@@ -93,10 +94,11 @@ def make_plan(table: StagedTable, choices: Choices, options: Options, advance: A
 
     made = [feature(name, owner) for name, owner in choices.destinations.items() if name in profiles]
     texts = [read_texts(table.cells[name], role) for role, name in choices.roles.items() if role in TEXT_ROLES]
-    for role in (
-        text.name for text in texts if any((text.name, text.owner) == (each.name, each.owner) for each in made)
-    ):
-        raise PctrError(f"--{role} and the column {quoted(role)} would both be one field. Use only one of them.")
+    for text in texts:
+        if any((text.name, text.owner) == (each.name, each.owner) for each in made):
+            raise PctrError(
+                f"--{text.name} and the column {quoted(text.name)} would both be one field. Use only one of them."
+            )
     return ImportPlan(fields, made, texts, left_out, leaks)
 
 

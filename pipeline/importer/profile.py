@@ -9,20 +9,21 @@ BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 
 
 class Profile(NamedTuple):
-    """Unless a field says otherwise, it counts distinct values."""
+    """Unless a field says otherwise, it is a count of distinct values."""
 
     distinct: int
     present: int
-    """Those that are no marker of a missing number, such as NA."""
+    """The values that do not mark a missing number, as NA does."""
     with_point: int
     with_comma: int
-    """Those that read as a number with each decimal mark. 12 and 1,234 are in both."""
+    """The values that read as a number with each decimal mark. 12 and 1,234 are in both counts."""
     numeric: int
     marked: int
-    """Numbers that hold a point or a comma."""
+    """The numbers that hold a point or a comma."""
     pointed: int
+    """The numbers that hold a point."""
     plain: int
-    """Numbers that need no tidying before a cast."""
+    """The numbers that can be cast as they are."""
     tidy_integers: int
     infinite: int
     codes: int
@@ -31,7 +32,7 @@ class Profile(NamedTuple):
     currencies: int
     """How many different currency signs its numbers have."""
     word: str | None
-    """A value that is no number."""
+    """An example of a value that is not a number."""
 
 
 def tally(table: StagedTable, name: str, clicked: str) -> None:
@@ -43,7 +44,7 @@ def tally(table: StagedTable, name: str, clicked: str) -> None:
 
 
 def profile(table: StagedTable) -> Profile:
-    """Of the column that was tallied last."""
+    """Profiles the column that is in the table `tally`."""
     query = f"""
         SELECT count(*), count(*) FILTER (present), count(*) FILTER (point), count(*) FILTER (comma),
             count(*) FILTER (point OR comma),

@@ -1,4 +1,4 @@
-"""Reads the columns that have a role, and holds them to the pipeline's limits."""
+"""Builds SQL for the columns that have a role, and checks their values against the pipeline's limits."""
 
 from pipeline.config.limits import MAX_ID_BYTES, MAX_POSITION
 from pipeline.importer import numbers
@@ -15,7 +15,7 @@ NUMBER_ROLES = {
     "pctr": ("{0} BETWEEN 0 AND 1", "a probability from 0 to 1"),
     **dict.fromkeys(["bid", "price"], ("{0} >= 0 AND isfinite({0})", "a finite number that is 0 or more")),
 }
-"""What each must satisfy, in SQL and in words."""
+"""The rule that each numeric role must satisfy, in SQL and in words."""
 
 
 def read_clicks(table: StagedTable, name: str) -> str:
@@ -37,7 +37,7 @@ def read_ids(table: StagedTable, name: str, *, required: bool) -> str:
 
 
 def read_numbers(table: StagedTable, name: str, role: str, number: str) -> str:
-    """`number` is SQL for the column's value."""
+    """Checks and returns `number`, which is SQL for the column's value."""
     cell = table.cells[name]
     rule, words = NUMBER_ROLES[role]
     problem = f"is not {words}, as --{role} needs. Correct it, or empty the cell."

@@ -10,9 +10,8 @@ from pathlib import Path
 from pipeline.importer.join_counts import JoinCounts
 from pipeline.importer.plan import Choices, ImportPlan
 from pipeline.importer.table import StagedTable
-from pipeline.importer.wording import quoted
 from pipeline.times import Duration, format_instant
-from pipeline.wording import counted
+from pipeline.wording import counted, quoted
 
 _WIDTH = 110
 _SHORTEST_RUN = 4
@@ -62,7 +61,7 @@ def describe_events(join_counts: JoinCounts, output: Path, label_window: Duratio
 
 
 def _shortened(names: list[str]) -> Iterator[str]:
-    """Names that count up, as f1, f2, f3, f4 do, are given as a range."""
+    """Collapses names that count up, such as f1, f2, f3, f4, into a range."""
 
     def series(item: tuple[int, str]) -> tuple[str, int]:
         at, name = item

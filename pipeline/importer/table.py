@@ -13,9 +13,9 @@ from pipeline.errors import PctrError
 from pipeline.importer.delimited import DelimitedFile
 from pipeline.importer.options import Options
 from pipeline.importer.parquet import ParquetFile
-from pipeline.importer.wording import listed, quoted
 from pipeline.storage.compression import suffix_for
 from pipeline.storage.duck import Advance, Database, file_literal
+from pipeline.wording import listed, quoted
 
 File = DelimitedFile | ParquetFile
 
@@ -26,21 +26,21 @@ _ROWS_PER_ROW_GROUP = 8192
 
 @dataclass(frozen=True)
 class StagedTable:
-    """The view `cells`: `number` counts data rows from 1, and each named column is trimmed text, or null if empty."""
+    """Wraps the view `cells`, in which `number` counts the rows from 1 and each cell is trimmed text or null."""
 
     database: Database
     files: Sequence[File]
     cells: dict[str, str]
-    """What SQL calls each column."""
+    """The SQL identifier of each column, by its name."""
     rows: int
 
     def refuse(self, condition: str, name: str | None, problem: str) -> None:
-        """Stops at the first row that meets the condition, if any does."""
+        """Raises an error about the first row that meets the condition, if any does."""
         if found := self.first(condition, name):
             raise PctrError(f"{found[0]} {problem}")
 
     def first(self, condition: str, name: str | None) -> tuple[str, str] | None:
-        """The first row that meets the condition, as the start of a message about one column, and that cell."""
+        """Finds the first row that meets the condition. Returns the start of a message about it, and its cell."""
         cell = self.cells[name] if name else "NULL"
         query = f"SELECT file, record, coalesce({cell}, '') FROM cells WHERE {condition} ORDER BY number LIMIT 1"
         for file, record, value in self.database.rows(query):
@@ -63,7 +63,7 @@ def find_paths(patterns: Sequence[str]) -> list[Path]:
 
 
 def open_files(paths: Sequence[Path], database: Database, options: Options) -> list[File]:
-    """Reads the headers, which must all hold the same names."""
+    """Opens the files and reads their headers, which must all hold the same names."""
     files = [_open(path, database, options) for path in paths]
     for file in files:
         options.role_columns(column_names(file), str(file.path))
@@ -82,7 +82,7 @@ def column_names(file: File) -> list[str]:
 
 
 def stage(files: Sequence[File], database: Database, advance: Advance) -> StagedTable:
-    """Advances by 1 for each file."""
+    """Copies the files into the view `cells`. The amounts given to `advance` add up to 1 for each file."""
     cells = {name: f"cell{index}" for index, name in enumerate(column_names(files[0]))}
     how = f"FORMAT parquet, ROW_GROUP_SIZE {min(_CELLS_PER_ROW_GROUP // len(cells), _ROWS_PER_ROW_GROUP)}"
     rows, parts = 0, []
@@ -90,7 +90,7 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Staged
         part = database.scratch / f"cells-{index}.parquet"
         parts.append(file_literal(part))
         values = ", ".join(f"nullif(trim(c{file.names.index(name)}), '') AS {cell}" for name, cell in cells.items())
-        # A row index alone does not make a data row.
+        # A row that holds nothing but a row index is blank.
         filled = ", ".join(f"nullif(trim(c{at}, ' \t\xa0'), '')" for at, name in enumerate(file.names) if name)
         last = max(map(file.names.index, cells))
         with file.records(database) as records:
@@ -104,7 +104,7 @@ def stage(files: Sequence[File], database: Database, advance: Advance) -> Staged
             try:
                 rows += database.copy(query, part, how, advance)
             except duckdb.IOException, duckdb.OutOfMemoryException:
-                raise  # the machine's fault, not the file's
+                raise  # The machine is at fault, and not the file.
             except duckdb.Error as error:
                 raise file.unreadable(str(error).splitlines()[0]) from None
     if not rows:

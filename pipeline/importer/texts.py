@@ -6,7 +6,7 @@ from pipeline.importer.features import Feature
 from pipeline.storage.duck import literal
 
 BESIDE_FEATURES = "ad's own"
-"""The owner of those that go beside an ad's `features`."""
+"""The owner of the fields that go directly in the ad, and not under its `features`."""
 
 
 class TextRole(NamedTuple):
@@ -29,7 +29,7 @@ _BYTES_PER_WORD = 5
 
 
 def read_texts(cell: str, role: str) -> Feature:
-    """A cell that holds a JSON list is that list. Any other is one text, or labels with a mark between them."""
+    """Reads a cell as a JSON list if it is one, or else as one text or as labels with separators."""
     owner, is_prose = TEXT_ROLES[role]
     is_list = f"CASE WHEN {cell}[1] = '[' THEN json_valid({cell}) ELSE false END"
     labels = f"list_transform(regexp_split_to_array({cell}, '[,;|]'), lambda label: trim(label, {_AROUND_A_LABEL}))"

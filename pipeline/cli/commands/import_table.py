@@ -1,4 +1,4 @@
-"""pctr import: a table of impressions becomes an event folder."""
+"""`pctr import` turns a table of impressions into an event folder."""
 
 import codecs
 from pathlib import Path
@@ -13,32 +13,34 @@ from pipeline.times import Duration
 
 _REQUIRED = ("time", "ad", "click")
 _ROLES = {
-    "time": "When the ad was shown.",
-    "ad": "The ad's id.",
-    "click": "Whether it was clicked: 0/1, true/false or yes/no.",
-    "user": "The user's id. [default: each request is a user]",
-    "request": "The request's id. [default: each row is a request]",
-    "position": "Where the ad sat in the feed.",
-    "advertiser": "The advertiser's id.",
-    "click-time": "When the click came. [default: after --click-delay]",
-    "pctr": "The prediction that was served. Not a feature.",
-    "price": "The price per click. Not a feature.",
-    "bid": "The bid per click. Not a feature.",
-    "arm": "The A/B arm. Not a feature.",
-    "text": "The ad's words.",
-    "topics": "The ad's topics: a JSON list, or labels with , ; or | between them.",
-    "keywords": "The ad's keywords, likewise.",
-    "interests": "The user's interests, likewise.",
-    "posts": "The posts around the ad: a text, or a JSON list of them.",
+    "time": "Holds the time at which the ad was shown.",
+    "ad": "Holds the ad's id.",
+    "click": "Says whether the ad was clicked, as 0/1, true/false or yes/no.",
+    "user": "Holds the user's id. [default: each request is a user]",
+    "request": "Holds the request's id. [default: each row is a request]",
+    "position": "Holds the ad's position in the feed.",
+    "advertiser": "Holds the advertiser's id.",
+    "click-time": "Holds the time of the click. [default: --click-delay after --time]",
+    "pctr": "Holds the prediction that was served. It is not a feature.",
+    "price": "Holds the price per click. It is not a feature.",
+    "bid": "Holds the bid per click. It is not a feature.",
+    "arm": "Holds the arm of the A/B test. It is not a feature.",
+    "text": "Holds the ad's text.",
+    "topics": "Holds the ad's topics, as a JSON list or separated by , ; or |.",
+    "keywords": "Holds the ad's keywords, in the same form as --topics.",
+    "interests": "Holds the user's interests, in the same form as --topics.",
+    "posts": "Holds the posts around the ad, as a text or a JSON list of texts.",
 }
 _LISTS = {
-    "user-columns": "Features of the user.",
-    "context-columns": "Features of the context.",
-    "ad-columns": "Features of the ad. [default: all the rest]",
-    "ignore": "Columns to leave out.",
-    "categories": "Columns to keep as text, whatever they look like.",
-    "keep": "Columns to keep though they seem to give the label away.",
+    "user-columns": "Makes these columns features of the user.",
+    "context-columns": "Makes these columns features of the context.",
+    "ad-columns": "Makes these columns features of the ad. [default: all the rest]",
+    "ignore": "Leaves these columns out.",
+    "categories": "Keeps these columns as text, even if they look like numbers.",
+    "keep": "Keeps these columns even if they seem to leak the label.",
 }
+_DELAY_HELP = "Puts a click with no time of its own this long after its row. [default: 30s]"
+_ENCODING_HELP = "Reads CSV and TSV files in this encoding. [default: utf-8]"
 
 _EXAMPLES = """\b
 Examples:
@@ -66,20 +68,20 @@ def _encoding(name: str) -> str:
 
 @click.command("import", epilog=_EXAMPLES, short_help="Turns a CSV, TSV or Parquet table into an event folder.")
 @click.argument("files", metavar="FILE...", type=click.Path(), nargs=-1, required=True)
-@click.option("--output", type=Path, metavar="FOLDER", required=True, help="The event folder to write.")
+@click.option("--output", type=Path, metavar="FOLDER", required=True, help="Writes the events to this folder.")
 @_column_flags
-@click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or epoch, or excel.")
-@click.option("--click-delay", type=Duration.parse, default="30s", metavar="DURATION", help="[default: 30s]")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the table leaves it open.")
-@click.option("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="Of text files. [default: utf-8]")
-@click.option("--no-quotes", is_flag=True, help='Takes " as plain text, as some TSV files need.')
+@click.option("--time-format", metavar="FORMAT", help="Reads times as '%d/%m/%Y %H:%M' or the like, epoch or excel.")
+@click.option("--click-delay", type=Duration.parse, default="30s", metavar="DURATION", help=_DELAY_HELP)
+@click.option("--decimal", type=click.Choice([".", ","]), help="Sets the decimal mark, where the table is ambiguous.")
+@click.option("--encoding", type=_encoding, default="utf-8", metavar="NAME", help=_ENCODING_HELP)
+@click.option("--no-quotes", is_flag=True, help='Reads " as plain text, as some TSV files need.')
 @click.option("--overwrite", is_flag=True, help="Replaces event files that are in the folder already.")
 @with_settings
 def command(settings: Settings, files: tuple[str, ...], output: Path, **flags: Any) -> None:
     """Turns a table with one row per impression into an event folder.
 
-    FILE is CSV or TSV (also .gz or .zst) or Parquet, or a pattern that matches several. Columns that have no
-    role become features. Names match in any letter case. COLS is a list with commas, in which * stands for any text.
+    FILE is CSV or TSV (also .gz or .zst) or Parquet, or a pattern that matches several. COL is a column's name, in any
+    letter case. COLS is a list of names with commas, in which * stands for any text. Other columns become features.
     """
     from pipeline.importer.convert import convert
     from pipeline.importer.options import Options

@@ -1,4 +1,4 @@
-"""`pctr simulate`: a synthetic week, as an event folder."""
+"""`pctr simulate` writes a week of synthetic traffic as an event folder."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +31,7 @@ Examples:
     default=100_000,
     show_default=True,
     metavar="N",
-    help="How many requests the week has. The population grows with it.",
+    help="Simulates this many requests. The number of users grows with it.",
 )
 @click.option(
     "--seed",
@@ -39,13 +39,13 @@ Examples:
     default=0,
     show_default=True,
     metavar="S",
-    help="Picks the world and its luck.",
+    help="Seeds the simulation. The same seed gives the same files.",
 )
 @with_settings
 def command(folder: Path, requests: int, seed: int, settings: Settings) -> None:
-    """Writes a synthetic week of timeline traffic to FOLDER.
+    """Writes a week of synthetic feed traffic to FOLDER.
 
-    Prints the score of the true click probabilities, which is the best that `pctr replay FOLDER` can hope for.
+    It prints the score of the true click probabilities, which is the best that `pctr replay FOLDER` can expect.
     """
     from pipeline.evaluation.simulator import simulate
     from pipeline.evaluation.simulator.folder import write_folder

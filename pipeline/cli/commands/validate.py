@@ -1,4 +1,4 @@
-"""`pctr validate`: what the pipeline would reject or fail to match, and why."""
+"""`pctr validate` says what the pipeline would reject or fail to match, and why."""
 
 import json
 from pathlib import Path
@@ -28,17 +28,17 @@ Examples:
     type=NumberRange(0, 1, min_open=True),
     default=1.0,
     metavar="FRACTION",
-    help="Uses only this share of the users. It hides the cause if user ids differ between topics.",
+    help="Uses only this fraction of the users. If user ids differ between topics, sampling hides that cause.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Prints the result as JSON.")
 @with_kafka_settings
 def command(
     folder: Path | None, since: int, until: int, sample_users: float, as_json: bool, settings: Settings
 ) -> None:
-    """Says what the pipeline would reject or fail to match in FOLDER, or else in the topics, and why.
+    """Says which events in FOLDER the pipeline would reject or fail to match, and why.
 
-    Shows the match rate, the click rate, delays and disorder, and names likely causes. Nothing is written to Kafka.
-    The exit status is 1 if an event is rejected or a problem is found, and 0 if there are at most notes.
+    Without FOLDER, it reads the input topics, and writes nothing to Kafka. It shows the match rate, the click rate,
+    delays and disorder. The exit status is 1 if an event is rejected or a problem is found, and otherwise 0.
     """
     from pipeline.cli.output.validation import describe_validation
     from pipeline.evaluation.validation.run import validate

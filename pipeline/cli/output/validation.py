@@ -1,11 +1,11 @@
-"""A validation's result as plain text."""
+"""Formats the result of `pctr validate` as plain text."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline.cli.output.tables import describe_counts, table
-from pipeline.evaluation.validation.findings import span
+from pipeline.evaluation.validation.findings import format_duration
 from pipeline.evaluation.validation.validator import QUANTILES
 from pipeline.times import Duration, format_instant
 from pipeline.wording import counted, printable
@@ -24,7 +24,7 @@ def describe_validation(result: Mapping[str, Any], max_disorder: Duration) -> st
     rates = [[_RATES[name], _percent(rate)] for name, rate in result["rates"].items()]
     periods = [[name, *map(format_instant, ends.values())] for name, ends in result["periods"].items() if ends]
     delays = [
-        [name, *(span(found[quantile]) for quantile in QUANTILES), found["sampled"]]
+        [name, *(format_duration(found[quantile]) for quantile in QUANTILES), found["sampled"]]
         for name, found in result["delays_ms"].items()
         if found
     ]
@@ -43,14 +43,14 @@ def describe_validation(result: Mapping[str, Any], max_disorder: Duration) -> st
 
 
 def _percent(rate: float | None) -> str | None:
-    """Only all is 100%."""
+    """Never rounds up to 100%."""
     return None if rate is None else f"{rate if rate == 1 else min(rate, 0.9999):.2%}"
 
 
 def _describe_disorder(sources: Mapping[str, Mapping[str, int]], allowed: Duration) -> str:
     worst = sorted(sources, key=lambda name: -sources[name]["beyond"])[:_MOST_SOURCES]
     rows = [
-        [name, found["events"], found["beyond"], span(found["p99_ms"]), span(found["worst_ms"])]
+        [name, found["events"], found["beyond"], format_duration(found["p99_ms"]), format_duration(found["worst_ms"])]
         for name, found in sources.items()
         if name in worst
     ]
@@ -68,7 +68,7 @@ def _describe_rejected(group: Mapping[str, Any]) -> str:
 
 
 def _describe_finding(finding: Mapping[str, Any]) -> Iterator[str]:
-    """An example stays on one line, since spaces in an id may be the point."""
+    """An example is not wrapped, since the spaces in an id may be the fault."""
     yield _wrapped(f"{'Problem' if finding['is_problem'] else 'Note'}: {finding['what']}", "")
     if finding["example"]:
         yield printable(f"  For example, {finding['example']}.")
