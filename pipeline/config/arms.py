@@ -1,4 +1,4 @@
-"""Deals users into the arms of an experiment."""
+"""Assigns users to the arms of an experiment."""
 
 import hashlib
 import re
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from pipeline.config.settings import Arm, Settings
 from pipeline.errors import PctrError
-from pipeline.wording import printable
+from pipeline.wording import quoted
 
 BINS = 200
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", re.ASCII)
 
 
 class AuctionTerms(NamedTuple):
-    """How one user's auctions are run."""
+    """The model and the rules for one user's auctions."""
 
     arm: str | None
     model: str
@@ -23,18 +23,18 @@ class AuctionTerms(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, name: str | None) -> AuctionTerms:
-        arm, usual = Arm() if name is None else settings.arms[name], settings.auction
+        arm, defaults = Arm() if name is None else settings.arms[name], settings.auction
         return cls(
             arm=name,
             model=arm.model,
-            reserve_price=usual.reserve_price if arm.reserve_price is None else arm.reserve_price,
-            pctr_floor=usual.pctr_floor if arm.pctr_floor is None else arm.pctr_floor,
+            reserve_price=defaults.reserve_price if arm.reserve_price is None else arm.reserve_price,
+            pctr_floor=defaults.pctr_floor if arm.pctr_floor is None else arm.pctr_floor,
             random_share=arm.random_share,
         )
 
 
 class ArmSplit:
-    """The arm of each bin. Making one checks the settings of the experiment."""
+    """Knows the arm of each bin. Creating one also checks the experiment's settings."""
 
     def __init__(self, settings: Settings) -> None:
         _check_names(settings)
@@ -51,12 +51,12 @@ class ArmSplit:
         return self._terms[bin_of(self._experiment, user_id)]
 
     def share_of(self, arm: str | None) -> float:
-        """Of all users. None stands for those in no arm."""
+        """Returns the fraction of all users that an arm has. None stands for the users in no arm."""
         return sum(terms.arm == arm for terms in self._terms) / BINS
 
 
 def bin_of(experiment: str, user_id: str) -> int:
-    """SHA-256, so that any language or SQL engine can say which bin a user is in."""
+    """Uses SHA-256, so that any language or SQL engine can compute which bin a user is in."""
     return int.from_bytes(hashlib.sha256(f"{experiment}:{user_id}".encode()).digest()[:4], "big") % BINS
 
 
@@ -68,7 +68,7 @@ def _bins_of(name: str, text: str) -> list[int]:
     for part in text.split(","):
         found = _RANGE.fullmatch(part)
         if not found or not (first := int(found[1])) <= (last := int(found[2] or found[1])) < BINS:
-            raise PctrError(f'arms.{name}.bins: "{printable(part.strip()[:60])}" is not a range of bins. {advice}')
+            raise PctrError(f"arms.{name}.bins: {quoted(part.strip())} is not a range of bins. {advice}")
         numbers += range(first, last + 1)
     return numbers
 
@@ -80,10 +80,9 @@ def _check_names(settings: Settings) -> None:
                 f'arms.{name}.model: there is no model "{arm.model}". '
                 f"Add [models.{arm.model}], or use one of: {', '.join(settings.models)}."
             )
-    # With no arms here, it names one that the team's own auction wrote.
+    # If the config has no arms, the baseline names an arm that the team's own auction logged.
     baseline = settings.experiment.baseline
     if settings.arms and baseline is not None and baseline not in settings.arms:
         raise PctrError(
-            f'experiment.baseline: there is no arm "{printable(baseline[:60])}". '
-            f"Use one of: {', '.join(settings.arms)}."
+            f"experiment.baseline: there is no arm {quoted(baseline)}. Use one of: {', '.join(settings.arms)}."
         )

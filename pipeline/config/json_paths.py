@@ -1,34 +1,34 @@
-"""How a mapping says where a value lies in someone else's record: `properties.items.0.id|sku`."""
+"""Parses the paths with which a mapping locates values in a record, such as `properties.items.0.id|sku`."""
 
 import re
 from typing import NamedTuple
 
-Path = tuple[str | int, ...]
-"""Keys of objects and indices of lists. An empty one is the record itself."""
+JsonPath = tuple[str | int, ...]
+"""A path is a series of object keys and list indices. The empty path is the record itself."""
 EACH = -1
-"""The step `*`."""
+"""Stands for the step `*`."""
 
 
 class Gathered(NamedTuple):
     name: str | None
-    """None for `PATH.*`, whose members keep their own names."""
-    paths: tuple[Path, ...]
+    """This is None for `PATH.*`, whose members keep their own names."""
+    paths: tuple[JsonPath, ...]
 
 
-def alternatives(text: str) -> tuple[Path, ...]:
-    """The first of them that holds a value counts. Empty text has none."""
+def alternatives(text: str) -> tuple[JsonPath, ...]:
+    """Parses `a|b` into paths, of which the first that holds a value counts. Empty text gives none."""
     paths = _paths(text)
     if any(EACH in path for path in paths):
         raise ValueError("a * gives many values, and this takes one. Pick an item by its number, as in imp.0.id")
     return paths
 
 
-def list_levels(text: str) -> list[Path]:
-    """The stretches of a path before, between and after its `*`s."""
+def list_levels(text: str) -> list[JsonPath]:
+    """Splits a path at each `*`."""
     paths = _paths(text)
     if len(paths) != 1:
         raise ValueError('it takes one path. If each record is one ad, use "."')
-    levels: list[Path] = [()]
+    levels: list[JsonPath] = [()]
     for step in paths[0]:
         if step == EACH:
             levels.append(())
@@ -38,6 +38,7 @@ def list_levels(text: str) -> list[Path]:
 
 
 def gathered(items: tuple[str, ...]) -> list[Gathered]:
+    """Parses a list whose items are each PATH, NAME=PATH or PATH.*."""
     found = [_gathered(item) for item in items]
     names = [name for name, _ in found if name is not None]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -55,7 +56,7 @@ def _gathered(item: str) -> Gathered:
     return Gathered(_unescaped(names[0]) if names else str(paths[0][-1]), alternatives(text))
 
 
-def _paths(text: str) -> tuple[Path, ...]:
+def _paths(text: str) -> tuple[JsonPath, ...]:
     parts = _split(text, "|") if text.strip() else []
     return tuple(() if part == "." else tuple(_step(step, part) for step in _split(part, ".")) for part in parts)
 

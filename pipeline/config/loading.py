@@ -22,20 +22,23 @@ FILE_VARIABLE = "PCTR_CONFIG"
 _SERVICE_LINK = re.compile(r"PCTR_(\w+_)?(SERVICE_(HOST|PORT)\w*=.*|PORT_\d+_\w+=.*|PORT=tcp://.*)")
 
 
-class _Named(NamedTuple):
-    """Sections that the user names, as in `[models.NAME]`."""
+class _NamedSections(NamedTuple):
+    """A group of sections that the user names, as in `[models.NAME]`."""
 
     section: type[Section]
     noun: str
     introduced_by: tuple[str, ...]
-    """A variable for one of these settings can bring a new name. Any other is more likely a typing mistake."""
+    """A variable for one of these settings can introduce a new name. Any other is more likely a typing mistake."""
 
 
-_NAMED = {"models": _Named(Model, "a model", ("method",)), "arms": _Named(Arm, "an arm", Arm.__struct_fields__)}
+_NAMED = {
+    "models": _NamedSections(Model, "a model", ("method",)),
+    "arms": _NamedSections(Arm, "an arm", Arm.__struct_fields__),
+}
 
 
 def setting_types(models: Iterable[str] = (DEFAULT_MODEL,), arms: Iterable[str] = ()) -> dict[str, Any]:
-    """Each setting's dotted name and type, given the names of the models and the arms."""
+    """Returns each setting's dotted name and type, given the names of the models and the arms."""
     types = {name: wanted for name, wanted in _section_types(Settings, "") if name not in _NAMED}
     for group, names in ("models", models), ("arms", arms):
         for name in names:
@@ -58,7 +61,7 @@ def variable_name(setting: str) -> str:
 def load_settings(
     file: Path | None = None, flags: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
 ) -> Settings:
-    """`flags` maps dotted names to values, which may be text as it was typed."""
+    """Reads and checks the settings. `flags` maps dotted names to values, which may be text as it was typed."""
     file = file or (Path(environment[FILE_VARIABLE]) if environment.get(FILE_VARIABLE) else None)
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
@@ -78,18 +81,18 @@ def load_settings(
         for section in sections:
             branch = branch.setdefault(section, {})
         branch[leaf] = checked
-    settings = msgspec.convert(tree, Settings, dec_hook=_decode)
+    settings = undump_settings(tree)
     ArmSplit(settings)
     return settings
 
 
 def parse_setting(place: str, name: str, text: str, models: Iterable[str]) -> Any:
-    """One setting's value, as `--set` would read it. An error starts with `place`."""
+    """Parses one setting's value as `--set` would. Any error message starts with `place`."""
     return _checked(place, name, text, setting_types(models))
 
 
 def dump_settings(settings: Settings) -> Any:
-    """Plain values, secrets included, to hand to a child process through a pipe."""
+    """Returns the settings as plain values, secrets included, to hand to a child process through a pipe."""
     return msgspec.to_builtins(settings, enc_hook=str)
 
 
@@ -109,6 +112,7 @@ def _document(file: Path) -> dict[str, Any]:
 def _names_in(
     group: str, file: Path | None, document: Mapping[str, Any], flags: Iterable[str], variables: Iterable[str]
 ) -> list[str]:
+    """Finds the names of the models or the arms that the file, the flags and the variables mention."""
     tables = document[group] if isinstance(document.get(group), dict) else {}
     places = {name: str(file) for name, table in tables.items() if isinstance(table, dict)}
     places |= {
@@ -121,7 +125,7 @@ def _names_in(
                 'Use up to 40 of a-z, 0-9, "_" and "-", starting with a letter.'
             )
     names = [DEFAULT_MODEL, *places] if group == "models" else list(places)
-    # A variable spells "-" as "_", and means the name that is known already, if there is one.
+    # A variable spells "-" as "_", so it refers to a known name that differs only in that, if there is one.
     known = {variable_name(name) for name in names}
     pattern = f"PCTR_{group}_([A-Z][A-Z0-9_]{{0,39}})_({'|'.join(_NAMED[group].introduced_by)})".upper()
     found = (re.fullmatch(pattern, variable) for variable in sorted(variables))
@@ -190,7 +194,7 @@ def _decode(wanted: type, value: Any) -> Any:
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:
-    """The best match, also for a name that is right but lacks its section."""
+    """Returns the most similar known name. It also finds a name that is right but lacks its section."""
 
     def similarity(candidate: str) -> float:
         spellings = (name, candidate), (name.rpartition(".")[2], candidate.rpartition(".")[2])

@@ -28,20 +28,20 @@ class Setting(NamedTuple):
     name: str
     takes: str
     default: str | None
-    """As TOML. None if it is unset."""
+    """The default as TOML, or None if the setting is unset by default."""
     meaning: str
     is_secret: bool
 
 
 class SettingsTable(NamedTuple):
     path: str
-    """Empty at the top level, and otherwise ends with a dot."""
+    """This is empty at the top level, and otherwise ends with a dot."""
     meaning: str
     settings: list[Setting]
 
 
 def tables(section: type[Section] = Settings, path: str = "", remark: str = "") -> Iterator[SettingsTable]:
-    """The top level first, as TOML needs."""
+    """Yields each section's description. The top level comes first, as TOML requires."""
     info, meanings, defaults = types.type_info(section), _docstrings(section), section()
     assert isinstance(info, types.StructType)
     settings, below = [], list[SettingsTable]()
@@ -60,7 +60,7 @@ def tables(section: type[Section] = Settings, path: str = "", remark: str = "") 
 
 
 def commented_config() -> str:
-    """A config file that changes nothing until it is edited."""
+    """Returns the text that `pctr init` writes: a config file with every setting commented out."""
     lines = [_PREFACE]
     for path, meaning, settings in tables():
         if path:

@@ -1,4 +1,7 @@
-"""Every setting, with its type, default and meaning."""
+"""Every setting, with its type, default and meaning.
+
+The docstrings here are shown to users, in the manual's reference and in the file that `pctr init` writes.
+"""
 
 from itertools import combinations
 from typing import Annotated, Literal, get_args
@@ -39,115 +42,115 @@ class Secret(str):
 
 
 class Security(Section, frozen=True):
-    """How every command and agent connects to a secured cluster."""
+    """These settings say how commands and workers connect to a secured Kafka cluster."""
 
     protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
-    """Whether connections use TLS, a SASL login, both or neither."""
+    """Chooses whether connections use TLS, a SASL login, both or neither."""
     ca_file: str | None = None
-    """The authorities to trust, as PEM. By default, the system's."""
+    """Names a PEM file of the certificate authorities to trust. By default, the system's are trusted."""
     certificate_file: str | None = None
-    """This client's certificate for mutual TLS, as PEM."""
+    """Names the PEM file of this client's certificate, for mutual TLS."""
     key_file: str | None = None
-    """The private key of the certificate, as PEM."""
+    """Names the PEM file of that certificate's private key."""
     key_password: Secret | None = None
-    """The password of the key file, if it is encrypted."""
+    """Decrypts the key file, if it is encrypted."""
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    """How to log in, with a SASL protocol."""
+    """Chooses how to log in, when the protocol uses SASL."""
     username: str | None = None
-    """The SASL user."""
+    """Sets the user name for the SASL login."""
     password: Secret | None = None
-    """The SASL user's password."""
+    """Sets the password for the SASL login."""
 
 
 class Topics(Section, frozen=True):
-    """Names to use in place of the prefix plus the topic's own name."""
+    """Each setting gives a topic's full name. By default, that is the prefix followed by the topic's own name."""
 
     requests: Name | None = None
-    """The input topic of requests for ads."""
+    """Names the input topic of requests for ads."""
     impressions: Name | None = None
-    """The input topic of ads that were shown."""
+    """Names the input topic of impressions, which report that an ad was shown."""
     engagements: Name | None = None
-    """The input topic of clicks and other engagements."""
+    """Names the input topic of clicks and other engagements."""
     instances: Name | None = None
-    """Where the join writes single and paired instances."""
+    """Names the topic to which the join writes training instances."""
     models: Name | None = None
-    """Where the trainer writes a record for each version."""
+    """Names the topic in which the trainer announces each model version."""
     predictions: Name | None = None
-    """Where the scorer writes its predictions for the requests topic."""
+    """Names the topic to which the scorer writes a prediction for each request."""
     dead_letters: Name | None = None
-    """Where rejected records go."""
+    """Names the topic to which rejected records are written."""
     write_overridden_inputs: bool = False
-    """An overridden input topic is someone else's. Set this to let pctr create it and write to it."""
+    """Lets pctr create and write to the input topics named here. Otherwise it only reads them."""
 
 
 class StreamMapping(Section, frozen=True):
-    """Which records are this stream's, and where its fields lie in them."""
+    """These settings say which records belong to this stream, and where their fields are."""
 
     types: Annotated[tuple[str | int | bool, ...], Meta(max_length=1000)] = ()
-    """The values of mapping.type_field, in any letter case, that mark this stream's records. By default, any."""
+    """Lists the values of mapping.type_field, in any letter case, that mark this stream. By default, all do."""
     request_id: str | None = None
-    """The path of the request's id. By default, mapping.request_id."""
+    """Gives the path of the request's id. By default, mapping.request_id is used."""
     user_id: str | None = None
-    """The path of the user's id. By default, mapping.user_id."""
+    """Gives the path of the user's id. By default, mapping.user_id is used."""
     timestamp: str | None = None
-    """The path of the event's time. By default, mapping.timestamp."""
+    """Gives the path of the event's time. By default, mapping.timestamp is used."""
     ad_id: str | None = None
-    """The path of the ad's id; in a request, from each ad. By default, mapping.ad_id."""
+    """Gives the path of the ad's id, which in a request is within each ad. By default, mapping.ad_id is used."""
 
 
 class RequestMapping(StreamMapping, frozen=True):
-    """Which records are requests, and where their fields lie."""
+    """These settings say which records are requests, and where their fields are."""
 
     arm: str = "arm"
-    """The path of the A/B arm."""
+    """Gives the path of the A/B test's arm."""
     user: FieldNames = ("user.*",)
-    """What is gathered into `user`. Each is PATH, NAME=PATH, or PATH.* for all the members of an object."""
+    """Lists the user's features. Each is PATH, NAME=PATH, or PATH.* for all the members of an object."""
     context: FieldNames = ("context.*",)
-    """What is gathered into `context`. Each is PATH, NAME=PATH or PATH.*."""
+    """Lists the context's features. Each is PATH, NAME=PATH or PATH.*."""
     ads: str = "ads"
-    """The path of the list of ads, or of the one ad. With ".", the record itself is the ad."""
+    """Gives the path of the list of ads, or of a single ad. With ".", the record itself is the ad."""
     advertiser_id: str = "advertiser_id"
-    """The path of the advertiser's id, from each ad."""
+    """Gives the path of the advertiser's id within each ad."""
     position: str = "position"
-    """The path of the position in the feed, from each ad."""
+    """Gives the path of the feed position within each ad."""
     bid: str = "bid"
-    """The path of the bid, from each ad."""
+    """Gives the path of the bid within each ad."""
     price: str = "price"
-    """The path of the price per click, from each ad."""
+    """Gives the path of the price per click within each ad."""
     pctr: str = "pctr"
-    """The path of the prediction that was served, from each ad."""
+    """Gives the path, within each ad, of the click probability that was predicted when it was served."""
     text: str = "text"
-    """The path of the text, from each ad."""
+    """Gives the path of the text within each ad."""
     topics: str = "topics"
-    """The path of the topics, from each ad."""
+    """Gives the path of the topics within each ad."""
     keywords: str = "keywords"
-    """The path of the keywords, from each ad."""
+    """Gives the path of the keywords within each ad."""
     features: FieldNames = ("features.*",)
-    """What is gathered into `features`, from each ad. Each is PATH, NAME=PATH or PATH.*."""
+    """Lists the ad's other features, by paths within each ad. Each is PATH, NAME=PATH or PATH.*."""
 
 
 class EngagementMapping(StreamMapping, frozen=True):
-    """Which records are engagements, and where their fields lie."""
+    """These settings say which records are engagements, and where their fields are."""
 
     kind: str = "kind"
-    """The path of the kind. Where it is absent, or with "", an engagement is a click."""
+    """Gives the path of the engagement's kind. If the field is absent, or this is "", the kind is "click"."""
 
 
 class Mappings(Section, frozen=True):
-    """Where pctr's fields lie in records of another shape, as paths such as "properties.ad.id"."""
+    """A mapping lets pctr read records of another shape. It locates each field by a path, such as "data.ad.id"."""
 
     enabled: bool = True
-    """Turn it off to read a folder that is in pctr's own shape."""
+    """Applies the mapping. Turn it off to read a folder that is already in pctr's own shape."""
     type_field: str = "type"
-    """The path of the field that says what a record is, for the streams that list `types`."""
+    """Gives the path of the field that holds a record's type, for the streams that list `types`."""
     request_id: str = "request_id"
-    """The path of the request's id, in all three streams."""
+    """Gives the path of the request's id in all three streams."""
     user_id: str = "user_id"
-    """The path of the user's id, in all three streams."""
+    """Gives the path of the user's id in all three streams."""
     timestamp: str = "timestamp"
-    """The path of the event's time, in all three streams."""
+    """Gives the path of the event's time in all three streams."""
     ad_id: str = "ad_id"
-    """The path of the ad's id, in all three streams; in a request, from each ad."""
+    """Gives the path of the ad's id in all three streams. In a request, the path is within each ad."""
     requests: RequestMapping = field(default_factory=RequestMapping)
     impressions: StreamMapping = field(default_factory=StreamMapping)
     engagements: EngagementMapping = field(default_factory=EngagementMapping)
@@ -168,136 +171,136 @@ class Mappings(Section, frozen=True):
             raise PctrError("mapping.type_field is set, but no stream lists its values. Set mapping.STREAM.types.")
 
     def path(self, stream: str, member: str) -> str:
-        """Where one of pctr's fields lies, as the config spells it."""
+        """Returns the path of one of pctr's fields in a stream's records, as it is written in the config."""
         given = getattr(getattr(self, stream), member)
         return str(getattr(self, member)) if given is None else given if isinstance(given, str) else ", ".join(given)
 
 
 class Join(Section, frozen=True):
-    """How requests, impressions and engagements become instances."""
+    """The join turns requests, impressions and engagements into training instances."""
 
     label_window: Duration = Duration.parse("8h")
-    """How far a callback's time may be from its request's."""
+    """An impression or engagement matches its request only if their times are at most this far apart."""
     session_window: Duration = Duration.parse("15m")
-    """How long after a request two of its ads may pair."""
+    """A clicked and an unclicked ad of one request form a session pair within this time of the request."""
     pseudo_window: Duration = Duration.parse("8h")
-    """How long after a request one of its ads may pair with an ad of another."""
+    """A clicked and an unclicked ad of two requests by one user form a pseudo-pair within this time."""
     max_pseudo_pairs: Annotated[int, Meta(ge=0, le=1000)] = 32
-    """The most pseudo-pairs that one callback forms."""
+    """Limits how many pseudo-pairs one impression or engagement can form."""
     pairing: Literal["both", "on_click"] = "both"
-    """With "on_click", an ad shown after the click does not pair with it."""
+    """With "on_click", a clicked ad pairs only with ads shown before the click. With "both", later ads pair too."""
     max_disorder: Duration = Duration.parse("1s")
-    """How far out of order events may be within a partition and still not be late."""
+    """Events may be this far out of order within a partition before they count as late."""
     allowed_lateness: Duration = Duration.parse("1h")
-    """How long the window is kept past its end, for late events."""
+    """The join keeps an ad for this long after its window ends, so that late events still match."""
     cache_mb: Count = 128
-    """Memory for the features of recent ads, over all partitions. The rest are read from RocksDB."""
+    """Sets the megabytes that cache recent ads, over all partitions. Other ads are read from RocksDB."""
 
 
 class Model(Section, frozen=True):
-    """A named model, under `[models.NAME]`. What is left unset is its method's default."""
+    """Each `[models.NAME]` section defines a model. A setting that is left unset takes its method's default."""
 
     method: MethodName | None = None
-    """By default the method that it is named after, or else "default"."""
+    """Chooses the learning method. By default, a model named after a method uses it, and others use "default"."""
     targets: Annotated[tuple[str, ...], Meta(min_length=1)] = ("click", "retweet", "reply", "favorite")
-    """The kinds of engagement that count as positive."""
+    """Lists the kinds of engagement that count as a positive label."""
     bits: Annotated[int, Meta(ge=10, le=28)] = 22
-    """The model has 2**bits hashed coordinates, of 16 bytes each."""
+    """The model has 2**bits hashed weights, of 16 bytes each."""
     pair_weight: Weight | None = None
-    """What a session pair counts for, beside a single instance: the paper's w_p."""
+    """Sets the weight of a session pair in training, where a single instance has weight 1."""
     pseudo_weight: Weight | None = None
-    """What a pseudo-pair counts for, beside a single instance. It is multiplied by the pair's own weight."""
+    """Sets the weight of a pseudo-pair in training. Pairs whose requests are far apart get less than this."""
     pseudo_window: Duration | None = None
-    """The paper's N, if this model is to use a shorter one than the join's."""
+    """Gives this model a shorter window for pseudo-pairs than join.pseudo_window."""
     pairing: Literal["both", "on_click"] | None = None
-    """With "both", this model also learns the pairs whose other ad was shown after the click."""
+    """With "both", this model also learns from pairs whose unclicked ad was shown after the click."""
     learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
-    """The step size of a published method."""
+    """Sets the step size of gradient descent. The "default" method does not use it."""
     l2: Annotated[float, Meta(ge=0, le=1)] | None = None
-    """How strongly a published method pulls weights toward zero."""
+    """Sets how strongly weights are pulled toward zero. The "default" method does not use it."""
     platt_slope: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
-    """With the intercept, it turns a published method's score into log odds."""
+    """Multiplies the score, to calibrate it as log odds. The "default" method does not use it."""
     platt_intercept: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
-    """What is added to a published method's score, after the slope, to give log odds."""
+    """Is added to the score after platt_slope is applied. The "default" method does not use it."""
     drop: FieldNames = ()
-    """Fields such as "user.country", and groups of features such as "user:history" or "context:*", to leave out."""
+    """Leaves out fields, such as "user.country", or groups of features, such as "user:history" or "context:*"."""
     crosses: FieldNames = ()
-    """Pairs of fields to learn together, such as "context.device * ad.features.format"."""
+    """Lists pairs of fields whose combinations become features, such as "context.device * ad.features.format"."""
     ids: FieldNames = ()
-    """Fields whose numbers are only codes."""
+    """Lists the fields whose numbers are only codes, and not amounts."""
     numbers: FieldNames = ()
-    """Fields whose integers are only amounts."""
+    """Lists the fields whose integers are only amounts, and not codes."""
     cuts: dict[str, tuple[float, ...]] = field(default_factory=dict)
-    """For a numeric field, where to cut it into categories. `pctr tune` finds these with boosted trees."""
+    """Gives the values at which to cut a numeric field into buckets. `pctr tune` can find them."""
     word_vectors: str | None = None
-    """A word2vec-format file, or the name of a static embedding model."""
+    """Names a word2vec-format file or a static embedding model, with which texts are compared by meaning."""
     gates: bool = True
-    """Whether a version that is clearly worse or miscalibrated is held back from serving."""
+    """Keeps a new version from being served if it is clearly worse or miscalibrated."""
 
 
 class Auction(Section, frozen=True):
-    """The rules of POST /v1/auction."""
+    """These settings are the rules of the auction that POST /v1/auction runs."""
 
     reserve_price: Price = 0.01
-    """The least bid that can win, and the least price of an engagement."""
+    """A lower bid cannot win, and no winner pays less than this for an engagement."""
     pctr_floor: Share = 0.0
-    """An ad with a lower prediction is not shown."""
+    """An ad whose predicted click probability is lower than this is not shown."""
 
 
 class Arm(Section, frozen=True):
-    """An arm of the experiment, under `[arms.NAME]`."""
+    """Each `[arms.NAME]` section defines an arm of the A/B test."""
 
     bins: str = ""
-    """Its users, out of 200 bins of 0.5%, as in "0-49" or "0-9,100-109"."""
+    """Users are hashed into 200 equal bins. This lists the arm's bins, as in "0-49" or "0-9,100-109"."""
     model: ModelName = DEFAULT_MODEL
-    """The model that ranks its auctions."""
+    """Names the model that ranks the ads in this arm's auctions."""
     random_share: Share = 0.0
-    """The share of its requests whose winners are picked at random."""
+    """In this fraction of the arm's requests, the winners are chosen at random."""
     reserve_price: Price | None = None
-    """This arm's reserve price. By default the auction's."""
+    """Overrides auction.reserve_price for this arm."""
     pctr_floor: Share | None = None
-    """This arm's least prediction for an ad to be shown. By default the auction's."""
+    """Overrides auction.pctr_floor for this arm."""
 
 
 class Experiment(Section, frozen=True):
-    """The A/B test that the arms belong to."""
+    """These settings describe the A/B test that the arms belong to."""
 
     name: str = "experiment"
-    """It is hashed with each user's id, so a new name deals the users out afresh."""
+    """The name is hashed with each user's id, so a new name reassigns the users to bins."""
     baseline: str | None = None
-    """The arm that the others are compared with."""
+    """Names the arm that the others are compared with."""
 
 
 class Http(Section, frozen=True):
-    """Where a worker serves scores, auctions, probes, metrics and the dashboard."""
+    """These settings say where a worker serves scores, auctions, probes, metrics and the dashboard."""
 
     host: str = "127.0.0.1"
-    """The address to listen on."""
+    """The worker listens on this address."""
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
-    """The port to listen on. By default 8080, or a free port if that is taken."""
+    """The worker listens on this port. By default it uses 8080, or a free port if that is taken."""
     token: Secret | None = None
-    """Callers must send it as a bearer token. Required unless the host is loopback."""
+    """Callers must send this as a bearer token. It is required unless the host is a loopback address."""
 
 
 class Settings(Section, frozen=True):
     bootstrap_servers: Annotated[str, Meta(min_length=1)] = "127.0.0.1:9092"
-    """Kafka brokers, as host:port separated by commas."""
+    """Lists the Kafka brokers, as host:port separated by commas."""
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = "pctr."
-    """Goes before the name of each topic, consumer group and transactional id."""
+    """This goes before the name of each topic, consumer group and transactional id."""
     state_dir: str = "pctr-state"
-    """A worker's local copy of its state. Each worker needs its own."""
+    """A worker keeps a local copy of its state in this folder. Each worker needs its own."""
     slots: Annotated[tuple[Annotated[int, Meta(ge=0, le=1_000_000)], ...], Meta(min_length=1)] = (1, 2)
-    """The feed positions that hold ads. An ad with no position is taken to be in the first."""
+    """Lists the feed positions that hold ads. An ad with no position is taken to be in the first."""
     log_level: Literal["info", "debug"] = "info"
     """With "debug", workers also log what Faust and its Kafka client are doing."""
     log_format: Literal["text", "json"] = "text"
-    """With "json", each line of the log is one object."""
+    """With "json", each line of the log is a JSON object."""
     security: Security = field(default_factory=Security)
     topics: Topics = field(default_factory=Topics)
     mapping: Mappings = field(default_factory=Mappings)
     join: Join = field(default_factory=Join)
     models: dict[ModelName, Model] = field(default_factory=dict)
-    """There is always one named "default"."""
+    """There is always a model named "default"."""
     auction: Auction = field(default_factory=Auction)
     experiment: Experiment = field(default_factory=Experiment)
     arms: dict[ModelName, Arm] = field(default_factory=dict)
@@ -318,15 +321,15 @@ class Settings(Section, frozen=True):
                 )
 
     def sharing_with(self, stream: str) -> tuple[str, ...]:
-        """The streams that are read from this one's topic, itself included."""
+        """Returns the streams that are read from this stream's topic, including itself."""
         sharing = (other for other in STREAMS if self._input_topic(other) == self._input_topic(stream))
         return tuple(sharing) if self.mapping.enabled else (stream,)
 
     def is_mapped(self, stream: str) -> bool:
-        """Whether its records are in a shape other than pctr's own."""
-        given, usual = self.mapping, Mappings()
+        """Decides whether a stream's records must be rewritten or routed by type before they are parsed."""
+        given, defaults = self.mapping, Mappings()
         members = (name for name in getattr(given, stream).__struct_fields__ if name != "types")
-        is_renamed = any(given.path(stream, name) != usual.path(stream, name) for name in members)
+        is_renamed = any(given.path(stream, name) != defaults.path(stream, name) for name in members)
         is_sorted = bool(getattr(given, stream).types) or len(self.sharing_with(stream)) > 1
         return given.enabled and (is_renamed or is_sorted)
 

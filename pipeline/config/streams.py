@@ -1,4 +1,4 @@
 """The three streams of events."""
 
 STREAMS = ("requests", "impressions", "engagements")
-"""Their names, in topics, files, settings and counts. In columns, a stream is its place here."""
+"""These names are used in topics, files, settings and counts. In arrays, a stream is its index here."""

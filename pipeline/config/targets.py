@@ -1,4 +1,4 @@
-"""Which kinds of engagement each model counts as positive. The join rules run once for each distinct set of them."""
+"""A target is a set of engagement kinds that some model counts as positive. The join runs once for each target."""
 
 import zlib
 from typing import NamedTuple
@@ -10,22 +10,22 @@ DEFAULT_TARGET = 0
 
 class Target(NamedTuple):
     tag: int
-    """Marks its instances, and its part of the window."""
+    """Marks the target's instances, and its part of the join's window."""
     kinds: frozenset[str]
     teaches: bool
-    """Some model learns from its instances."""
+    """Whether some model learns from its instances."""
     counts: bool
-    """Its kinds' events are counted here. Each kind is counted in just one place."""
+    """Whether this target counts the engagements of its kinds. Each kind is counted by just one target."""
 
 
 def target_tag(settings: Settings, name: str) -> int:
-    """The default model's is always the same, so that a change to its kinds loses no ad that is in the window."""
+    """Returns a model's tag. The default model's is fixed, so that changing its kinds loses no ad in the window."""
     kinds = _kinds(settings, name)
     return DEFAULT_TARGET if kinds == _kinds(settings, DEFAULT_MODEL) else _tag(kinds)
 
 
 def targets_of(settings: Settings) -> list[Target]:
-    """The default model's comes first."""
+    """Returns all the targets, with the default model's first."""
     counted = _kinds(settings, DEFAULT_MODEL)
     targets = {counted: Target(DEFAULT_TARGET, counted, teaches=True, counts=True)}
     taught = sorted({_kinds(settings, name) for name in settings.models}, key=lambda kinds: (len(kinds), sorted(kinds)))

@@ -1,4 +1,4 @@
-"""Writes settings as a config file: those that differ from the defaults, and never a secret."""
+"""Writes the settings that differ from the defaults as a config file. Secrets are never written."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ def as_toml(settings: Settings) -> str:
 
 
 def secrets_in(section: Section, path: str = "") -> Iterator[str]:
-    """Their dotted names."""
+    """Yields the dotted names of the secrets that are set."""
     for name, value in asdict(section).items():
         if isinstance(value, Section):
             yield from secrets_in(value, f"{path}{name}.")
@@ -26,8 +26,8 @@ def secrets_in(section: Section, path: str = "") -> Iterator[str]:
 
 
 def _changed(section: Section) -> dict[str, Any]:
-    usual, table = asdict(type(section)()), {}
+    defaults, table = asdict(type(section)()), {}
     for name, value in asdict(section).items():
-        if value != usual[name] and not isinstance(value, Secret):
+        if value != defaults[name] and not isinstance(value, Secret):
             table[name] = _changed(value) if isinstance(value, Section) else value
     return {name: str(value) if isinstance(value, Duration) else value for name, value in table.items() if value != {}}

@@ -1,4 +1,4 @@
-"""A rejected record, as it is kept in the `dead-letters` topic."""
+"""The format of the `dead-letters` topic, which keeps rejected records."""
 
 import msgspec
 
@@ -8,7 +8,7 @@ _FORMAT = 1
 
 
 class DeadLetter(msgspec.Struct, kw_only=True):
-    """Bytes that are UTF-8 are kept as text, and any others in the `_base64` field instead."""
+    """A key or value that is valid UTF-8 is kept as text. Any other goes in the matching `_base64` field."""
 
     format: int = _FORMAT
     topic: str

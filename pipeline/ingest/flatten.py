@@ -4,19 +4,16 @@ import numpy as np
 
 from pipeline.ingest.numbers import as_float, as_integer, is_integer, read_decimal
 from pipeline.ingest.tokeniser import ARRAY, DOT, NULL, NUMBER, OBJECT, STRING
-from pipeline.ingest.words import add, add_words, hash_ignoring_case
+from pipeline.ingest.words import add_feature, add_words, hash_ignoring_case
 from pipeline.native.hashing import absorb, extend
 from pipeline.native.intrinsics import LANES, count_below
 from pipeline.native.kernels import Array, Record, inline, inner
 from pipeline.types.base_features import (
     CATEGORY,
     INTEGER,
-    INTERESTS,
-    KEYWORDS,
-    POSTS,
+    LABEL_FIELDS,
+    PROSE_FIELDS,
     REAL,
-    TEXT,
-    TOPICS,
     WORD,
     feature,
     field_key,
@@ -33,11 +30,11 @@ _SHELL_GAPS = (3785, 1695, 749, 326, 138, 57, 23, 10, 4, 1)
 
 @inner
 def add_member(text: Array, tape: Array, member: int, scope: int, out: Array, count: int) -> int:
-    """Adds the features of the object member whose value is token `member`. Gives the new count, or TOO_LARGE."""
+    """Adds the features of the object member whose value is token `member`. Returns the new count, or TOO_LARGE."""
     name = tape[member - 1].hash
     if tape[member].kind > ARRAY:
         return _add_value(text, tape[member], field_key(scope, name), out, count)
-    # A container's `hash` is free, so it carries the dotted name down to the values inside.
+    # A container does not use its `hash`, so that field carries the dotted name down to the values inside.
     tape[member].hash = name
     for index in range(member, tape[member].after):
         container = tape[index]
@@ -47,7 +44,7 @@ def add_member(text: Array, tape: Array, member: int, scope: int, out: Array, co
         child = index + 1 + named
         while child < container.after:
             name = container.hash
-            if named and not _is_prose(field_key(scope, name)):
+            if named and field_key(scope, name) not in PROSE_FIELDS:
                 name = extend(absorb(name, DOT), text, tape[child - 1].start, tape[child - 1].end)
             if tape[child].kind > ARRAY:
                 count = _add_value(text, tape[child], field_key(scope, name), out, count)
@@ -59,40 +56,35 @@ def add_member(text: Array, tape: Array, member: int, scope: int, out: Array, co
     return count
 
 
-@inline
-def _is_prose(field: int) -> bool:
-    return field in (TEXT, POSTS)
-
-
 @inner
 def _add_value(text: Array, token: Record, field: int, out: Array, count: int) -> int:
     if token.kind == NULL:
         return count
-    if token.kind == STRING and _is_prose(field):
+    if token.kind == STRING and field in PROSE_FIELDS:
         return add_words(text, token, field, out, count)
-    is_label = field in (INTERESTS, TOPICS, KEYWORDS)
+    is_label = field in LABEL_FIELDS
     if token.kind != NUMBER:
         value_hash = hash_ignoring_case(text, token) if is_label else token.hash
-        return add(out, count, hashed_feature(field, CATEGORY, value_hash))
+        return add_feature(out, count, hashed_feature(field, CATEGORY, value_hash))
 
     number = read_decimal(text, token)
     if is_integer(number, 9):
-        return add(out, count, feature(field, CATEGORY if is_label else INTEGER, as_integer(number)))
+        return add_feature(out, count, feature(field, CATEGORY if is_label else INTEGER, as_integer(number)))
     real = as_float(number)
     if np.isinf(real):
         return TOO_LARGE
     if number.whole or is_label:
-        # Too long for an int32, and as likely to be an id as an amount.
-        count = add(out, count, hashed_feature(field, CATEGORY, number.hash))
+        # The integer is too long for an int32, and is as likely to be an id as an amount.
+        count = add_feature(out, count, hashed_feature(field, CATEGORY, number.hash))
     bits = np.float32(max(-_LARGEST_REAL, min(real, _LARGEST_REAL))).view(np.int32)
-    return count if is_label else add(out, count, feature(field, REAL, int(bits)))
+    return count if is_label else add_feature(out, count, feature(field, REAL, int(bits)))
 
 
 @inner
-def put_in_order(features: Array, count: int, spare: Array) -> int:
-    """Sorts, so that the order of JSON's keys leaves no trace, and keeps each word of a text once. Gives the count.
+def sort_features(features: Array, count: int, spare: Array) -> int:
+    """Sorts the features, drops repeated words of a text, and returns the new count.
 
-    `features` must have room for LANES more.
+    Sorting makes the result independent of the order of JSON keys. `features` must have room for LANES more.
     """
     if count <= _MOST_RANKED:
         _sort_by_rank(features, count, spare)
@@ -107,7 +99,7 @@ def put_in_order(features: Array, count: int, spare: Array) -> int:
 
 @inline
 def _sort_by_rank(features: Array, count: int, spare: Array) -> None:
-    """Compares every pair. For a few dozen hashes that is far quicker than guessing wrong at each branch."""
+    """Sorts by comparing every pair. For a few dozen hashes, that is far cheaper than mispredicted branches."""
     for index in range(count):
         spare[index] = _NO_FEATURE
     for lane in range(LANES):
@@ -117,7 +109,7 @@ def _sort_by_rank(features: Array, count: int, spare: Array) -> None:
         for start in range(0, count, LANES):
             rank += count_below(features, start, features[index])
         spare[rank] = features[index]
-    # Equal features have one rank, and leave gaps after it.
+    # Equal features have the same rank, and leave gaps after it, which this fills.
     word = _NO_FEATURE
     for index in range(count):
         features[index] = word = max(word, spare[index])

@@ -1,13 +1,13 @@
-"""JSON numbers, read so that every spelling of one value (3, 3.0, 30e-1) gives the same result."""
+"""Reads JSON numbers so that every spelling of one value (3, 3.0, 30e-1) gives the same result."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.ingest.tokeniser import DOT, LOWER_CASE, LOWER_E, MINUS, ZERO, is_digit
+from pipeline.ingest.tokeniser import DOT, LOWER_CASE, LOWER_E, MINUS, QUOTE, ZERO, is_digit
 from pipeline.native.hashing import absorb
 from pipeline.native.kernels import Array, Record, inline, inner, shared
-from pipeline.times import FOREVER, exponent_to_ms
+from pipeline.times import FOREVER, QUOTED_EPOCH_DIGITS, exponent_to_ms
 
 _KEPT_DIGITS = 18
 _POWERS = 10 ** np.arange(_KEPT_DIGITS + 1, dtype=np.int64)
@@ -16,7 +16,7 @@ _exponent_to_ms = shared(exponent_to_ms)
 
 
 class Decimal(NamedTuple):
-    """sign * digits * 10**exponent, to the first 18 digits."""
+    """The number sign * digits * 10**exponent, kept to its first 18 digits."""
 
     sign: int
     digits: int
@@ -25,7 +25,7 @@ class Decimal(NamedTuple):
     """The value is below 10**magnitude, and at least a tenth of that."""
     whole: bool
     hash: int
-    """Of all the digits, however many."""
+    """This covers all the digits, even those past the first 18."""
 
 
 @inner
@@ -63,7 +63,7 @@ def read_decimal(text: Array, token: Record) -> Decimal:
 
 @inline
 def as_float(number: Decimal) -> float:
-    """Infinite if it is too large."""
+    """Returns infinity if the number is too large for a float."""
     scale = _FLOAT_POWERS[min(abs(number.exponent), len(_FLOAT_POWERS) - 1)]
     return float(number.sign * (number.digits * scale if number.exponent >= 0 else number.digits / scale))
 
@@ -75,13 +75,13 @@ def is_integer(number: Decimal, most_digits: int) -> bool:
 
 @inline
 def as_integer(number: Decimal) -> int:
-    """For an integer of up to 18 digits."""
+    """The number must be an integer of up to 18 digits."""
     return int(number.sign * number.digits * _POWERS[number.exponent])
 
 
 @inner
 def as_time_ms(number: Decimal) -> int:
-    """Seconds, milliseconds, microseconds or nanoseconds, told apart by size."""
+    """Reads seconds, milliseconds, microseconds or nanoseconds since 1970. The size tells the unit."""
     size = number.magnitude
     exponent = number.exponent + _exponent_to_ms(size)
     if size > 21:
@@ -91,3 +91,19 @@ def as_time_ms(number: Decimal) -> int:
     if exponent < -_KEPT_DIGITS:
         return 0
     return int(number.sign * ((number.digits + _POWERS[-exponent] // 2) // _POWERS[-exponent]))
+
+
+@inner
+def is_quoted_epoch(text: Array, token: Record) -> bool:
+    """Decides whether a string holds a number, with an optional fraction, that counts as a time since 1970."""
+    point = token.end
+    for at in range(token.start, token.end):
+        if text[at] == DOT and point == token.end and at + 1 < token.end:
+            point = at
+        elif not is_digit(text[at]):
+            return False
+    if point - token.start not in QUOTED_EPOCH_DIGITS:
+        return False
+    # An escape leaves stale bytes after the text, which would be read as more of the number.
+    text[token.end] = QUOTE
+    return True

@@ -34,46 +34,50 @@ _PADDING = b"\n" * (1 + SPARE_BYTES)
 
 
 class Requests(NamedTuple):
-    """Columns, with a row for each record. The fingerprints are those of `EVENT`."""
+    """Requests in columns, with a row for each record. `user` and `request` are the keys of `EVENT`."""
 
     time: Array
     user: Array
     request: Array
     ads: Array
-    """How many."""
+    """The number of ads."""
     arm: Array
-    """A position in `arms`."""
+    """An index into `arms`, in which "" stands for no arm."""
     arms: list[str]
-    """No arm is ""."""
 
 
 class Parsed(NamedTuple):
     first: int
-    """Which of the texts the first verdict is for."""
+    """The index of the record that the first verdict is for."""
     verdicts: Array
     events: Events
-    """Of the valid records, in their order."""
+    """The events of the valid records, in order."""
     text: bytearray
-    """With its strings unescaped. Verdicts point into it."""
+    """The records, with their strings unescaped. Verdicts hold offsets into it."""
 
     def events_of(self, wanted: Array) -> Events:
-        """Those of some of the valid records, given a flag for each verdict."""
+        """Returns the events of the valid records that `wanted` flags. It has a flag for each verdict."""
         kept = np.repeat(wanted, self.verdicts["rows"])
         return self.events if kept.all() else Events(take_rows(self.events.rows, kept), self.events.heap)
 
     def requests_table(self, wanted: Array) -> Requests:
-        """Unlike `events_of`, it has the requests with no ads too."""
+        """Returns a row for each wanted request. Unlike `events_of`, it includes the requests with no ads."""
         verdicts = take_rows(self.verdicts, wanted)
         columns = (np.ascontiguousarray(verdicts[name]) for name in ("time", "user", "request", "rows"))
         time, user, request, ads = columns
         return Requests(time, user, request, ads, *arms_of(self.events.heap, verdicts["place"]))
 
     def label(self, verdict: Record) -> str | None:
+        """Returns an engagement's kind, or the model that a request to score asks for."""
         return self.text[verdict["label_start"] : verdict["label_end"]].decode() if verdict["label_end"] else None
 
 
 def parse(texts: RawRecords, stream: int, written_ms: Array | int, *, to_score: bool = False) -> Iterator[Parsed]:
-    """`written_ms` is each record's Kafka time, or now. Mostly gives one part; more when ads share many features."""
+    """Parses a batch. It yields one part, or several if the ads have too many features for one buffer.
+
+    `written_ms` is each record's Kafka timestamp, or the current time. `to_score` makes the request's id and timestamp
+    optional.
+    """
     count, text = len(texts.starts), bytearray().join([texts.data, _PADDING])
     np.frombuffer(text, np.uint8)[texts.ends] = ord("\n")
     verdicts, cursor = np.zeros(count, VERDICT), np.zeros(1, CURSOR)
@@ -100,7 +104,7 @@ def parse(texts: RawRecords, stream: int, written_ms: Array | int, *, to_score: 
 
 
 def kind_digests(kinds: Iterable[str]) -> Array:
-    """What an engagement of each kind has as its `digest`."""
+    """Returns the `digest` that an engagement of each kind has."""
     examples = [{"user_id": 0, "request_id": 0, "ad_id": 0, "timestamp": 0, "kind": kind} for kind in kinds]
     (parsed,) = parse(RawRecords.of([orjson.dumps(example) for example in examples]), ENGAGEMENTS, 0)
     digests: Array = parsed.events.rows["digest"].copy()
@@ -108,20 +112,21 @@ def kind_digests(kinds: Iterable[str]) -> Array:
 
 
 def _start_of(buffer: Array, size: int) -> Array:
-    """A view keeps the whole buffer alive, and a caller may keep thousands of small parts."""
+    """Copies a small prefix, since a view keeps the whole buffer alive and a caller may keep thousands of parts."""
     return buffer[:size] if 16 * size > len(buffer) else join_rows([buffer[:size]], buffer.dtype)
 
 
 def _with_times(part: Parsed, written_ms: Array | int) -> Parsed:
+    """Parses the timestamps that are text, and rejects the events whose times are out of range."""
     verdicts = part.verdicts
     faults, times = verdicts["fault"], verdicts["time"]
     was_valid = faults == VALID
-    spelled = np.flatnonzero(was_valid & (verdicts["time_end"] > 0))
-    if len(spelled):
-        spans = zip(verdicts["time_start"][spelled].tolist(), verdicts["time_end"][spelled].tolist(), strict=True)
+    textual = np.flatnonzero(was_valid & (verdicts["time_end"] > 0))
+    if len(textual):
+        spans = zip(verdicts["time_start"][textual].tolist(), verdicts["time_end"][textual].tolist(), strict=True)
         found = [parse_rfc_3339(part.text[start:end].decode()) for start, end in spans]
-        times[spelled] = [time or 0 for time in found]
-        faults[spelled[[time is None for time in found]]] = NOT_A_TIME
+        times[textual] = [time or 0 for time in found]
+        faults[textual[[time is None for time in found]]] = NOT_A_TIME
     faults[was_valid & (times < 0)] = BEFORE_1970
     faults[was_valid & ((times - MAX_AHEAD_MS > written_ms) | (times > MAX_TIME_MS))] = IN_THE_FUTURE
     part.events.rows["time"] = np.repeat(times, verdicts["rows"])

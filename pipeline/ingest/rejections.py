@@ -15,28 +15,10 @@ from pipeline.config.limits import (
     MAX_VALUES_PER_AD,
     MAX_VALUES_PER_REQUEST,
 )
+from pipeline.ingest import validation as faults
+from pipeline.ingest.projection import read_items, read_members
 from pipeline.ingest.schema_registry import binary_format, payload
-from pipeline.ingest.validation import (
-    BEFORE_1970,
-    EMPTY,
-    HUGE_NUMBER,
-    IN_THE_FUTURE,
-    MEMBERS,
-    MISSING,
-    NOT_A_LIST,
-    NOT_A_POSITION,
-    NOT_A_TIME,
-    NOT_AN_AMOUNT,
-    NOT_AN_ID,
-    NOT_AN_OBJECT,
-    NOT_JSON,
-    NOT_TEXT,
-    TOO_LONG,
-    TOO_MANY_ADS,
-    TOO_MANY_VALUES,
-    TOO_NESTED,
-    WHOLE,
-)
+from pipeline.ingest.validation import MEMBERS, NOT_JSON, WHOLE
 from pipeline.native.kernels import Record
 
 _SHOWN_CHARACTERS = 60
@@ -46,39 +28,43 @@ _BINARY = (
 )
 
 _WORDING = {
-    EMPTY: ("empty", "the record is empty."),
-    TOO_LONG: ("too_long", f"the event is longer than {MAX_EVENT_BYTES:,} bytes. Send its ads in several records."),
-    NOT_JSON: ("not_json", "not valid JSON{syntax}."),
-    TOO_NESTED: ("too_nested", f"the event is nested more than {MAX_DEPTH} deep."),
-    NOT_AN_OBJECT: ("not_an_object", "{place}{value} is not a JSON object."),
-    MISSING: ("missing", "{place} is missing."),
-    NOT_AN_ID: ("not_an_id", f"{{place}}{{value}} is not an id. Use text or an integer, of 1 to {MAX_ID_BYTES} bytes."),
-    NOT_A_TIME: ("not_a_time", "{place}{value} is not a time. Use milliseconds since 1970, or RFC 3339."),
-    NOT_A_LIST: ("not_a_list", "{place}{value} is not a list."),
-    NOT_TEXT: ("not_text", "{place}{value} is not text."),
-    NOT_A_POSITION: ("not_a_position", f"{{place}}{{value}} is not a whole number from 0 to {MAX_POSITION:,}."),
-    NOT_AN_AMOUNT: ("not_a_number", "{place}{value} is not a finite number."),
-    HUGE_NUMBER: ("huge_number", "{place} holds a number too large for a 64-bit float."),
-    TOO_MANY_ADS: ("too_many_ads", f"the request has more than {MAX_ADS:,} ads."),
-    TOO_MANY_VALUES: (
+    faults.EMPTY: ("empty", "the record is empty."),
+    faults.TOO_LONG: (
+        "too_long",
+        f"the event is longer than {MAX_EVENT_BYTES:,} bytes. Send its ads in several records.",
+    ),
+    faults.NOT_JSON: ("not_json", "not valid JSON{syntax}."),
+    faults.TOO_NESTED: ("too_nested", f"the event is nested more than {MAX_DEPTH} deep."),
+    faults.NOT_AN_OBJECT: ("not_an_object", "{subject} is not a JSON object."),
+    faults.MISSING: ("missing", "{place} is missing."),
+    faults.NOT_AN_ID: ("not_an_id", f"{{subject}} is not an id. Use text or an integer, of 1 to {MAX_ID_BYTES} bytes."),
+    faults.NOT_A_TIME: ("not_a_time", "{subject} is not a time. Use milliseconds since 1970, or RFC 3339."),
+    faults.NOT_A_LIST: ("not_a_list", "{subject} is not a list."),
+    faults.NOT_TEXT: ("not_text", "{subject} is not text."),
+    faults.NOT_A_POSITION: ("not_a_position", f"{{subject}} is not a whole number from 0 to {MAX_POSITION:,}."),
+    faults.NOT_AN_AMOUNT: ("not_a_number", "{subject} is not a finite number."),
+    faults.HUGE_NUMBER: ("huge_number", "{place} holds a number too large for a 64-bit float."),
+    faults.TOO_MANY_ADS: ("too_many_ads", f"the request has more than {MAX_ADS:,} ads."),
+    faults.TOO_MANY_VALUES: (
         "too_many_features",
         f"too many feature values. With its user and context an ad may have {MAX_VALUES_PER_AD:,}, "
         f"and the ads of a request {MAX_VALUES_PER_REQUEST:,} together.",
     ),
-    BEFORE_1970: ("before_1970", "{place}{value} is before 1970."),
-    IN_THE_FUTURE: ("in_the_future", "{place}{value} is more than an hour in the future. Check the sender's clock."),
+    faults.BEFORE_1970: ("before_1970", "{subject} is before 1970."),
+    faults.IN_THE_FUTURE: ("in_the_future", "{subject} is more than an hour in the future. Check the sender's clock."),
 }
+"""Each fault's code and message. `place` is the field, and `subject` is the field followed by its value."""
 
 
 class Reason(NamedTuple):
-    """It is put into words only when asked, since a report shows few of a file's million rejected lines."""
+    """Why a record was rejected. The text is built on demand, since a report shows few of a million rejections."""
 
     fault: int
     member: int
     ad: int
     record: bytes
     place: str | None = None
-    """The field as the record's sender names it, if a mapping renamed it."""
+    """The sender's name for the field, if a mapping renamed it."""
     note: str = ""
 
     @property
@@ -99,9 +85,10 @@ class Reason(NamedTuple):
             path.append(MEMBERS[self.member])
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
         record = payload(self.record).removeprefix(codecs.BOM_UTF8)
+        place = self.place or place or "the event"
         text = wording.format(
-            place=self.place or place or "the event",
-            value=_value_at(record, path) if "{value}" in wording else "",
+            place=place,
+            subject=f"{place} {_value_at(record, path)}" if "{subject}" in wording else "",
             syntax=_syntax_error(record) if "{syntax}" in wording else "",
         )
         return text + self.note
@@ -112,15 +99,12 @@ def explain(verdict: Record, record: bytes) -> Reason:
 
 
 def _value_at(record: bytes, path: list[str | int]) -> str:
-    """As its sender spelled it, after a space. Decoded, a long number would be rounded."""
+    """Returns the value at a path as the sender wrote it, on one short line."""
     found = msgspec.json.decode(record, type=msgspec.Raw)
     for step in path:
-        if isinstance(step, int):
-            found = msgspec.json.decode(found, type=list[msgspec.Raw])[step]
-        else:
-            found = msgspec.json.decode(found, type=dict[str, msgspec.Raw])[step]
+        found = read_items(found)[step] if isinstance(step, int) else read_members(found)[step]
     shown = " ".join(line.strip() for line in bytes(found).decode().splitlines())
-    return " " + (shown if len(shown) <= _SHOWN_CHARACTERS else shown[:_SHOWN_CHARACTERS] + "...")
+    return shown if len(shown) <= _SHOWN_CHARACTERS else shown[:_SHOWN_CHARACTERS] + "..."
 
 
 def _syntax_error(record: bytes) -> str:

@@ -1,6 +1,7 @@
-"""Confluent's Schema Registry puts a header before each record: byte 0 and a 4-byte id, or byte 1 and a 16-byte GUID.
+"""Turns records from their wire format into JSON, and recognises the formats that pctr cannot read.
 
-JSON needs no schema to be read, so the header is passed over. Avro and Protobuf do, and are only recognised.
+Confluent's Schema Registry puts a header before each record: byte 0 and a 4-byte id, or byte 1 and a 16-byte GUID. JSON
+can be read without its schema, so the header is skipped. Avro and Protobuf cannot, so they are rejected by name.
 """
 
 import codecs
@@ -20,8 +21,8 @@ _MOST_NESTING = 3
 _HIGHEST_LIKELY_FIELD = 20_000
 
 
-def unframed(texts: RawRecords) -> RawRecords:
-    """Each record from its JSON on: past a header, or a byte-order mark."""
+def as_json(texts: RawRecords) -> RawRecords:
+    """Returns the records without any header or byte-order mark. One that is not JSON is left to be rejected."""
     data, starts = np.frombuffer(texts.data, np.uint8), texts.starts
     if not len(data) or ((firsts := data.take(starts, mode="clip")) == _OPEN_OBJECT).all():
         return texts
@@ -34,13 +35,13 @@ def unframed(texts: RawRecords) -> RawRecords:
 
 
 def payload(record: bytes) -> bytes:
-    """What follows the header, if there is one. In UTF-16, JSON too can start with a zero."""
+    """Returns what follows the header, if there is one. JSON in UTF-16 also starts with a zero, but has no header."""
     size = _HEADER_BYTES.get(record[0], 0) if record and not record.startswith(b"\0{\0") else 0
     return record[size:] or record
 
 
 def binary_format(record: bytes) -> tuple[str, str] | None:
-    """For a record that is not JSON: "avro" or "protobuf" if it seems to be either, and a description."""
+    """Returns "avro" or "protobuf" and a description, if a record that is not JSON seems to be either."""
     if record.startswith(_AVRO_FILE):
         return "avro", "an Avro container file"
     if record.startswith(_AVRO_OBJECT):
@@ -54,7 +55,7 @@ def binary_format(record: bytes) -> tuple[str, str] | None:
 
 
 def _is_protobuf(body: bytes) -> bool:
-    """Only the registry knows for sure. But Protobuf is a list of message indices and then fields that fit exactly."""
+    """Guesses without the registry: Protobuf is a list of message indices, and then fields that fit exactly."""
     with suppress(IndexError, KeyError):
         zigzag_count, at = _varint(body, 0)
         if zigzag_count % 2 or zigzag_count > 2 * _MOST_NESTING:

@@ -1,4 +1,4 @@
-"""Ingest: validates and parses records, and counts those that go no further."""
+"""The ingest step, which validates and parses records, and counts those that go no further."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from pipeline.types.raw_records import RawRecords
 
 
 class Selection(NamedTuple):
-    """Valid events outside it are passed over, and not counted."""
+    """Which events to use. Valid events outside the selection are skipped, and not counted."""
 
     since_ms: int = NEVER
     until_ms: int = FOREVER
@@ -35,17 +35,17 @@ class Selection(NamedTuple):
 
 class Rejection(NamedTuple):
     number: int
-    """Which of the texts it is."""
+    """The record's index in the batch."""
     reason: Reason
 
 
 class IngestedEvents(NamedTuple):
     events: Events
     times: Array
-    """Of each valid event, also those that give no rows."""
+    """The time of each valid event, including those that give no rows."""
     rejections: list[Rejection]
     end: int
-    """How many of the texts have been dealt with."""
+    """How many of the records have been processed so far."""
     texts: RawRecords
     parsed: Parsed
     kept: Array
@@ -53,12 +53,12 @@ class IngestedEvents(NamedTuple):
 
 
 class IngestedRange(NamedTuple):
-    """All that came of the next records of a batch, in every stream, so that a commit may end after it."""
+    """The results, in every stream, of a range of a batch's records. A commit may end after any range."""
 
     parts: list[tuple[int, IngestedEvents]]
-    """Each with its stream."""
+    """Each part comes with its stream."""
     rejections: dict[int, Reason]
-    """By the record's number in the batch. One that two streams reject is here once."""
+    """These are keyed by index in the batch, so a record that two streams reject is here once."""
     end: int
 
 
@@ -67,37 +67,40 @@ class Ingest:
         self._selection, self.counts = selection, counts
         self._targets = kind_digests(targets)
 
-    def read(self, translation: MappingResult, written_ms: Array) -> Iterator[IngestedRange]:
-        """A batch of one topic. Only requests can come in several parts, so the other streams keep pace with them."""
-        start, (shares, unclaimed, types) = 0, translation
-        for leading, end in self._leading_parts(shares[:1], written_ms):
-            parts = leading + [
-                (some, part)
-                for share in shares[1:]
-                if (some := share.between(start, end))
-                for part in self.step(some.texts, some.stream, some.times(written_ms))
-            ]
-            traced = [share.traced(*rejection) for share, part in parts for rejection in part.rejections]
+    def read(self, mapping: MappingResult, written_ms: Array) -> Iterator[IngestedRange]:
+        """Ingests a batch from one topic, a range of records at a time.
+
+        Only requests can be parsed in several parts. They come first, so the first stream decides the ranges.
+        """
+        start, (streams, unclaimed, types) = 0, mapping
+        for parts, end in self._first_stream_parts(streams, written_ms):
+            for whole in streams[1:]:
+                if mapped := whole.between(start, end):
+                    parts += [
+                        (mapped, part) for part in self.step(mapped.texts, mapped.stream, mapped.times(written_ms))
+                    ]
+            traced = [mapped.traced(*rejection) for mapped, part in parts for rejection in part.rejections]
             first, last = np.searchsorted(unclaimed, [start, end]).tolist()
             count_by_name(self.counts, "unclaimed_types", Counter(types[first:last]))
-            yield IngestedRange([(share.stream, part) for share, part in parts], dict(reversed(traced)), end)
+            yield IngestedRange([(mapped.stream, part) for mapped, part in parts], dict(reversed(traced)), end)
             start = end
 
-    def _leading_parts(
-        self, shares: list[MappedRecords], written_ms: Array
+    def _first_stream_parts(
+        self, streams: list[MappedRecords], written_ms: Array
     ) -> Iterator[tuple[list[tuple[MappedRecords, IngestedEvents]], int]]:
-        """Each part of the share, if there is one, and how many records of the batch come before the next."""
-        for share in shares:
-            for part in self.step(share.texts, share.stream, share.times(written_ms)):
-                is_last = part.end == len(share.numbers)
-                yield [(share, part)], len(written_ms) if is_last else int(share.numbers[part.end])
-        if len(written_ms) and not shares:
+        """Yields each part of the first stream, and the index in the batch at which its range ends."""
+        if streams:
+            mapped = streams[0]
+            for part in self.step(mapped.texts, mapped.stream, mapped.times(written_ms)):
+                is_last = part.end == len(mapped.numbers)
+                yield [(mapped, part)], len(written_ms) if is_last else int(mapped.numbers[part.end])
+        elif len(written_ms):
             yield [], len(written_ms)
 
     def step(
         self, texts: RawRecords, stream: int, written_ms: Array | int, *, are_lines: bool = False
     ) -> Iterator[IngestedEvents]:
-        """A blank line is not an event, but an empty Kafka record is a rejected one."""
+        """Ingests records of one stream. An empty record is rejected, unless `are_lines`: a blank line is skipped."""
         name = STREAMS[stream]
         for parsed in parse(texts, stream, written_ms):
             verdicts = parsed.verdicts
@@ -119,6 +122,7 @@ class Ingest:
             yield IngestedEvents(parsed.events_of(wanted), times, rejections, end, texts, parsed, wanted)
 
     def _count_ignored(self, parsed: Parsed, wanted: Array) -> Array:
+        """Flags and counts the engagements whose kind no model has as a target."""
         kinds = np.zeros(len(wanted), np.int32)
         kinds[parsed.verdicts["fault"] == VALID] = parsed.events.rows["digest"]
         ignored: Array = wanted & ~np.isin(kinds, self._targets)

@@ -1,7 +1,7 @@
-"""Checks one JSON text and lists its tokens, hashing each string on the way.
+"""Checks the syntax of one JSON text and lists its tokens on a *tape*, hashing each string on the way.
 
-A library would build a Python object for every value, which alone costs more than the rest of the pipeline.
-The text must be followed by a newline: no token may hold one, so it stops every scan without a test for the end.
+A library would build a Python object for every value, which alone costs more than the rest of the pipeline. The text
+must be followed by a newline. No token may hold one, so it stops every scan without a test for the end.
 """
 
 from pipeline.config.limits import MAX_DEPTH
@@ -15,7 +15,7 @@ MALFORMED, TOO_DEEP = -1, -2
 TOKEN = record_type(hash="i8", kind="i4", start="i4", end="i4", after="i4")
 """`after` is the next token that is not inside this one. An object holds a STRING and a value for each member."""
 
-_QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _CR, _LF = b'"\\,: \t\r\n'
+QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _CR, _LF = b'"\\,: \t\r\n'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
 MINUS, PLUS, DOT, ZERO, NINE, LOWER_E = b"-+.09e"
 LOWER_CASE = 0x20
@@ -25,12 +25,12 @@ _ESCAPES = (*zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True),)
 
 @inner
 def tokenise(text: Array, at: int, end: int, tape: Array) -> int:
-    """The number of tokens, or MALFORMED or TOO_DEEP. Strings are unescaped where they lie."""
+    """Returns the number of tokens, or MALFORMED or TOO_DEEP. Strings are unescaped in place."""
     count, depth, parent, in_object = 0, 0, -1, False
     while True:
         at = skip_space(text, at, end)
         if in_object:
-            at = _read_string(text, at + 1, tape[count]) if text[at] == _QUOTE else MALFORMED
+            at = _read_string(text, at + 1, tape[count]) if text[at] == QUOTE else MALFORMED
             if at < 0:
                 return MALFORMED
             at = skip_space(text, at, end)
@@ -54,7 +54,7 @@ def tokenise(text: Array, at: int, end: int, tape: Array) -> int:
                 continue
         else:
             token.after = count
-            at = _read_string(text, at + 1, token) if first == _QUOTE else _read_bare(text, at, token)
+            at = _read_string(text, at + 1, token) if first == QUOTE else _read_bare(text, at, token)
             if at < 0:
                 return MALFORMED
             at = skip_space(text, at, end)
@@ -88,7 +88,7 @@ def is_digit(byte: int) -> bool:
 def _read_string(text: Array, at: int, token: Record) -> int:
     token.kind, token.start = STRING, at
     state, byte = FNV_START, text[at]
-    while byte != _QUOTE:
+    while byte != QUOTE:
         if byte < _SPACE or byte > 0x7F or byte == _BACKSLASH:
             return _read_rest_of_string(text, at, state, token)
         state = absorb(state, byte)
@@ -101,7 +101,7 @@ def _read_string(text: Array, at: int, token: Record) -> int:
 @inner
 def _read_rest_of_string(text: Array, at: int, state: int, token: Record) -> int:
     start = filled = at
-    while text[at] != _QUOTE:
+    while text[at] != QUOTE:
         point, at = _read_escape(text, at + 1) if text[at] == _BACKSLASH else _read_checked_point(text, at)
         if point < 0 or 0xD800 <= point <= 0xDFFF or point > 0x10FFFF:
             return MALFORMED
@@ -112,7 +112,7 @@ def _read_rest_of_string(text: Array, at: int, state: int, token: Record) -> int
 
 @inner
 def _read_checked_point(text: Array, at: int) -> tuple[int, int]:
-    """A code point in its shortest UTF-8 and the place after it, or MALFORMED."""
+    """Returns a code point and the offset after it. The point is MALFORMED unless it is in its shortest UTF-8."""
     size = _size_from_lead(text[at])
     if text[at] < _SPACE or 0x80 <= text[at] < 0xC0 or text[at] > 0xF4:
         return MALFORMED, at
@@ -125,7 +125,7 @@ def _read_checked_point(text: Array, at: int) -> tuple[int, int]:
 
 @inline
 def read_point(text: Array, at: int) -> tuple[int, int]:
-    """A code point of UTF-8 that is known to be whole, and the place after it."""
+    """Returns a code point and the offset after it. The UTF-8 must already have been checked."""
     point = text[at] + 0
     if point < 0x80:
         return point, at + 1
@@ -184,7 +184,7 @@ def _read_hex_escape(text: Array, at: int) -> int:
 
 @inline
 def _read_bare(text: Array, at: int, token: Record) -> int:
-    """A number, true, false or null."""
+    """Reads a number, true, false or null."""
     token.start = at
     if text[at] > NINE:
         word = 0

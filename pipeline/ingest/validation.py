@@ -1,4 +1,9 @@
-"""Reads events off the tape: checks each against the contract, and writes its rows and ads."""
+"""Validates tokenised JSON events, and writes them into columns.
+
+Each record gets a verdict. A valid one also gets its rows in `Events`, with the keys by which the join matches them
+(see `_set_request_keys`), and a request's ads are written to the heap. Functions that return a count return minus a
+fault's code on failure.
+"""
 
 from typing import NamedTuple
 
@@ -7,34 +12,18 @@ import numpy as np
 from pipeline.config.limits import (
     MAX_ADS,
     MAX_EVENT_BYTES,
-    MAX_ID_BYTES,
     MAX_POSITION,
     MAX_VALUES_PER_AD,
     MAX_VALUES_PER_REQUEST,
 )
 from pipeline.formats.container import record_type
-from pipeline.ingest.flatten import TOO_LARGE, add_member, put_in_order
-from pipeline.ingest.numbers import as_float, as_integer, as_time_ms, is_integer, read_decimal
-from pipeline.ingest.tokeniser import (
-    ARRAY,
-    DOT,
-    LOWER_CASE,
-    LOWER_E,
-    MALFORMED,
-    MINUS,
-    NULL,
-    NUMBER,
-    OBJECT,
-    STRING,
-    ZERO,
-    is_digit,
-    skip_space,
-    tokenise,
-)
-from pipeline.ingest.words import add, hash_ignoring_case
-from pipeline.native.hashing import FNV_START, absorb, combine, extend, hash_name, mix
+from pipeline.ingest.flatten import TOO_LARGE, add_member, sort_features
+from pipeline.ingest.ids import RESPELLED_BYTES, make_id
+from pipeline.ingest.numbers import as_float, as_integer, as_time_ms, is_integer, is_quoted_epoch, read_decimal
+from pipeline.ingest.tokeniser import ARRAY, MALFORMED, NULL, NUMBER, OBJECT, STRING, skip_space, tokenise
+from pipeline.ingest.words import add_feature, hash_ignoring_case
+from pipeline.native.hashing import absorb, combine, hash_name, mix
 from pipeline.native.kernels import Array, Record, inline, inner, kernel
-from pipeline.times import QUOTED_EPOCH_DIGITS
 from pipeline.types.ads import AMOUNTS, MAX_WORDS_BESIDE_FEATURES, NO_AD, NO_POSITION, write_ad, write_amount
 from pipeline.types.base_features import (
     AD,
@@ -51,24 +40,22 @@ from pipeline.types.events import ENGAGEMENTS, REQUESTS
 
 MAX_WORDS_PER_REQUEST = MAX_VALUES_PER_REQUEST + MAX_ADS * MAX_WORDS_BESIDE_FEATURES
 
+# `ad_id` is a member of both a callback and an ad, so it ends one list and starts the other.
 EVENT_MEMBERS = ("user_id", "request_id", "timestamp", "ads", "user", "context", "arm", "kind", "model", "ad_id")
 AD_MEMBERS = ("ad_id", "advertiser_id", "position", "features", *AMOUNTS, "text", "topics", "keywords")
 MEMBERS = (*EVENT_MEMBERS, *AD_MEMBERS[1:])
-_USER_ID, _REQUEST_ID, _TIMESTAMP, _ADS, _USER, _CONTEXT, _ARM, _KIND, _MODEL, _AD_ID = range(10)
-_ADVERTISER_ID, _POSITION, _FEATURES, _FIRST_AMOUNT = range(10, 14)
-_TEXT, _TOPICS, _KEYWORDS = range(_FIRST_AMOUNT + len(AMOUNTS), len(MEMBERS))
+_USER_ID, _REQUEST_ID, _TIMESTAMP, _ADS, _USER, _CONTEXT, _ARM, _KIND, _MODEL, _AD_ID = range(len(EVENT_MEMBERS))
+_ADVERTISER_ID, _POSITION, _FEATURES, _FIRST_AMOUNT, *_, _TEXT, _TOPICS, _KEYWORDS = range(_AD_ID + 1, len(MEMBERS))
 _MEMBER_HASHES = np.array([hash_name(name) for name in MEMBERS])
 _MEMBER_AT = np.zeros(512, np.int8)
-"""By the low bits of a name's hash, which no two members share."""
+"""Looks a member up by the low bits of its name's hash, which no two members share."""
 _MEMBER_AT[_MEMBER_HASHES & len(_MEMBER_AT) - 1] = range(len(MEMBERS))
 assert np.count_nonzero(_MEMBER_AT) == len(MEMBERS) - 1
 _CLICK = hash_name("click")
 _ABSENT = 0
-_QUOTE = ord('"')
 
-_RESPELLED_BYTES = 16
-SPARE_BYTES = _RESPELLED_BYTES * len(MEMBERS)
-"""The text ends with this much room, for the digits of ids that were written like 7.0 or 1e3."""
+SPARE_BYTES = RESPELLED_BYTES * len(MEMBERS)
+"""The text must end with this much room, for `make_id`."""
 
 (
     VALID,
@@ -91,7 +78,7 @@ SPARE_BYTES = _RESPELLED_BYTES * len(MEMBERS)
     IN_THE_FUTURE,
 ) = range(18)
 WHOLE = -1
-"""In place of a member or an ad's index: the fault is not in one."""
+"""Stands in for a member or an ad's index, when the fault is in the event as a whole."""
 
 VERDICT = record_type(
     time="i8",
@@ -99,7 +86,7 @@ VERDICT = record_type(
     request="i8",
     # Where a request's first ad lies in the heap.
     place="i8",
-    # Where the timestamp lies, if it is text. Python's own parser reads those.
+    # Where the timestamp lies, if it is text. Those are parsed afterwards, in Python.
     time_start="i4",
     time_end="i4",
     # Where an engagement's kind lies, or the model that a request to score asks for.
@@ -110,7 +97,7 @@ VERDICT = record_type(
     member="i4",
     ad="i4",
 )
-"""One for each record."""
+"""The result of validating one record."""
 
 CURSOR = record_type(record="i8", rows="i8", words="i8")
 
@@ -119,7 +106,7 @@ class Workspace(NamedTuple):
     text: Array
     tape: Array
     event_members: Array
-    """For each of MEMBERS, the token of its value."""
+    """For each of MEMBERS, the index on the tape of its value."""
     ad_members: Array
     features: Array
     spare: Array
@@ -130,7 +117,7 @@ class Workspace(NamedTuple):
 
 @kernel
 def read_events(work: Workspace, starts: Array, ends: Array, stream: int, to_score: bool, verdicts: Array) -> None:
-    """Reads on from the cursor until the records end, or the next might not fit. `to_score` makes some ids optional."""
+    """Validates records from the cursor on, until they end or the next one might not fit in the buffers."""
     cursor = work.cursor[0]
     while cursor.record < len(starts):
         if cursor.rows + MAX_ADS > len(work.rows) or cursor.words + MAX_WORDS_PER_REQUEST > len(work.heap):
@@ -174,13 +161,12 @@ def _read_event(work: Workspace, stream: int, to_score: bool, verdict: Record) -
         elif member == _TIMESTAMP:
             if not _read_time(work.text, tape[members[member]], verdict):
                 return NOT_A_TIME
-        elif member != _ADS and not _make_id(work.text, tape[members[member]], member):
+        elif member != _ADS and not make_id(work.text, tape[members[member]], member):
             return NOT_AN_ID
 
     row = work.rows[cursor.rows]
-    row.user = verdict.user = mix(tape[members[_USER_ID]].hash)
-    row.request = combine(row.user, tape[members[_REQUEST_ID]].hash if members[_REQUEST_ID] != _ABSENT else 0)
-    row.stream, row.first, verdict.request = stream, True, row.request
+    _set_request_keys(row, tape, members)
+    row.stream, row.first, verdict.user, verdict.request = stream, True, row.user, row.request
     verdict.member = _KIND if stream == ENGAGEMENTS else _MODEL
     label = members[verdict.member] if stream == ENGAGEMENTS or to_score else _ABSENT
     if label != _ABSENT:
@@ -190,10 +176,22 @@ def _read_event(work: Workspace, stream: int, to_score: bool, verdict: Record) -
     if stream == REQUESTS:
         return _read_request(work, verdict)
 
-    row.ad, row.place = combine(row.request, tape[members[_AD_ID]].hash), NO_AD
-    row.digest = _CLICK if label == _ABSENT else hash_ignoring_case(work.text, tape[label])
+    _set_ad_key(row, tape, members)
+    row.place, row.digest = NO_AD, _CLICK if label == _ABSENT else hash_ignoring_case(work.text, tape[label])
     cursor.rows += 1
     return VALID
+
+
+@inline
+def _set_request_keys(row: Record, tape: Array, members: Array) -> None:
+    """With `_set_ad_key`, derives the keys that match a callback to its ad. Both kinds of event go through these."""
+    row.user = mix(tape[members[_USER_ID]].hash)
+    row.request = combine(row.user, tape[members[_REQUEST_ID]].hash if members[_REQUEST_ID] != _ABSENT else 0)
+
+
+@inline
+def _set_ad_key(row: Record, tape: Array, members: Array) -> None:
+    row.ad = combine(row.request, tape[members[_AD_ID]].hash)
 
 
 @inner
@@ -203,7 +201,7 @@ def _read_request(work: Workspace, verdict: Record) -> int:
     if tape[members[_ADS]].kind != ARRAY:
         return NOT_A_LIST
     verdict.member = _ARM
-    if members[_ARM] != _ABSENT and not _make_id(work.text, tape[members[_ARM]], _ARM):
+    if members[_ARM] != _ABSENT and not make_id(work.text, tape[members[_ARM]], _ARM):
         return NOT_AN_ID
     work.features[0], shared = hashed_feature(USER_ID, CATEGORY, tape[members[_USER_ID]].hash), 1
     for member, scope in ((_USER, USER), (_CONTEXT, CONTEXT)):
@@ -211,7 +209,7 @@ def _read_request(work: Workspace, verdict: Record) -> int:
         shared = _add_object(work, members[member], scope, shared)
         if shared < 0:
             return -shared
-    shared = put_in_order(work.features, shared, work.spare)
+    shared = sort_features(work.features, shared, work.spare)
 
     first_row, first_word, values = cursor.rows, cursor.words, 0
     ad = members[_ADS] + 1
@@ -231,7 +229,7 @@ def _read_request(work: Workspace, verdict: Record) -> int:
         ad = tape[ad].after
 
     if cursor.rows == first_row:
-        # No row points to it, but it keeps the ids of a request with no ads.
+        # A request with no ads still writes one, to keep its ids. No row points to it.
         for member in range(len(MEMBERS)):
             work.ad_members[member] = _ABSENT
         _write_ad(work, 0, work.rows[first_row], verdict)
@@ -247,7 +245,7 @@ def _read_request(work: Workspace, verdict: Record) -> int:
 
 @inline
 def _digest_of(words: Array) -> int:
-    """A sum, so that the processor need not wait for one word's hash to start on the next."""
+    """Hashes by summing, so that the processor need not wait for one word's hash to start on the next."""
     total = 0
     for index in range(len(words)):
         spread = absorb(words[index] ^ words[index] >> 32, index)
@@ -257,7 +255,7 @@ def _digest_of(words: Array) -> int:
 
 @inner
 def _read_ad(work: Workspace, ad: int, shared: int, verdict: Record) -> int:
-    """Puts the ad's features after the `shared` ones of its request. Gives their number in all, or minus a fault."""
+    """Puts the ad's features after the `shared` ones of its request, and returns their number in all."""
     tape, members = work.tape, work.ad_members
     if tape[ad].kind != OBJECT:
         return -NOT_AN_OBJECT
@@ -269,9 +267,9 @@ def _read_ad(work: Workspace, ad: int, shared: int, verdict: Record) -> int:
     for member, field in ((_AD_ID, AD_ID), (_ADVERTISER_ID, ADVERTISER)):
         verdict.member = member
         if members[member] != _ABSENT:
-            if not _make_id(work.text, tape[members[member]], member):
+            if not make_id(work.text, tape[members[member]], member):
                 return -NOT_AN_ID
-            count = add(work.features, count, hashed_feature(field, CATEGORY, tape[members[member]].hash))
+            count = add_feature(work.features, count, hashed_feature(field, CATEGORY, tape[members[member]].hash))
     for member in range(_TEXT, _KEYWORDS + 1):
         verdict.member = member
         if members[member] != _ABSENT:
@@ -280,12 +278,12 @@ def _read_ad(work: Workspace, ad: int, shared: int, verdict: Record) -> int:
                 return -HUGE_NUMBER
     verdict.member = _FEATURES
     count = _add_object(work, members[_FEATURES], AD_FEATURES, count)
-    return count if count < 0 else shared + put_in_order(work.features[shared:], count - shared, work.spare)
+    return count if count < 0 else shared + sort_features(work.features[shared:], count - shared, work.spare)
 
 
 @inline
 def _add_object(work: Workspace, index: int, scope: int, count: int) -> int:
-    """The new count of features, or minus a fault."""
+    """Adds the features of an object's members, and returns the new count."""
     if index != _ABSENT:
         if work.tape[index].kind != OBJECT:
             return -NOT_AN_OBJECT
@@ -325,7 +323,8 @@ def _write_ad(work: Workspace, count: int, first_row: Record, verdict: Record) -
 
     row = work.rows[cursor.rows]
     row.user, row.request, row.stream, row.first = first_row.user, first_row.request, REQUESTS, verdict.ad == 0
-    row.ad, row.place = combine(row.request, tape[members[_AD_ID]].hash), cursor.words
+    row.place = cursor.words
+    _set_ad_key(row, tape, members)
     cursor.rows += 1
     cursor.words += size
     return VALID
@@ -338,7 +337,7 @@ def _span(tape: Array, index: int) -> tuple[int, int]:
 
 @inline
 def _find_members(tape: Array, index: int, members: Array, first: int, last: int) -> None:
-    """Null is absent, and of two members with one name the last counts."""
+    """Finds the value of each known member of an object. Null is absent, and of two with one name the last counts."""
     for member in range(first, last + 1):
         members[member] = _ABSENT
     value = index + 2
@@ -352,59 +351,8 @@ def _find_members(tape: Array, index: int, members: Array, first: int, last: int
 
 @inline
 def _read_time(text: Array, token: Record, verdict: Record) -> bool:
-    if token.kind == NUMBER or (token.kind == STRING and _is_epoch_time(text, token)):
+    if token.kind == NUMBER or (token.kind == STRING and is_quoted_epoch(text, token)):
         verdict.time = as_time_ms(read_decimal(text, token))
     elif token.kind == STRING:
         verdict.time_start, verdict.time_end = token.start, token.end
     return token.kind in (NUMBER, STRING)
-
-
-@inner
-def _is_epoch_time(text: Array, token: Record) -> bool:
-    """Whether a string holds a number, with an optional fraction, that counts as a time since 1970."""
-    point = token.end
-    for at in range(token.start, token.end):
-        if text[at] == DOT and point == token.end and at + 1 < token.end:
-            point = at
-        elif not is_digit(text[at]):
-            return False
-    if point - token.start not in QUOTED_EPOCH_DIGITS:
-        return False
-    # An escape leaves stale bytes after the text, which would be read as more of the number.
-    text[token.end] = _QUOTE
-    return True
-
-
-@inline
-def _make_id(text: Array, token: Record, member: int) -> bool:
-    """Whether the token is an id. An integer is turned into the string of its digits."""
-    if token.kind == NUMBER:
-        _spell_out(text, token, member)
-    return bool(token.kind == STRING and 1 <= token.end - token.start <= MAX_ID_BYTES)
-
-
-@inner
-def _spell_out(text: Array, token: Record, member: int) -> None:
-    is_plain = not (text[token.start] == MINUS and text[token.start + 1] == ZERO)
-    for byte in text[token.start : token.end]:
-        is_plain &= byte != DOT and byte | LOWER_CASE != LOWER_E
-    if is_plain or _respell_as_integer(text, token, member):
-        token.kind, token.hash = STRING, extend(FNV_START, text, token.start, token.end)
-
-
-@inner
-def _respell_as_integer(text: Array, token: Record, member: int) -> bool:
-    number = read_decimal(text, token)
-    # Past 15 digits, a number in such a spelling has been through a float, which may have changed it.
-    if not is_integer(number, _RESPELLED_BYTES - 1):
-        return False
-    token.start = token.end = len(text) - _RESPELLED_BYTES * member
-    rest = abs(as_integer(number))
-    while rest or token.start == token.end:
-        token.start -= 1
-        text[token.start] = ZERO + rest % 10
-        rest //= 10
-    if number.sign < 0:
-        token.start -= 1
-        text[token.start] = MINUS
-    return True

@@ -11,7 +11,7 @@ from pipeline.types.base_features import WORD, hashed_feature
 
 _SEPARATOR = 0
 _SYMBOL_BLOCKS = range(0x2000, 0x2C00), range(0x2E00, 0x2E80)
-"""Punctuation, currency signs and symbols, of which Unicode 3.2 lacks many."""
+"""These hold punctuation, currency signs and symbols, many of which Unicode 3.2 lacks."""
 
 
 def _folded(letter: str) -> int:
@@ -19,9 +19,7 @@ def _folded(letter: str) -> int:
     category = unicodedata.ucd_3_2_0.category(letter)
     if category == "Cn":
         return _SEPARATOR if any(ord(letter) in block for block in _SYMBOL_BLOCKS) else ord(letter)
-    return (
-        ord(letter.upper().lower()[0] if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
-    )
+    return ord("σ" if letter == "ς" else letter.lower()[0]) if category[0] in "LMN" else _SEPARATOR
 
 
 _FOLDED = np.array([_folded(chr(point)) for point in range(0x3040)], np.uint16)
@@ -32,7 +30,7 @@ _DECOMPOSED = np.array(
         for point in range(len(_FOLDED))
     ]
 )
-"""A letter and up to three accents, in 16 bits each."""
+"""Each entry packs a letter and up to three accents, in 16 bits each."""
 _HANGUL, _HANGUL_END, _LEADS, _VOWELS, _TAILS = 0xAC00, 0xD7A4, 0x1100, 0x1161, 0x11A7
 
 
@@ -66,7 +64,7 @@ def _absorb_decomposed(state: int, point: int) -> int:
 
 @inline
 def _is_unspaced(point: int) -> bool:
-    """Thai to Myanmar, Khmer, kana, ideographs and emoji: written with no spaces between words."""
+    """Finds the scripts that put no spaces between words: Thai to Myanmar, Khmer, kana, ideographs and emoji."""
     return point >= 0x0E00 and (
         point < 0x10A0 or 0x1780 <= point < 0x1800 or 0x3040 <= point < 0xA000 or point >= 0x1F000
     )
@@ -74,7 +72,7 @@ def _is_unspaced(point: int) -> bool:
 
 @inner
 def hash_ignoring_case(text: Array, token: Record) -> int:
-    """For a string of one word, this is that word's hash."""
+    """Hashes a whole string. For a string of one word, the result is that word's hash."""
     state, at = FNV_START, token.start + 0
     while at < token.end:
         point, at = read_point(text, at)
@@ -84,7 +82,7 @@ def hash_ignoring_case(text: Array, token: Record) -> int:
 
 @inner
 def add_words(text: Array, token: Record, field: int, out: Array, count: int) -> int:
-    """Where a script has no spaces, each character is a word, and so is each pair of neighbours."""
+    """Adds a feature for each word. In a script with no spaces, each character and each adjacent pair is a word."""
     state, previous, at = FNV_START, FNV_START, token.start + 0
     while at <= token.end:
         point, at = read_point(text, at) if at < token.end else (_SEPARATOR, at + 1)
@@ -93,18 +91,18 @@ def add_words(text: Array, token: Record, field: int, out: Array, count: int) ->
             state, previous = _absorb_letter(state, point), FNV_START
             continue
         if state != FNV_START:
-            count = add(out, count, hashed_feature(field, WORD, state))
+            count = add_feature(out, count, hashed_feature(field, WORD, state))
         if point != _SEPARATOR:
-            count = add(out, count, hashed_feature(field, WORD, absorb(FNV_START, point)))
+            count = add_feature(out, count, hashed_feature(field, WORD, absorb(FNV_START, point)))
             if previous != FNV_START:
-                count = add(out, count, hashed_feature(field, WORD, absorb(previous, point)))
+                count = add_feature(out, count, hashed_feature(field, WORD, absorb(previous, point)))
         state, previous = FNV_START, absorb(FNV_START, point) if point != _SEPARATOR else FNV_START
     return count
 
 
 @inline
-def add(out: Array, count: int, word: int) -> int:
-    """Counts on when `out` is full, so that the caller need check the limit only once."""
+def add_feature(out: Array, count: int, word: int) -> int:
+    """Appends a feature. The count still rises when `out` is full, so the caller checks the limit only once."""
     if count < len(out):
         out[count] = word
     return count + 1

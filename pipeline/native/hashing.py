@@ -9,7 +9,7 @@ _FNV_PRIME = 0x100000001B3
 
 
 def hash_name(name: str) -> int:
-    """What `extend` makes of a name's UTF-8, for the constants that kernels compare with."""
+    """Computes in Python what `extend` makes of a name, for the constants that kernels compare with."""
     state = FNV_START
     for byte in name.encode():
         state = (state ^ byte) * _FNV_PRIME
@@ -18,6 +18,7 @@ def hash_name(name: str) -> int:
 
 @inline
 def absorb(state: int, unit: int) -> int:
+    """Does one step of FNV-1a."""
     return np.int64(np.uint64(state ^ unit) * np.uint64(_FNV_PRIME))  # type: ignore[return-value]
 
 
@@ -38,11 +39,11 @@ def mix(value: int) -> int:
 
 @inline
 def spread(value: int) -> np.uint64:
-    """Much cheaper than `mix`, but only the high bits depend on all of the value."""
+    """Hashes much more cheaply than `mix`, but only the high bits depend on all of the value."""
     return np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)
 
 
 @inline
 def combine(first: int, second: int) -> int:
-    """A hash of two values, in order."""
+    """Hashes two values, in order."""
     return mix(mix(first) ^ second)

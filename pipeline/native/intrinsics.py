@@ -1,4 +1,4 @@
-"""Machine operations that numba has no words for. LLVM finds the nearest on any processor."""
+"""Machine operations that numba does not offer, written in LLVM's IR so that they compile for any processor."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -43,7 +43,7 @@ def _copy_row(_context: Any, source: Any, _row: Any, target: Any, _new_row: Any)
 
 
 copy_row = cast(Callable[[Array, int, Array, int], None], numba.extending.intrinsic(_copy_row))
-"""In a kernel, `target[new_row] = source[row]` in one move, where numba would take a record byte by byte."""
+"""In a kernel, does `target[new_row] = source[row]` in one move. Numba would copy a record byte by byte."""
 
 LANES = 8
 
@@ -61,7 +61,7 @@ def _count_below(_context: Any, words: Any, start: Any, bound: Any) -> Any:
 
 
 count_below = cast(Callable[[Array, int, int], int], numba.extending.intrinsic(_count_below))
-"""In a kernel, how many of `words[start : start + LANES]` are less than a bound, all compared at once."""
+"""In a kernel, counts how many of `words[start : start + LANES]` are less than a bound, in one comparison."""
 
 
 def _holds_value(_context: Any, words: Any, _start: Any, _value: Any) -> Any:
@@ -82,7 +82,8 @@ def _holds_value(_context: Any, words: Any, _start: Any, _value: Any) -> Any:
 
 
 holds_value = cast(Callable[[Array, int, int], bool], numba.extending.intrinsic(_holds_value))
-"""In a kernel, whether any of `words[start : start + LANES]` has the low 32 bits of a value. It stops at their end."""
+"""In a kernel, tests whether any of `words[start : start + LANES]` equals a value in its low 32 bits. It does not read
+past the end of `words`."""
 
 
 def _in_every_lane(builder: Any, word: Any) -> Any:

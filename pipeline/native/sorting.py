@@ -1,4 +1,4 @@
-"""Sorting rows that are nearly in order already."""
+"""Sorts rows that are nearly in order already."""
 
 import functools
 from typing import Any
@@ -11,7 +11,7 @@ _LONGEST_INSERTION = 64
 
 
 def sort_order(rows: Array, field: str, *tie_breaks: str) -> Array:
-    """A stable order by several integer fields. Far quicker than `np.lexsort` when the first one settles most rows."""
+    """Returns a stable order by several integer fields. It beats `np.lexsort` when the first field has few ties."""
     keys = np.ascontiguousarray(rows[field])
     order, tied = np.argsort(keys, kind="stable"), np.zeros(len(rows), np.bool_)
     words = np.ascontiguousarray(rows).view(np.int64).reshape(len(rows), rows.itemsize // 8)
@@ -23,14 +23,14 @@ def sort_order(rows: Array, field: str, *tie_breaks: str) -> Array:
 
 @functools.cache
 def _layout(row_type: np.dtype[Any], names: tuple[str, ...]) -> Array:
-    """For each field its word of the row, and the shifts left and then right that leave it alone, with its sign."""
+    """Returns, for each field, its word in the row and the left and right shifts that extract it with its sign."""
     fields = [(row_type.fields[name][1], row_type[name].itemsize) for name in names]  # type: ignore[index]
     return np.array([(offset // 8, 64 - 8 * (offset % 8 + size), 64 - 8 * size) for offset, size in fields])
 
 
 @kernel
 def _break_short_ties(order: Array, keys: Array, words: Array, layout: Array, tied: Array) -> bool:
-    """Watermarks the long ones as `tied`, and says whether there are any."""
+    """Sorts each short run of ties by insertion. Flags the long runs in `tied`, and returns whether there are any."""
     start, any_left = 0, False
     while start < len(order):
         end = start + 1

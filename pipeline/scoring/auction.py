@@ -1,4 +1,4 @@
-"""Auction: a request with candidates in; the winners, and the request event that records them, out."""
+"""Runs the auction for a request with candidates, and returns the winners and the request event to log."""
 
 import codecs
 import secrets
@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.config.arms import ArmSplit, AuctionTerms
 from pipeline.config.limits import MAX_EVENT_BYTES
 from pipeline.config.settings import Settings
-from pipeline.ingest.projection import NULL, UNREADABLE
+from pipeline.ingest.projection import NULL, UNREADABLE, read_items, read_members
 from pipeline.model.learner import Learner
 from pipeline.native.kernels import Array
 from pipeline.scoring.scores import BadRequest, model_named, read_request
@@ -20,16 +20,12 @@ from pipeline.training.versions import LoadedModel
 from pipeline.types.ads import amounts_of, ids_of, set_positions
 from pipeline.types.events import Events
 
-# Values stay as they were spelled: decoded, a long number would be rounded, and become another feature.
-_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-
 
 class AuctionResult(NamedTuple):
     answer: dict[str, Any]
-    """For the caller of POST /v1/auction."""
+    """The response to POST /v1/auction."""
     event: bytes
-    """For the `requests` topic, on one line."""
+    """The record for the `requests` topic, on one line."""
 
 
 class Auctioneer:
@@ -64,25 +60,25 @@ class Auctioneer:
         return AuctionResult(answer, _event(members, served_by, winners.candidates, results))
 
     def _completed(self, body: bytes, now_ms: int) -> tuple[dict[str, Any], bytes]:
-        """The request with an id and a time, as members and as text."""
+        """Gives the request an id and a time if it has none. Returns its members and its text."""
         try:
-            members: dict[str, Any] = _MEMBERS.decode(body.removeprefix(codecs.BOM_UTF8))
+            members: dict[str, Any] = read_members(body.removeprefix(codecs.BOM_UTF8))
         except UNREADABLE:
-            read_request(body, now_ms)  # which says why
+            read_request(body, now_ms)  # This raises an error that names the cause.
             raise BadRequest("not valid JSON.") from None
-        made_up: dict[str, Any] = {}
+        defaults: dict[str, Any] = {}
         if members.get("request_id", NULL) == NULL:
-            made_up["request_id"] = self._new_id()
+            defaults["request_id"] = self._new_id()
         if members.get("timestamp", NULL) == NULL:
-            made_up["timestamp"] = now_ms
-        members |= made_up
-        return members, msgspec.json.encode(members) if made_up else body
+            defaults["timestamp"] = now_ms
+        members |= defaults
+        return members, msgspec.json.encode(members) if defaults else body
 
 
 def hold_auctions(
     learner: Learner, requests: Events, terms: AuctionTerms, slots: Sequence[int]
 ) -> tuple[Winners, Array]:
-    """The winners among the rows, and the prediction for each in the slot that it gets. It overwrites positions."""
+    """Returns the winners, and the prediction for each in the slot that it gets. It overwrites the ads' positions."""
     rows, heap = requests
     places = rows["place"]
     set_positions(heap, places, slots[0])
@@ -117,8 +113,8 @@ def _arm_in(members: Mapping[str, msgspec.Raw]) -> str | None:
 
 
 def _event(members: dict[str, Any], served_by: dict[str, Any], winners: Array, results: list[dict[str, Any]]) -> bytes:
-    candidates = _ITEMS.decode(members["ads"])
-    ads = [_MEMBERS.decode(candidates[index]) | result for index, result in zip(winners.tolist(), results, strict=True)]
+    candidates = read_items(members["ads"])
+    ads = [read_members(candidates[index]) | result for index, result in zip(winners.tolist(), results, strict=True)]
     event = msgspec.json.format(msgspec.json.encode(members | served_by | {"ads": ads}), indent=-1)
     if len(event) > MAX_EVENT_BYTES:
         raise BadRequest(f"with its prices, the request's event would be longer than {MAX_EVENT_BYTES:,} bytes.")

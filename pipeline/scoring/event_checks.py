@@ -1,4 +1,4 @@
-"""Checks the events that a caller hands over, before they are written: what ingest would reject never gets there."""
+"""Validates the events that a caller sends, so that nothing that ingest would reject is written to Kafka."""
 
 import codecs
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from pipeline.ingest.parse import parse
-from pipeline.ingest.projection import UNREADABLE
+from pipeline.ingest.projection import UNREADABLE, read_items
 from pipeline.ingest.rejections import explain
 from pipeline.ingest.validation import VALID
 from pipeline.native.kernels import Array
@@ -17,7 +17,7 @@ from pipeline.scoring.scores import BadRequest
 from pipeline.types.raw_records import RawRecords
 
 MAX_CALLBACKS = 1000
-"""In one HTTP call."""
+"""The most that one HTTP call may hold."""
 
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
@@ -37,16 +37,15 @@ class _Timed(msgspec.Struct):
 
 
 _read_time = msgspec.json.Decoder(_Timed).decode
-_read_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
-    """One object, or a list of them."""
+    """Checks a body that holds one callback, or a list of them."""
     body = body.removeprefix(codecs.BOM_UTF8)
     if not body.lstrip().startswith(b"["):
         return check_events([body], stream, now_ms, listed=False)
     try:
-        items = _read_list(body)
+        items = read_items(body)
     except UNREADABLE as error:
         raise BadRequest(f"the list is not valid JSON: {error}.") from None
     if len(items) > MAX_CALLBACKS:
@@ -55,7 +54,7 @@ def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
 
 
 def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bool) -> Checked:
-    """All or nothing. Each stays as it was spelled, so that ids stay exact, and one with no timestamp is given now."""
+    """Accepts all the events or none. Their text is kept so that ids stay exact, and `now_ms` is the default time."""
     lines = [_stamped(text.removeprefix(codecs.BOM_UTF8), now_ms) for text in texts]
     users = np.empty(len(lines), np.int64)
     for parsed in parse(RawRecords.of(lines), stream, now_ms):
@@ -68,10 +67,10 @@ def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bo
 
 
 def _stamped(text: bytes, now_ms: int) -> bytes:
-    # What is wrong with any other text is for the parser to say.
+    # If the text is not a JSON object, the parser will say why.
     with suppress(*UNREADABLE):
         if _read_time(text).timestamp is None:
             members = text.strip()[1:-1].strip()
-            # Last, since of two members with one name the last counts, and there may be a null one.
+            # It goes last, because there may be a null timestamp, and of two members with one name the last counts.
             return b'{%b%b"timestamp":%d}' % (members, b"," if members else b"", now_ms)
     return text

@@ -1,4 +1,4 @@
-"""Score: a version and requests in, predictions out."""
+"""Scores requests with the loaded model versions, for HTTP callers and for the `predictions` topic."""
 
 from collections.abc import Iterator, Mapping
 from itertools import repeat
@@ -22,10 +22,10 @@ from pipeline.types.ads import ids_of
 from pipeline.types.events import REQUESTS
 from pipeline.types.instances import START
 from pipeline.types.raw_records import RawRecords
-from pipeline.wording import printable
+from pipeline.wording import quoted
 
 _MOST_ARMS = 1000
-"""That one batch tells the monitor of."""
+"""One batch reports at most this many arms to the monitor."""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,7 +38,7 @@ class UnknownModel(PctrError):
 
 
 def read_request(body: bytes, now_ms: int = FOREVER - 1) -> tuple[Parsed, str]:
-    """A request to score, and the name of the model that it asks for."""
+    """Parses a request to score. Returns it, and the name of the model that it asks for."""
     (parsed,) = parse(RawRecords.of([body]), REQUESTS, now_ms, to_score=True)
     verdict = parsed.verdicts[0]
     if verdict["fault"] != VALID:
@@ -48,12 +48,12 @@ def read_request(body: bytes, now_ms: int = FOREVER - 1) -> tuple[Parsed, str]:
 
 def model_named(models: Mapping[str, LoadedModel], name: str) -> LoadedModel:
     if name not in models:
-        raise UnknownModel(f'there is no model "{printable(name[:60])}". This scorer has: {", ".join(models)}.')
+        raise UnknownModel(f"there is no model {quoted(name)}. This scorer has: {', '.join(models)}.")
     return models[name]
 
 
 def score_one(models: Mapping[str, LoadedModel], body: bytes) -> dict[str, Any]:
-    """The answer to POST /v1/score."""
+    """Returns the response to POST /v1/score."""
     parsed, name = read_request(body)
     loaded, (rows, heap) = model_named(models, name), parsed.events
     (ad_ids,) = ids_of(heap, rows["place"], ["ad_id"])
@@ -78,9 +78,9 @@ class _Prediction(msgspec.Struct, gc=False):
 class ScoredBatch(NamedTuple):
     keys: list[bytes]
     records: list[bytes]
-    """For the `predictions` topic: one for each valid request and model. Ingest reports the other requests."""
+    """The `predictions` topic gets a record for each valid request and model. Ingest reports the invalid requests."""
     facts: dict[int, Facts]
-    """For the monitor, by the partition of their users."""
+    """What the monitor is told, keyed by the users' partition."""
 
 
 def score_stream(
@@ -96,10 +96,10 @@ def score_stream(
         ends = np.cumsum(requests.ads)
         user_ids, request_ids = ids_of(heap, parsed.verdicts["place"][wanted], ["user_id", "request_id"])
         (ad_ids,) = ids_of(heap, rows["place"], ["ad_id"])
-        shares = list(map(slice, (ends - requests.ads).tolist(), ends.tolist(), strict=True))
+        slices = list(map(slice, (ends - requests.ads).tolist(), ends.tolist(), strict=True))
         records: list[bytes] = []
         for (name, loaded), pctr in zip(models.items(), predictions, strict=True):
-            ads = map(list(map(_Ad, ad_ids, pctr.tolist(), strict=True)).__getitem__, shares)
+            ads = map(list(map(_Ad, ad_ids, pctr.tolist(), strict=True)).__getitem__, slices)
             records += map(_encode, map(_Prediction, request_ids, user_ids, repeat(name), repeat(loaded.version), ads))
         keys = list(map(str.encode, user_ids)) * len(models)
         yield ScoredBatch(keys, records, _facts(models, requests, rows, predictions, user_partitions))
@@ -108,7 +108,7 @@ def score_stream(
 def _facts(
     models: Mapping[str, LoadedModel], requests: Requests, ads: Array, predictions: list[Array], partitions: int
 ) -> dict[int, Facts]:
-    """A row for each ad, and then one for each request with none."""
+    """Builds the monitor's facts: a row for each ad, and then one for each request that has no ads."""
     empty, count = np.flatnonzero(requests.ads == 0), len(ads)
     facts = Facts.blank(count + len(empty), list(models), [NO_ARM])
     rows = facts.rows
@@ -116,19 +116,18 @@ def _facts(
     rows["request_time"] = np.append(ads["time"], requests.time[empty])
     rows["key"] = keys_of(np.append(ads["ad"], requests.request[empty]), rows["request_time"])
     rows["flags"][:count], rows["flags"][count:] = SCORED, NO_ADS
-    # The furthest of them speaks for all, so that the models are judged on the same ads.
+    # The latest of the models' watermarks is used for all, so that the models are judged on the same ads.
     manifests = [loaded.manifest for loaded in models.values() if loaded.manifest]
     watermarks = (manifest.through for manifest in manifests)
     rows["learn_ms"], rows["turn"], _ = max(watermarks, key=lambda watermark: watermark.order, default=START)
-    # What a model learned before it was imported has no place in this pipeline's learning order.
+    # An imported model may already have learned these requests, at no point in this pipeline's learning order.
     for learned in filter(None, (manifest.instance_filter.learned for manifest in manifests)):
-        rows["learn_ms"][(rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)] = (
-            FOREVER
-        )
+        was_learned = (rows["request_time"] >= learned.first_ms) & (rows["request_time"] <= learned.request_ms)
+        rows["learn_ms"][was_learned] = FOREVER
     facts.pctr[:count] = np.column_stack(predictions)
 
     arms, codes = np.unique(requests.arm[empty], return_inverse=True)
     facts.arms.extend([*(requests.arms[arm] for arm in arms[:_MOST_ARMS].tolist()), OTHER_ARMS])
     rows["arm"][count:] = 1 + np.minimum(codes, _MOST_ARMS)
-    homes = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
-    return {home: facts.take(np.flatnonzero(homes == home)) for home in np.unique(homes).tolist()}
+    owners = partition_of(np.append(ads["user"], requests.user[empty]), partitions)
+    return {partition: facts.take(np.flatnonzero(owners == partition)) for partition in np.unique(owners).tolist()}

@@ -1,10 +1,10 @@
 """The generalised second-price auction, for any number of requests at once.
 
-A candidate takes part if its bid reaches the reserve price and its prediction the floor. Those that do are ranked by
-bid x pCTR, and then by lot. A winner pays the least bid that would have kept its slot.
+A candidate takes part if its bid reaches the reserve price and its prediction reaches the floor. Those that do are
+ranked by bid x pCTR, and then by a random tie-break. A winner pays the least bid that would have kept its slot.
 
-In a request that is drawn for random selection the lot alone ranks them. Any bid that takes part would then have kept
-its slot, so the same rule charges the reserve price.
+In a request that is drawn for random selection, the tie-break alone ranks them. Any bid that takes part would then have
+kept its slot, so the same rule charges the reserve price.
 """
 
 from typing import NamedTuple
@@ -19,27 +19,27 @@ MAX_BID = 1e12
 
 class Candidates(NamedTuple):
     requests: Array
-    """A hash of each one's request, as an int64. It also draws the requests for random selection."""
-    lots: Array
-    """A hash of each one's ad and request, so that neither the order of the list nor an ad's id is an advantage."""
+    """A hash of each candidate's request. It also decides which requests get random selection."""
+    tie_breaks: Array
+    """A hash of each candidate's ad and request, so that neither list order nor an ad's id is an advantage."""
     bids: Array
     pctrs: Array
 
 
 class Winners(NamedTuple):
-    """Those of a request are together, best first."""
+    """The winners of a request are adjacent, best first."""
 
     candidates: Array
     slots: Array
-    """Counted from 0."""
+    """An index into the list of slots."""
     prices: Array
 
 
 def sell(candidates: Candidates, terms: AuctionTerms, slots: int) -> Winners:
-    requests, lots, bids, pctrs = candidates
-    values = np.where(_as_share(requests) < terms.random_share, 0.0, bids * pctrs)
+    requests, tie_breaks, bids, pctrs = candidates
+    values = np.where(_as_fraction(requests) < terms.random_share, 0.0, bids * pctrs)
     entered = np.flatnonzero((bids >= terms.reserve_price) & (pctrs >= terms.pctr_floor))
-    ranked = entered[np.lexsort((lots[entered], -values[entered], requests[entered]))]
+    ranked = entered[np.lexsort((tie_breaks[entered], -values[entered], requests[entered]))]
     requests = requests[ranked]
     ranks = np.arange(len(ranked)) - np.searchsorted(requests, requests)
     is_last = np.append(requests[1:] != requests[:-1], True)[: len(ranked)]
@@ -53,7 +53,7 @@ def sell(candidates: Candidates, terms: AuctionTerms, slots: int) -> Winners:
     return Winners(winners, ranks[won], np.minimum(np.maximum(least, terms.reserve_price), bids[winners]))
 
 
-def _as_share(hashes: Array) -> Array:
-    """Evenly from 0 up to, but never at, 1."""
-    shares: Array = (hashes & (1 << 53) - 1) / (1 << 53)
-    return shares
+def _as_fraction(hashes: Array) -> Array:
+    """Maps hashes uniformly to the interval [0, 1)."""
+    fractions: Array = (hashes & (1 << 53) - 1) / (1 << 53)
+    return fractions

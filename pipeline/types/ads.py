@@ -64,7 +64,7 @@ def write_amount(ad: Array, index: int, amount: float) -> None:
 
 @inline
 def write_ad(ad: Array, position: int, features: Array, text: Array, spans: Sequence[tuple[int, int]]) -> int:
-    """Writes all but the amounts, and returns the size in words. `spans` says where each of TEXTS lies in `text`."""
+    """Writes all but the amounts, and returns the size in words. `spans` locates each of TEXTS in `text`."""
     copy_words(features, ad[_HEADER_WORDS:])
     filled, lengths, word = 8 * (_HEADER_WORDS + len(features)), 0, 0
     for index, (start, end) in enumerate(spans):
@@ -172,7 +172,7 @@ def holds_ads_at(heap: Array, places: Array) -> bool:
 
 
 def is_heap_of(heap: Array, places: Array) -> bool:
-    """Like `holds_ads_at`, and the heap holds no other ads, and these in this order."""
+    """Checks that a stored heap is well formed, and holds just the ads at `places`, in that order."""
     return holds_ads_at(heap, places) and np.array_equal(
         np.append(places, len(heap)), np.cumsum(np.append(0, sizes_of(heap, places)))
     )

@@ -1,16 +1,16 @@
-"""Base features: what a request says, hashed, before any model's settings apply.
+"""Base features are the hashed values of a request's fields, before any model's settings apply.
 
-Each is one word, so that sorting groups them by field and then by value:
+Each is one 64-bit word, laid out so that sorting groups them by field and then by value:
 
     bits 61-62  scope        bits 34-60  a hash of the field's dotted name
     bits 32-33  type         bits 0-31   a hash, an int32 or a float32, by type
 """
 
 from pipeline.native.hashing import hash_name
-from pipeline.native.kernels import shared
+from pipeline.native.kernels import Array, shared
 
 USER, CONTEXT, AD_FEATURES, AD = range(4)
-"""Scopes: under `user`, `context` and an ad's `features`, and the ad's own members."""
+"""A scope says where a field is: under `user`, `context` or an ad's `features`, or directly in the ad."""
 CATEGORY, INTEGER, REAL, WORD = range(4)
 
 VALUE_MASK = 0xFFFFFFFF
@@ -32,17 +32,17 @@ def hashed_feature(field: int, value_type: int, value_hash: int) -> int:
 
 
 @shared
-def field_of(word: int) -> int:
+def field_of[T: (int, Array)](word: T) -> T:
     return word >> 34
 
 
 @shared
-def type_of(word: int) -> int:
+def type_of[T: (int, Array)](word: T) -> T:
     return word >> 32 & 3
 
 
 @shared
-def scope_of(word: int) -> int:
+def scope_of[T: (int, Array)](word: T) -> T:
     return word >> 61
 
 
@@ -59,3 +59,8 @@ ADVERTISER = _field(AD, "advertiser_id")
 TEXT = _field(AD, "text")
 TOPICS = _field(AD, "topics")
 KEYWORDS = _field(AD, "keywords")
+
+PROSE_FIELDS = (TEXT, POSTS)
+"""These are split into words."""
+LABEL_FIELDS = (INTERESTS, TOPICS, KEYWORDS)
+"""These hold labels, which are compared whole and in any letter case."""

@@ -1,4 +1,4 @@
-"""Parsed events, in columns, and the counts that they end in."""
+"""Parsed events, in columns."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,19 +15,20 @@ REQUESTS, IMPRESSIONS, ENGAGEMENTS = range(len(STREAMS))
 
 EVENT = record_type(
     time="i8",
-    # Fingerprints. Each covers the ones before it, so `request` and `ad` together name an ad in 128 bits.
+    # The keys that the join matches by. Each is a hash that covers the ones before it, so `request` and `ad` together
+    # identify an ad in 128 bits.
     user="i8",
     request="i8",
     ad="i8",
     # Where a request's ad lies in the heap; NO_AD for a callback.
     place="i8",
-    # A request's is a hash of all its content, which breaks ties between copies. An engagement's is of its kind.
+    # For a request, a hash of all its content, which breaks ties between copies. For an engagement, a hash of its kind.
     digest="i4",
     stream="i2",
     # Set on the first row of each event.
     first="i2",
 )
-"""A row for each callback, and for each ad of a request."""
+"""There is a row for each callback (an impression or an engagement), and for each ad of a request."""
 
 
 class Events(NamedTuple):
@@ -48,7 +49,7 @@ class Events(NamedTuple):
         return Events(rows, heap)
 
     def between(self, start: int, end: int) -> Events:
-        """Those rows. The heap must hold just the rows' ads, in order, as it does after `take`."""
+        """Returns a range of the rows. The heap must hold just the rows' ads, in order, as it does after `take`."""
         if start == 0 and end >= len(self.rows):
             return self
         rows = join_rows([self.rows[start:end]], EVENT)
@@ -61,5 +62,5 @@ class Events(NamedTuple):
 
 
 def in_time_order(rows: Array) -> Array:
-    """Sorted by time and then by content. The rows of one request stay together."""
+    """Sorts by time and then by content. The rows of one request stay together."""
     return take_rows(rows, sort_order(rows, "time", "stream", "digest"))

@@ -1,4 +1,4 @@
-"""Instances, in columns, and the one order in which they are learned."""
+"""Training instances in columns, the order in which they are learned, and their format in the `instances` topic."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,18 +15,18 @@ from pipeline.times import NEVER
 from pipeline.types.ads import NO_AD, WORD, gather, holds_ads_at, ids_of
 from pipeline.types.counts import INSTANCE_KINDS
 
-# In the order that they take at one instant. A SERVED row is not an instance and teaches nothing: it tells the learner
-# when an ad was requested, which is when progressive validation predicts it.
+# At one instant, the kinds are learned in this order. A SERVED row is not learned from: it tells the learner when an ad
+# was requested, which is when progressive validation predicts it.
 SERVED, NEGATIVE, POSITIVE, SESSION_PAIR, PSEUDO_PAIR = range(5)
 
 INSTANCE = record_type(
-    # The Watermark at which it is learned.
+    # The watermark at which it is learned.
     learn_ms="i8",
     turn="i8",
     time="i8",
     # A hash of the ad's ids and request time, or of both ads' in a pair.
     key="i8",
-    # Of the ad, or of the clicked ad in a pair.
+    # The request key of the ad, or of the clicked ad in a pair.
     request="i8",
     request_time="i8",
     skipped_request_time="i8",
@@ -46,9 +46,9 @@ INSTANCE = record_type(
 class Watermark(NamedTuple):
     """A point in the learning order.
 
-    An instance that is on time is learned at (its time, 0). One that is not is learned at (the join's clock, a turn).
-    Turns rise with the input that the join has seen, so it comes after all that the join has already announced.
-    When the watermark goes back, a new epoch begins, and all of it comes after the last.
+    An instance that is on time is learned at (its time, 0). A late one is learned at (the join's clock, a turn). The
+    turn is a sequence number that rises with the join's input, so a late instance sorts after every watermark that the
+    join has already sent. When the time goes back, a new epoch begins, which sorts after the whole of the last one.
     """
 
     time_ms: int
@@ -57,7 +57,7 @@ class Watermark(NamedTuple):
 
     @property
     def order(self) -> tuple[int, int, int]:
-        """What to compare watermarks by."""
+        """The key by which watermarks are compared."""
         return self.epoch, self.time_ms, self.turn
 
 
@@ -82,7 +82,7 @@ class Instances(NamedTuple):
         return cls(rows, join_rows([part.heap for part in parts], WORD))
 
     def take(self, which: Array) -> Instances:
-        """Those rows, with a heap of their ads alone."""
+        """Returns those rows, with a heap that holds only their ads."""
         rows = take_rows(self.rows, which)
         heap, places = gather(self.heap, places_of(rows))
         rows["place"], rows["skipped_place"] = places.T
@@ -93,7 +93,7 @@ class Instances(NamedTuple):
         return Instances(take_rows(self.rows, order), self.heap)
 
     def exported(self) -> Iterator[dict[str, Any]]:
-        """Each instance of the default model's, as `--instances` and `pctr tail` show it."""
+        """Yields the instances of the default model's target, as `--instances` and `pctr tail` show them."""
         rows = take_rows(self.rows, (self.rows["kind"] != SERVED) & (self.rows["target"] == DEFAULT_TARGET))
         _, *skipped_ids = ids_of(self.heap, rows["skipped_place"][rows["kind"] >= SESSION_PAIR])
         skipped = zip(*skipped_ids, strict=True)
@@ -121,7 +121,7 @@ class Instances(NamedTuple):
 
 
 def places_of(rows: Array) -> Array:
-    """A row of two places for each instance."""
+    """Returns a row for each instance, with the places of its ad and its skipped ad."""
     return np.column_stack([rows["place"], rows["skipped_place"]]).astype(np.int64)
 
 
@@ -153,7 +153,7 @@ def pseudo_pair_weight(gap_ms: int, window_ms: int) -> float:
 
 @inline
 def weight_within(pair: Record, window_ms: int) -> float:
-    """What it would weigh had the join's window been this one, which is no longer. 0 if it would not be a pair."""
+    """Returns a pseudo-pair's weight under a window no longer than the join's, or 0 if it would not be a pair."""
     gap_ms = abs(pair.request_time - pair.skipped_request_time)
     is_pair = 0 <= gap_ms <= pair.time - min(pair.request_time, pair.skipped_request_time) < window_ms
     return pseudo_pair_weight(gap_ms, window_ms) if is_pair else 0.0
@@ -163,15 +163,15 @@ _FORMAT = Format("a batch of instances", b"PCIN", 2, (WORD, INSTANCE, WORD), com
 
 
 class InstanceBatch(NamedTuple):
-    """A message on the `instances` topic. Its partition will hold nothing more to learn at or before `through`.
+    """A record of the `instances` topic.
 
-    Its instances are all of that watermark's epoch.
+    Its partition will hold no more instances to learn at or before `through`. All its instances are of that epoch.
     """
 
     through: Watermark
     instances: Instances
     horizon_ms: int = NEVER
-    """The join has let go of the ads that were requested before this."""
+    """The join has expired the ads that were requested before this time."""
 
     def pack(self) -> bytes:
         return _FORMAT.pack(np.array([*self.through, self.horizon_ms], WORD), *self.instances)

@@ -1,4 +1,4 @@
-"""Records that are yet to be parsed."""
+"""Records that have not been parsed yet."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class RawRecords(NamedTuple):
         return cls(lines, np.concatenate([[0], ends[:-1] + 1]), ends)
 
     def between(self, start: int, end: int) -> RawRecords:
-        """Those records, of which there must be at least one."""
+        """Returns a range of the records, which must not be empty."""
         starts, ends = self.starts[start:end], self.ends[start:end]
         return RawRecords(self.data[starts[0] : ends[-1] + 1], starts - starts[0], ends - starts[0])
 

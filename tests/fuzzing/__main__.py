@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 TARGETS = {
     **dict.fromkeys(("events", "mapping", "fetches", "vectors"), "inputs"),
-    **dict.fromkeys(("deliveries", "instances", "weights", "manifests", "files", "facts", "sums"), "stored"),
+    **dict.fromkeys(("event_batches", "instances", "weights", "manifests", "files", "facts", "sums"), "stored"),
 }
-"""The module in `tests.fuzzing` of each."""
+"""The module in `tests.fuzzing` that defines each target."""
 _LONGEST_INPUT_BYTES = 1 << 17
 _LONGEST_CALL_S = 20
 

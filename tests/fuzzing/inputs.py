@@ -1,4 +1,4 @@
-"""The targets that read what others have written."""
+"""Fuzz targets for the input that other programs write."""
 
 import codecs
 import gzip
@@ -19,7 +19,7 @@ from pipeline.errors import PctrError
 from pipeline.ingest.mapping import Mapper
 from pipeline.ingest.parse import parse
 from pipeline.ingest.rejections import explain
-from pipeline.ingest.schema_registry import unframed
+from pipeline.ingest.schema_registry import as_json
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.ingest.validation import VALID
 from pipeline.join.by_user import EventBatch, by_user
@@ -49,14 +49,14 @@ def events() -> Target:
 
     def run(data: bytes) -> None:
         records = data.split(SEPARATOR)
-        texts, codes = unframed(RawRecords.of(records)), {}
+        texts, codes = as_json(RawRecords.of(records)), {}
         for stream in range(len(STREAMS)):
             for parsed, _, rejections, *_ in ingest.step(texts, stream, NOW_MS):
                 for number, reason in rejections:
                     codes[number] = reason.code
                     assert reason.text.encode().endswith(b".")
-                for _, share in by_user(parsed, 2):
-                    EventBatch.unpack(specimen._replace(events=share).pack())
+                for _, routed in by_user(parsed, 2):
+                    EventBatch.unpack(specimen._replace(events=routed).pack())
         for number in range(len(records)):
             if (code := codes.get(number)) != "too_nested":
                 assert (code not in _NOT_JSON) == is_json(texts.record(number).removeprefix(codecs.BOM_UTF8))
@@ -71,10 +71,10 @@ def events() -> Target:
 
 
 def mapping() -> Target:
-    """Records of another shape, through a mapping that sorts a shared topic and one that gathers a flat record."""
+    """Fuzzes two mappings: one that routes the records of a shared topic, and one that reads flat records."""
     flat = RequestMapping(ads=".", user=("who.*", "at=meta.at"), features=("slate.0.*",), position="place|slot")
     topics = Topics(requests="all", impressions="all", engagements="all")
-    translators = [
+    mappers = [
         Mapper(Settings(mapping=mapped.MAPPING, topics=topics)),
         Mapper(
             Settings(
@@ -91,17 +91,17 @@ def mapping() -> Target:
 
     def run(data: bytes) -> None:
         records = data.split(SEPARATOR)
-        for translator in translators:
-            translation = translator.translate(RawRecords.of(records), REQUESTS)
-            claimed = {number for share in translation.shares for number in share.numbers.tolist()}
-            assert sorted([*claimed, *translation.unclaimed.tolist()]) == list(range(len(records)))
-            for share in translation.shares:
-                for parsed in parse(share.texts, share.stream, NOW_MS):
+        for mapper in mappers:
+            result = mapper.translate(RawRecords.of(records), REQUESTS)
+            claimed = {number for part in result.shares for number in part.numbers.tolist()}
+            assert sorted([*claimed, *result.unclaimed.tolist()]) == list(range(len(records)))
+            for part in result.shares:
+                for parsed in parse(part.texts, part.stream, NOW_MS):
                     for index, verdict in enumerate(parsed.verdicts, parsed.first):
                         if verdict["fault"] != VALID:
-                            number, reason = share.traced(index, explain(verdict, share.texts.record(index)))
+                            number, reason = part.traced(index, explain(verdict, part.texts.record(index)))
                             assert reason.text.encode().endswith(b".")
-                            assert number == share.numbers[index]
+                            assert number == part.numbers[index]
 
     seeds = [mapped.theirs(stream, orjson.loads(event)) for stream, event in specimens.STORY]
     seeds += mapped.framed(seeds[0]), mapped.PAGE_VIEW, SEPARATOR.join(seeds)
@@ -109,7 +109,7 @@ def mapping() -> Target:
 
 
 def fetches() -> Target:
-    """A broker's answer, of one record batch and then a marker. The batch's length and CRC are made to fit."""
+    """Fuzzes a fetch response of one record batch and a marker. The batch's length and CRC are made valid."""
 
     def run(data: bytes) -> None:
         batch = bytearray(data.ljust(_BATCH_HEADER_BYTES, b"\0"))
@@ -127,7 +127,7 @@ def fetches() -> Target:
 
 
 def vectors() -> Target:
-    """A word2vec file, in any of its forms."""
+    """Fuzzes a word2vec file, in each of its formats."""
     folder = tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
 
     def run(data: bytes) -> None:

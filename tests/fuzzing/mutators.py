@@ -14,7 +14,7 @@ from tests.ingest.generating import any_event, any_spelling, any_value, damaged
 Mutation = Callable[[Random, bytes], bytes]
 
 SEPARATOR = b"\x1e"
-"""Between the records of one input. No JSON holds it."""
+"""Separates the records of one input. JSON cannot hold this byte."""
 
 _SCALAR = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|true|false|null')
 _COUNTS = [limits.MAX_DEPTH, limits.MAX_ID_BYTES, limits.MAX_ADS, limits.MAX_VALUES_PER_AD]
@@ -44,7 +44,7 @@ def add_event(random: Random, data: bytes) -> bytes:
 
 
 def replace_scalar(random: Random, data: bytes) -> bytes:
-    """With any value, a number at some edge, or something about as large as a limit allows."""
+    """Replaces a scalar with a random value, an edge-case number, or something about as large as a limit."""
     scalars = list(_SCALAR.finditer(data, 0, 4096))
     if not scalars:
         return damaged(random, data)
@@ -82,7 +82,7 @@ def set_field(random: Random, data: bytes) -> bytes:
 
 
 def move_rows(random: Random, data: bytes) -> bytes:
-    """Drops or repeats a stretch of one array, and keeps the lengths in the header true."""
+    """Drops or repeats a range of one array, and keeps the lengths in the header true."""
 
     def change(array: bytes) -> bytes:
         size = random.choice([size for size in range(1, 129) if len(array) % size == 0][-4:])
@@ -108,7 +108,7 @@ def _in_one_array(random: Random, packed: bytes, change: Callable[[bytes], bytes
 
 
 def _changed(random: Random, array: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """If it is compressed, mostly the words that it stands for."""
+    """Changes an array. If it is compressed, the change is usually made to its decompressed words."""
     words = decompress(array) if random.random() < 0.9 else None
     if words is None:
         return change(array)

@@ -1,4 +1,4 @@
-"""The targets that read what pctr has stored."""
+"""Fuzz targets for the formats that pctr stores."""
 
 import json
 import tempfile
@@ -47,17 +47,17 @@ _EVERY_SETTING = {
 }
 
 
-def deliveries() -> Target:
-    sound = specimens.delivery().pack()
+def event_batches() -> Target:
+    valid = specimens.delivery().pack()
 
     def run(data: bytes) -> None:
         try:
-            delivery = EventBatch.unpack(data)
+            first = EventBatch.unpack(data)
         except FormatError:
             return
         store = MemoryStore()
         # A restart comes between the two, and the second meets what the first left in the window.
-        for arrived in [delivery], [EventBatch.unpack(sound), EventBatch.unpack(data)]:
+        for arrived in [first], [EventBatch.unpack(valid), EventBatch.unpack(data)]:
             join = Join(specimens.SETTINGS, store, 1)
             while arrived or join.has_work:
                 for batch in join.step(arrived):
@@ -68,7 +68,7 @@ def deliveries() -> Target:
     return Target(
         run,
         mutator(set_field, set_field, move_rows),
-        [sound, *(release.records("by-user")[0][1] for release in _releases())],
+        [valid, *(release.records("by-user")[0][1] for release in _releases())],
     )
 
 
@@ -100,13 +100,13 @@ def instances() -> Target:
 
 
 def weights() -> Target:
-    """The input lacks its CRC and may lack its checksum. Both are made to fit, so that all else is put to the test."""
+    """Fuzzes a model version. Its CRC and checksum are made valid, so that the checks behind them are reached."""
     chains = [[version.pack() for version in specimens.versions()], [_snapshot_with_every_setting().pack()]]
     chains += [[release.read("snapshot.bin"), release.read("delta.bin")] for release in _releases()]
     parents = {
         Version.unpack(delta).manifest.checksum: Version.unpack(first) for first, *rest in chains for delta in rest
     }
-    taught = list(specimens.told(5))[3:]
+    batches = list(specimens.told(5))[3:]
 
     def run(data: bytes) -> None:
         loaded = specimens.prior()
@@ -123,7 +123,7 @@ def weights() -> Target:
         score(LoadedModel.of(Version.unpack(loaded.whole().pack())), USES_EVERY_SETTING)
         bits, method = loaded.manifest.kind
         trainer = Trainer(Settings(models={"default": Model(bits=bits, method=method)}), "default", loaded)
-        for instances in taught:
+        for instances in batches:
             trainer.step(instances)
         trainer.publish(0)
 
@@ -148,7 +148,7 @@ def manifests() -> Target:
 
 
 def files() -> Target:
-    """A model file, or a scorer's copy. `weights` gets past the CRC of what is inside."""
+    """Fuzzes a model file and a scorer's cached copy. The `weights` target covers the version inside them."""
     folder = tempfile.TemporaryDirectory(prefix="pctr-fuzz-")
 
     def run(data: bytes) -> None:
@@ -165,7 +165,7 @@ def files() -> Target:
 
 
 def facts() -> Target:
-    """From the scorer, and again from the monitor's changelog."""
+    """Fuzzes the monitor's facts, as they come from the scorer and as they are restored from the changelog."""
     release = Release(FOLDERS[-1])
 
     def run(data: bytes) -> None:
@@ -187,7 +187,7 @@ def facts() -> Target:
 
 
 def sums() -> Target:
-    """A record of the `quality` topic."""
+    """Fuzzes a record of the `quality` topic."""
     records = dict(Release(FOLDERS[-1]).records("quality"))
     clock = records.pop(CLOCK_KEY)
     key = next(key for key in records if BucketKey.of(key).span == "30d")
@@ -205,7 +205,7 @@ def sums() -> Target:
 
 
 def _releases() -> list[Release]:
-    """Their records are seeds too, so that the migrations are put to the test."""
+    """Returns the stored fixtures. Their records are seeds too, so that the migrations are fuzzed."""
     return list(map(Release, FOLDERS))
 
 

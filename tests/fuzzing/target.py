@@ -33,7 +33,7 @@ def require_bounds_checks() -> None:
 
 
 def instrument() -> None:
-    """Only once the kernels are compiled, and only plain functions: numba cannot compile instrumented code."""
+    """Instruments the plain functions. Call it once the kernels are compiled: numba cannot compile such code."""
     import atheris
 
     modules = [module for name, module in sys.modules.items() if name.startswith("pipeline.")]

@@ -45,7 +45,7 @@ def any_id(random):
 
 
 def any_event(random):
-    """Valid as a request and as a callback."""
+    """Returns an event that is valid both as a request and as a callback."""
 
     def some(**members):
         return {name: value for name, value in members.items() if random.random() < 0.6}

@@ -26,7 +26,7 @@ def spell(value):
 
 
 def request(ad=(), **members):
-    """With one ad, which also has the members in `ad`."""
+    """Returns a request with one ad, which also has the members in `ad`."""
     event = {"request_id": "r1", "user_id": "u1", "timestamp": NOW_MS, "ads": [{"ad_id": "a1", **dict(ad)}]}
     return spell(event | members).encode()
 
@@ -46,7 +46,7 @@ def parse_one(record, stream=REQUESTS, written_ms=NOW_MS):
 
 
 def reason_for(record, stream=REQUESTS, written_ms=NOW_MS):
-    """None if the record is valid."""
+    """Returns why the record is rejected, or None if it is valid."""
     verdict = parse_one(record, stream, written_ms).verdicts[0]
     return None if verdict["fault"] == VALID else explain(verdict, record)
 
@@ -58,7 +58,7 @@ def events_of(record, stream=REQUESTS, written_ms=NOW_MS):
 
 
 def content(record, stream=REQUESTS):
-    """All that a valid record gives."""
+    """Returns everything that the parser makes of a valid record."""
     rows, heap = events_of(record, stream)
     return rows.tolist(), heap.tolist()
 

@@ -37,9 +37,9 @@ class Read:
     def __init__(self, settings, records, stream=REQUESTS):
         self.counts = Counter()
         ingest, times = Ingest(["click"], Selection(), self.counts), np.full(len(records), NOW_MS)
-        self.stretches = list(ingest.read(Mapper(settings).translate(RawRecords.of(records), stream), times))
-        self.events = Events.of([part.events for stretch in self.stretches for _, part in stretch.parts])
-        self.reasons = {at: reason for stretch in self.stretches for at, reason in stretch.rejections.items()}
+        self.ranges = list(ingest.read(Mapper(settings).translate(RawRecords.of(records), stream), times))
+        self.events = Events.of([part.events for ingested in self.ranges for _, part in ingested.parts])
+        self.reasons = {at: reason for ingested in self.ranges for at, reason in ingested.rejections.items()}
 
     @property
     def content(self):
@@ -78,8 +78,8 @@ def test_the_manuals_examples_are_read_as_it_says(tmp_path, number):
 
 def test_with_no_mapping_a_batch_is_passed_on_untouched():
     texts = RawRecords.of([request(), request()])
-    (share,) = Mapper(Settings()).translate(texts, REQUESTS).shares
-    assert share.texts is texts
+    (mapped,) = Mapper(Settings()).translate(texts, REQUESTS).shares
+    assert mapped.texts is texts
 
 
 def test_a_shared_topic_replays_as_the_same_events_in_three_files(tmp_path):
@@ -119,7 +119,7 @@ def test_each_record_of_a_shared_topic_is_accounted_for_once(flat):
 
 def test_a_batch_that_no_stream_claims_is_still_passed_and_its_names_are_bounded(flat):
     read = Read(flat, [impression(type=f"t{number}") for number in range(150)])
-    assert [stretch.end for stretch in read.stretches] == [150]
+    assert [ingested.end for ingested in read.ranges] == [150]
     assert under(read.counts, "unclaimed_types")["(others)"] == 50
 
 
@@ -128,11 +128,11 @@ def test_a_commit_in_the_middle_of_a_batch_has_every_stream_up_to_the_same_recor
     wide = ids | {"user": {"tags": list(range(900))}, "ads": [{"ad_id": ad} for ad in range(MAX_ADS)]}
     records = [theirs(IMPRESSIONS, ids | {"ad_id": 1}), theirs(REQUESTS, wide), PAGE_VIEW] * 4
     counts, ends = Counter(), []
-    translation = Mapper(SHARED).translate(RawRecords.of(records), REQUESTS)
-    for stretch in Ingest(["click"], Selection(), counts).read(translation, np.full(12, NOW_MS)):
-        ends.append(stretch.end)
+    result = Mapper(SHARED).translate(RawRecords.of(records), REQUESTS)
+    for ingested in Ingest(["click"], Selection(), counts).read(result, np.full(12, NOW_MS)):
+        ends.append(ingested.end)
         done = [counts[name] for name in ("impressions.read", "requests.read", "unclaimed_types.page view")]
-        assert done == [len(range(first, stretch.end, 3)) for first in range(3)]
+        assert done == [len(range(first, ingested.end, 3)) for first in range(3)]
     assert len(ends) > 1
     assert ends[-1] == 12
 

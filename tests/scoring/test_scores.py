@@ -16,7 +16,7 @@ from tests.ingest.parsing import NOW_MS, OMIT, dense_request, request
 
 
 def opinionated(default_position=1):
-    """With random weights, so that every feature moves a prediction."""
+    """Returns a model with random weights, so that every feature moves a prediction."""
     loaded = LoadedModel(
         ModelSpec.of(Settings(slots=(default_position,), models={"default": Model(bits=12)}), "default")
     )

@@ -14,7 +14,7 @@ def hashes(rng, count):
 
 
 def oracle_ranking(ads, terms):
-    """Of one request's (lot, bid, pctr), which are either never or always picked at random."""
+    """Runs the auction on one request's (tie-break, bid, pctr) triples, with a random share of 0 or 1."""
     entered = [ad for ad in ads if ad[1] >= terms.reserve_price and ad[2] >= terms.pctr_floor]
     return [lot for lot, *_ in sorted(entered, key=lambda ad: (0 if terms.random_share else -ad[1] * ad[2], ad[0]))]
 
