@@ -1,4 +1,4 @@
-"""The files that a replay can write. Each format is spelled a column at a time, with the tools in `columns.py`."""
+"""The files that a replay can export. Each format is written a column at a time, with `columns.py`."""
 
 from collections.abc import Iterable
 from typing import Any

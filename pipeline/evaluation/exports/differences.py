@@ -1,4 +1,4 @@
-"""One ad's base features less another's."""
+"""Subtracts one ad's base features from another's."""
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from pipeline.types.base_features import INTEGER, feature, field_of, type_of
 _NO_KEY = 2**63 - 1
 
 _TERM = record_type(key="i8", row="i8", place="i8", x="f8")
-"""`key` is a base feature, without its value if that is a number. `place` is of an ad that has it."""
+"""`key` is a base feature, without its value if that is a number. `place` locates an ad that has it."""
 
 
 def differences(heap: Array, added: Array, taken: Array) -> Array:
-    """The terms that are not 0, by row and then by key. A place in `taken` may be NO_AD."""
+    """Returns the nonzero terms of `added - taken`, by row and then by key. A place in `taken` may be NO_AD."""
     terms = np.empty(sizes_of(heap, added).sum() + sizes_of(heap, taken[taken != NO_AD]).sum(), _TERM)
     return terms[: _subtract(heap, added, taken, terms)]
 

@@ -9,7 +9,7 @@ from typing import IO
 from pipeline.errors import PctrError
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.exports.records import PREDICTION_COLUMNS, instance_lines, prediction_lines
-from pipeline.evaluation.exports.rows import Wanted, chosen
+from pipeline.evaluation.exports.rows import Wanted, select_instances
 from pipeline.evaluation.exports.vocabulary import names_for_export
 from pipeline.evaluation.exports.vw import VwText
 from pipeline.evaluation.exports.wide import Heading, WideTable, plain_headings
@@ -24,7 +24,7 @@ _LONGEST_ROW = 64 << 20
 
 
 class InstanceFile:
-    """Give `see_requests` to `read_history`, and `write` that history."""
+    """Exports instances. Pass `see_requests` to `read_history`, and then `write` the history that it returns."""
 
     def __init__(self, file: Path, wanted: Wanted) -> None:
         self._file, self._wanted, self._names = file, wanted, names_for_export()
@@ -35,11 +35,11 @@ class InstanceFile:
             self._names.see(requests)
 
     def write(self, history: History, default_position: int, out: IO[bytes], advance: Callable[[float], None]) -> None:
-        """`advance` is told of the instances that are done."""
+        """`advance` is called with the number of instances in each part that is written."""
 
-        def lines(spell: Callable[..., Array]) -> Iterable[Array]:
-            for instances in chosen(history, self._wanted):
-                yield spell(instances)
+        def lines(encode: Callable[..., Array]) -> Iterable[Array]:
+            for instances in select_instances(history, self._wanted):
+                yield encode(instances)
                 advance(len(instances.rows))
 
         if self._format == _PARQUET:
@@ -62,7 +62,7 @@ class PredictionFile:
 
 
 def _format_of(file: Path, *offered: str) -> str | None:
-    """None for JSON lines, which any name will do for unless it promises something else."""
+    """Returns the suffix, or None for JSON lines, which may have any suffix that is not another format's."""
     suffix = file.suffix.lower()
     if suffix in _OTHER_FORMATS.difference(offered):
         raise PctrError(
@@ -81,11 +81,11 @@ def _write_parquet(lines: Iterable[Array], headings: Sequence[Heading], file: Pa
 
     from pipeline.storage.duck import file_literal, identifier, literal, open_database
 
-    # Beside the file, since the system's temporary folder may be memory.
+    # The scratch folder is beside the file, since the system's temporary folder may be RAM.
     with TemporaryDirectory(prefix=".pctr-export-", dir=file.parent) as folder, open_database(Path(folder)) as database:
         rows, table = Path(folder, "rows.jsonl"), Path(folder, "table.parquet")
-        with rows.open("wb") as spelled:
-            _write(lines, spelled)
+        with rows.open("wb") as encoded:
+            _write(lines, encoded)
         types = ", ".join(f"{identifier(key)}: {literal(kind)}" for key, _, kind in headings)
         columns = ", ".join(f"{identifier(key)} AS {identifier(name)}" for key, name, _ in headings)
         query = f"""SELECT {columns} FROM read_ndjson(

@@ -1,4 +1,4 @@
-"""Instances and predictions as JSON lines."""
+"""Formats instances and predictions as JSON lines."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ PREDICTION_COLUMNS = dict.fromkeys(["model", "user_id", "request_id", "ad_id"], 
 
 
 def instance_lines(instances: Instances) -> Array:
-    """What `Instances.exported` gives."""
+    """Formats the same objects that `Instances.exported` yields."""
     rows, heap = instances
     paired = is_pair(rows)
     singles, pairs = take_rows(rows, ~paired), take_rows(rows, paired)

@@ -1,4 +1,4 @@
-"""Chooses the instances to export, and hands them out a few at a time."""
+"""Selects the instances to export, and yields them in small batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,18 +14,18 @@ from pipeline.types.ads import IDS, sizes_of, text_spans
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, SESSION_PAIR, Instances
 
 KIND_NAMES = Column.of([b"", b"single", b"single", b"session_pair", b"pseudo_pair"])
-"""By an instance's `kind`."""
+"""These are indexed by an instance's `kind`."""
 _WORDS_AT_A_TIME = 1 << 17
 
 
 class Wanted(NamedTuple):
     final_labels: bool = False
-    """One single for each shown ad, which says whether it was ever clicked."""
+    """Exports one single instance for each shown ad, labelled by whether the ad was ever clicked."""
     pairs: bool = True
 
 
-def chosen(history: History, wanted: Wanted) -> Iterator[Instances]:
-    """The default model's, in the order that they are learned."""
+def select_instances(history: History, wanted: Wanted) -> Iterator[Instances]:
+    """Yields the instances of the default model's target, in the order that they are learned."""
     done = 0
     for batch in history.batches():
         rows = take_rows(batch.rows, (batch.rows["kind"] != SERVED) & (batch.rows["target"] == DEFAULT_TARGET))
@@ -50,7 +50,7 @@ def is_pair(rows: Array) -> Array:
 
 
 def is_flipped(rows: Array) -> Array:
-    """For half of the pairs. It is a hash of both ads' ids and request times, so every export agrees."""
+    """Flags half of the pairs, by a hash of both ads' ids and request times, so that every export agrees."""
     flipped: Array = is_pair(rows) & (rows["key"] >> 32 & 1 == 1)
     return flipped
 

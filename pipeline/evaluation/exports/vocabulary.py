@@ -1,4 +1,4 @@
-"""Spells base features' values: as the requests did where that is known, and otherwise by their hashes."""
+"""Turns hashed feature values back into the text that the requests had, or into hex where that is not known."""
 
 import numpy as np
 
@@ -6,23 +6,23 @@ from pipeline.evaluation.exports.columns import Column, Escapes, hexadecimal, jo
 from pipeline.evaluation.names import Names
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
-from pipeline.types.base_features import INTEGER, INTERESTS, KEYWORDS, REAL, TOPICS, WORD, field_of, type_of
+from pipeline.types.base_features import INTEGER, LABEL_FIELDS, REAL, WORD, field_of, type_of
 
 
 def names_for_export() -> Names:
-    """Every ad carries the text of its ids, so they need take no room."""
+    """Collects the names of all values but the user and ad ids, whose text is stored with every ad."""
     return Names(values_of=None, but=("user_id", "ad_id"))
 
 
 class Vocabulary:
     def __init__(self, names: Names, escape: Escapes) -> None:
         known = sorted(names.values.items())
-        # After the last, one that no feature can be.
+        # The last entry is a sentinel, which is greater than any feature.
         self._features = np.array([*(feature for feature, _ in known), 2 * FOREVER - 1], np.int64)
-        self._texts = escape(Column.of([*(_one_spelling(*each).encode(errors="replace") for each in known), b""]))
+        self._texts = escape(Column.of([*(_canonical_text(*each).encode(errors="replace") for each in known), b""]))
 
-    def spell(self, features: Array) -> Column:
-        """Of categories and words."""
+    def texts_of(self, features: Array) -> Column:
+        """Returns the text of each feature, which must be a category or a word."""
         at = np.searchsorted(self._features, features)
         unknown = self._features[at] != features
         at[unknown] = len(self._features) - 1
@@ -32,19 +32,19 @@ class Vocabulary:
 
 
 def are_numbers(features: Array) -> Array:
-    types = features >> 32 & 3
+    types = type_of(features)
     found: Array = (types == INTEGER) | (types == REAL)
     return found
 
 
 def numbers_of(features: Array) -> Array:
     bits = features.astype(np.int32)
-    is_real = features >> 32 & 3 == REAL
+    is_real = type_of(features) == REAL
     values = bits.astype(np.float64)
     values[is_real] = bits[is_real].view(np.float32)
     return values
 
 
-def _one_spelling(feature: int, text: str) -> str:
-    """Where letter case makes no difference, the export must not depend on which came first."""
-    return text.lower() if type_of(feature) == WORD or field_of(feature) in (INTERESTS, TOPICS, KEYWORDS) else text
+def _canonical_text(feature: int, text: str) -> str:
+    """Lowers the case where it makes no difference, so that the export does not depend on which came first."""
+    return text.lower() if type_of(feature) == WORD or field_of(feature) in LABEL_FIELDS else text

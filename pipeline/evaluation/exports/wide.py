@@ -1,4 +1,4 @@
-"""Instances as a table with a column for each field. Its rows are spelled as JSON, which DuckDB turns into Parquet."""
+"""Formats instances as a table with a column for each field. Rows are written as JSON, for DuckDB to convert."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.errors import PctrError
 from pipeline.evaluation.exports.columns import Column, amounts, joined, numbers, where
 from pipeline.evaluation.exports.records import IN_JSON, ad_ids
-from pipeline.evaluation.exports.rows import KIND_NAMES, Wanted, chosen, is_flipped, is_pair, texts_of
+from pipeline.evaluation.exports.rows import KIND_NAMES, Wanted, is_flipped, is_pair, select_instances, texts_of
 from pipeline.evaluation.exports.vocabulary import Vocabulary, are_numbers, numbers_of
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
@@ -18,28 +18,26 @@ from pipeline.types.base_features import (
     AD_ID,
     CATEGORY,
     INTEGER,
-    INTERESTS,
-    KEYWORDS,
-    POSTS,
+    LABEL_FIELDS,
+    PROSE_FIELDS,
     REAL,
-    TEXT,
-    TOPICS,
     USER_ID,
     WORD,
+    field_of,
+    type_of,
 )
 from pipeline.types.instances import NEGATIVE, Instances
 from pipeline.wording import printable
 
 MOST_FIELDS = 1000
-_ALWAYS_BAGS = (INTERESTS, POSTS, TEXT, TOPICS, KEYWORDS)
-_OF_AN_INSTANCE = {
+_INSTANCE_COLUMNS = {
     "kind": "VARCHAR",
     "label": "TINYINT",
     "weight": "DOUBLE",
     "timestamp": "BIGINT",
     "user_id": "VARCHAR",
 }
-_OF_AN_AD = {
+_AD_COLUMNS = {
     **dict.fromkeys(["request_id", "ad_id"], "VARCHAR"),
     **{"request_timestamp": "BIGINT", "position": "INTEGER", "arm": "VARCHAR"},
     **dict.fromkeys(AMOUNTS, "DOUBLE"),
@@ -49,32 +47,32 @@ _SKIPPED = "skipped."
 
 class Heading(NamedTuple):
     key: str
-    """In the JSON. Users' text is never one."""
+    """The key in the intermediate JSON, which is never a user's text."""
     name: str
     type: str
-    """In DuckDB's words."""
+    """The DuckDB type."""
 
 
 class WideTable:
     def __init__(self, history: History, names: Names, wanted: Wanted) -> None:
-        """Goes through the shown ads once, to find which fields there are and what each holds."""
-        slots, bags, reals = _survey(history)
+        """Reads through the shown ads once, to find which fields there are and what each holds."""
+        slots, lists, reals = _survey(history)
         self._slots, self._vocabulary = slots, Vocabulary(names, IN_JSON)
-        self._is_bag = np.isin(slots, bags) | np.isin(slots >> 2, _ALWAYS_BAGS)
+        self._is_list = np.isin(slots, lists) | np.isin(slots >> 2, PROSE_FIELDS + LABEL_FIELDS)
         types = np.where(slots & 3 != INTEGER, "VARCHAR", np.where(np.isin(slots, reals), "DOUBLE", "INTEGER"))
         fields = [
-            Heading(f"f{index}", name, f"{types[index]}{'[]' if self._is_bag[index] else ''}")
+            Heading(f"f{index}", name, f"{types[index]}{'[]' if self._is_list[index] else ''}")
             for index, name in enumerate(_column_names(slots, names))
         ]
         self._openings = {
             prefix: Column.of([f',"{prefix}{key}":{"[" * kind.endswith("]")}'.encode() for key, _, kind in fields])
             for prefix in ("", _SKIPPED)
         }
-        of_an_ad = [*plain_headings(_OF_AN_AD), *sorted(fields, key=lambda heading: heading.name)]
-        self.headings = [*plain_headings(_OF_AN_INSTANCE), *of_an_ad]
+        ad_headings = [*plain_headings(_AD_COLUMNS), *sorted(fields, key=lambda heading: heading.name)]
+        self.headings = [*plain_headings(_INSTANCE_COLUMNS), *ad_headings]
         if wanted.pairs:
             self.headings += plain_headings({"flipped": "BOOLEAN"})
-            self.headings += [Heading(_SKIPPED + key, _SKIPPED + name, kind) for key, name, kind in of_an_ad]
+            self.headings += [Heading(_SKIPPED + key, _SKIPPED + name, kind) for key, name, kind in ad_headings]
 
     def lines(self, instances: Instances) -> Array:
         rows, heap = instances
@@ -116,8 +114,8 @@ class WideTable:
         return joined(
             *(self._openings[prefix].take(columns[opens]).spread(opens), where(~opens, b",")),
             amounts(numbers_of(features[numeric])).spread(numeric),
-            joined(b'"', self._vocabulary.spell(features[~numeric]), b'"').spread(~numeric),
-            where(self._is_bag[columns] & np.roll(opens, -1), b"]"),
+            joined(b'"', self._vocabulary.texts_of(features[~numeric]), b'"').spread(~numeric),
+            where(self._is_list[columns] & np.roll(opens, -1), b"]"),
         ).grouped(ads, len(places))
 
 
@@ -126,12 +124,12 @@ def plain_headings(types: dict[str, str]) -> list[Heading]:
 
 
 def _by_slot(heap: Array, places: Array) -> tuple[Array, Array, Array, Array]:
-    """The features but for the ids, each with its ad, its *slot*, and whether it is the first of that slot in that ad.
+    """Returns the features other than ids, and for each its ad, its slot and whether it opens that slot in that ad.
 
-    A slot is a field and a type, with INTEGER for any number. It is one column.
+    A slot identifies a column. It is `field << 2 | type`, with the type INTEGER for any number.
     """
     features, ads = base_features(heap, places)
-    wanted = (features >> 34 != USER_ID) & (features >> 34 != AD_ID)
+    wanted = (field_of(features) != USER_ID) & (field_of(features) != AD_ID)
     features, ads = features[wanted], ads[wanted]
     slots = features >> 32
     slots -= (slots & 3 == REAL) * (REAL - INTEGER)
@@ -139,19 +137,19 @@ def _by_slot(heap: Array, places: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _survey(history: History) -> tuple[Array, Array, Array]:
-    """Every slot, those of which some ad has several values, and those that hold a number that is no small integer."""
-    seen = bags = reals = np.empty(0, np.int64)
-    for rows, heap in chosen(history, Wanted(final_labels=True, pairs=False)):
+    """Returns all the slots, those in which some ad has several values, and those that hold a float."""
+    seen = lists = reals = np.empty(0, np.int64)
+    for rows, heap in select_instances(history, Wanted(final_labels=True, pairs=False)):
         features, _, slots, opens = _by_slot(heap, rows["place"])
-        seen, bags = np.union1d(seen, slots[opens]), np.union1d(bags, slots[~opens])
-        reals = np.union1d(reals, slots[features >> 32 & 3 == REAL])
+        seen, lists = np.union1d(seen, slots[opens]), np.union1d(lists, slots[~opens])
+        reals = np.union1d(reals, slots[type_of(features) == REAL])
         if len(np.unique(seen >> 2)) > MOST_FIELDS:
             raise PctrError(f"The ads have over {MOST_FIELDS:,} fields, too many for a column each. Export to .vw.")
-    return seen, bags, reals
+    return seen, lists, reals
 
 
 def _column_names(slots: Array, names: Names) -> list[str]:
-    """A field's plain name goes to its words, or else its numbers. Many readers cannot tell letter cases apart."""
+    """Names each slot. A field with several types gets suffixes, and no two names differ only in letter case."""
     found: dict[int, str] = {}
     taken: set[str] = set()
     for value_type, suffix in (WORD, ""), (INTEGER, "#number"), (CATEGORY, "#text"):

@@ -1,8 +1,9 @@
-"""Synthetic timeline traffic whose true click probabilities are known.
+"""Simulates feed traffic whose true click probabilities are known.
 
-`users` and `ads` populate a `world`. `traffic` says who asks and with which candidates, `serving` picks what is sent,
-and `audience` says how people respond. `market` holds those together, and lets an auction do the picking instead.
-`lines` spells events as JSON, `stream` puts them in order of time, and `folder` writes them out with a `summary`.
+`users` and `ads` populate a `world`. `traffic` draws the requests and their candidates, `serving` picks the ads to
+send, `audience` decides how people react, and `callbacks` what their clients report. `market` holds those together, and
+lets an auction pick the ads instead. `lines` encodes events as JSON, `stream` puts them in time order, and `folder`
+writes them out with a `summary`.
 """
 
 from pipeline.evaluation.simulator.stream import START_MS, WEEK_MS, Slice, simulate

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import aiohttp
@@ -18,9 +19,9 @@ from pipeline.evaluation.simulator.traffic import Requests
 log = logging.getLogger(__name__)
 
 _CONNECTIONS = 64
-"""Each call waits for Kafka, so one at a time would be slow."""
+"""Each call waits for Kafka, so making one at a time would be slow."""
 _CALLBACKS_PER_CALL = 500
-_PATIENCE_S = 15.0
+_TIMEOUT_S = 15.0
 
 
 class AdServer:
@@ -33,19 +34,19 @@ class AdServer:
         self._runner.run(self._session.close())
         self._runner.close()
 
-    def serve(self, asked: Requests) -> None:
-        """Those requests, and then all the callbacks that are due by their end."""
-        answers = self._post_all([("/v1/auction", body) for body in self._market.calls(asked)])
+    def serve(self, block: Requests) -> None:
+        """Sends these requests, and then all the callbacks that are due by their end."""
+        answers = self._post_all([("/v1/auction", body) for body in self._market.calls(block)])
         won = [
             (request, int(winner["ad_id"].removeprefix("a")), winner["position"])
             for request, answer in enumerate(answers)
             for winner in answer.get("winners", ())
         ]
-        self._market.show(asked, Served(*np.array(won, np.int64).reshape(-1, 3).T))
-        due = self._market.callbacks_before(asked.end_ms)
+        self._market.show(block, Served(*np.array(won, np.int64).reshape(-1, 3).T))
+        due = self._market.callbacks_before(block.end_ms)
         for stream in IMPRESSIONS, ENGAGEMENTS:
             lines = [line for _, kind, _, line in due if kind == stream]
-            lists = (lines[start : start + _CALLBACKS_PER_CALL] for start in range(0, len(lines), _CALLBACKS_PER_CALL))
+            lists = batched(lines, _CALLBACKS_PER_CALL, strict=False)
             self._post_all([(f"/v1/{stream}", b"[%b]" % b",".join(some)) for some in lists])
 
     def _post_all(self, calls: Sequence[tuple[str, bytes]]) -> list[dict[str, Any]]:
@@ -59,7 +60,7 @@ class AdServer:
         return answers
 
     async def _post(self, path: str, body: bytes) -> dict[str, Any]:
-        """Empty if the worker cannot answer for now. A feed does not wait for its ads."""
+        """Returns an empty answer if the worker is unavailable, since a feed does not wait for its ads."""
         try:
             async with self._session.post(path, data=body) as response:
                 status, text = response.status, await response.read()
@@ -75,6 +76,6 @@ class AdServer:
 
 
 async def _open_session(url: str) -> aiohttp.ClientSession:
-    """It must be made while its event loop runs."""
-    connector, timeout = aiohttp.TCPConnector(limit=_CONNECTIONS), aiohttp.ClientTimeout(total=_PATIENCE_S)
+    """This is a coroutine because a session must be created while its event loop runs."""
+    connector, timeout = aiohttp.TCPConnector(limit=_CONNECTIONS), aiohttp.ClientTimeout(total=_TIMEOUT_S)
     return aiohttp.ClientSession(url, connector=connector, timeout=timeout)

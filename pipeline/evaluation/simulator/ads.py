@@ -21,9 +21,9 @@ _LIFETIME_RANGE = 8
 
 
 class Ads:
-    """Each attribute has a row per ad.
+    """The ads of a run, as arrays with a row for each.
 
-    Ads run in lanes. When one ends the next in its lane begins, so equally many are live at every moment.
+    Ads run in lanes. When one ends, the next in its lane begins, so the same number are live at every moment.
     """
 
     def __init__(self, rng: np.random.Generator, world: World, lanes: int, start_ms: int, duration_ms: int) -> None:
@@ -40,10 +40,12 @@ class Ads:
         advertisers = max(len(TOPICS), lanes)
         size = rng.lognormal(0, 0.8, advertisers)
         self._advertiser = rng.choice(advertisers, count, p=size / size.sum())
-        trade = (rng.permutation(advertisers) % len(TOPICS))[self._advertiser]
-        sideline = np.where(rng.random(count) < _SECOND_TOPIC_SHARE, rng.integers(len(TOPICS), size=count), trade)
-        self.topics: Ints = np.column_stack([trade, sideline])
-        """Two columns, which are equal for an ad with one topic."""
+        main_topic = (rng.permutation(advertisers) % len(TOPICS))[self._advertiser]
+        second_topic = np.where(
+            rng.random(count) < _SECOND_TOPIC_SHARE, rng.integers(len(TOPICS), size=count), main_topic
+        )
+        self.topics: Ints = np.column_stack([main_topic, second_topic])
+        """There are two columns, which are equal for an ad with one topic."""
         self.brand_image = rng.normal(size=(advertisers, BRAND_TRAITS))[self._advertiser] / math.sqrt(BRAND_TRAITS)
         self.bid = np.round(rng.lognormal(-0.3, 0.3, advertisers)[self._advertiser] * rng.lognormal(0, 0.2, count), 2)
 
@@ -58,29 +60,30 @@ class Ads:
             + 0.06 * np.sqrt(self._discount_percent)
             + rng.normal(0, 0.4, count)
         )
-        """The log odds that it adds for any user, when new."""
+        """The log odds that an ad adds for any user, while it is new."""
 
     def live(self, lane: Ints, time_ms: Ints) -> Ints:
-        """The ad that runs in each lane at that time."""
+        """Returns the ad that runs in each lane at each time."""
         place_ms = lane * self._duration_ms + time_ms - self._start_ms
         return np.searchsorted(self._lanes_end_to_end_ms, place_ms, side="right") - 1
 
     def description(self, ad: int) -> dict[str, object]:
-        """What a request says of an ad, apart from its position and features."""
-        trade, sideline = self.topics[ad]
+        """Returns an ad's fields in a request, apart from its id, position and features."""
+        main_topic, second_topic = self.topics[ad]
         keywords = [
-            WORDS[topic][word] for topic, word in zip((trade, sideline, trade), self._keywords[ad], strict=True)
+            WORDS[topic][word]
+            for topic, word in zip((main_topic, second_topic, main_topic), self._keywords[ad], strict=True)
         ]
         return {
             "advertiser_id": f"v{self._advertiser[ad]}",
             "bid": float(self.bid[ad]),
             "text": AD_PATTERNS[self._pattern[ad]].format(*keywords),
-            "topics": [TOPICS[topic] for topic in dict.fromkeys((trade, sideline))],
+            "topics": [TOPICS[topic] for topic in dict.fromkeys((main_topic, second_topic))],
             "keywords": list(dict.fromkeys(keywords)),
         }
 
     def features(self, ad: int) -> dict[str, object]:
-        """The call to action has no effect: real logs have useless fields too."""
+        """The call to action has no effect on clicks, because real logs have useless fields too."""
         return {
             "format": FORMATS[self.format[ad]],
             "discount_percent": int(self._discount_percent[ad]),
@@ -89,7 +92,7 @@ class Ads:
 
 
 def _draw_launches(rng: np.random.Generator, median_ms: int, duration_ms: int) -> Ints:
-    """When one lane's ads begin, from the start of the run. The first is already under way."""
+    """Draws the launch times of one lane's ads, relative to the run's start. The first ad is already running."""
     enough = duration_ms * _LIFETIME_RANGE // median_ms + 2
     lifetimes_ms = median_ms * np.clip(rng.lognormal(0, 0.8, enough), 1 / _LIFETIME_RANGE, _LIFETIME_RANGE)
     launches_ms: Floats = np.cumsum(lifetimes_ms) - lifetimes_ms - rng.random() * lifetimes_ms[0]

@@ -19,20 +19,20 @@ DISMISS = KINDS.index("dismiss")
 _POSITIVE_KIND_SHARES = (0.7, 0.17, 0.09, 0.04)
 _DISMISS_RATE = 0.005
 
-# In log odds.
+# These effects are in log odds.
 _LASTING_INTEREST = 0.55
 _PASSING_INTEREST = 1.1
 _BRAND_LIKING = 0.3
-_WEAR = 0.3
+_AD_FATIGUE = 0.3
 _DEVICE_BY_FORMAT = 0.2
 
 
 class Reactions(NamedTuple):
-    """A row per ad sent."""
+    """There is a row for each ad that was sent."""
 
     seen: Flags
     chance: Floats
-    """Of a positive engagement, if seen."""
+    """The probability of a positive engagement, if the ad is seen."""
     engaged: Flags
     kind: Ints
     """An index into `KINDS`, where `engaged`."""
@@ -45,7 +45,7 @@ class Audience:
         self._base_log_odds = 0.0
 
     def calibrate(self, sample: Iterable[tuple[Requests, Served]]) -> None:
-        """Sets the base odds so that traffic like the sample logs the world's click rate, whatever the seed drew."""
+        """Sets the base odds so that traffic like the sample has the world's click rate, whatever the seed."""
         blocks = [(self._log_odds(requests, served), self._chance_seen(served)) for requests, served in sample]
         log_odds, seen = (np.concatenate(column) for column in zip(*blocks, strict=True))
         wanted = self._world.click_rate / (1 - self._world.loss_rate)
@@ -81,7 +81,7 @@ class Audience:
             + self._ads.appeal[ad]
             + self._relevance(requests, served)
             + self._device_by_format[self._users.device[user], self._ads.format[ad]]
-            - _WEAR * np.log1p(age_days)
+            - _AD_FATIGUE * np.log1p(age_days)
             - self._world.position_bias * self._depth(served)
         )
         return log_odds

@@ -1,4 +1,4 @@
-"""What the clients report of people's reactions, and so what the pipeline can know."""
+"""Simulates how clients report people's reactions: with delays, losses, duplicates and skewed clocks."""
 
 from typing import NamedTuple
 
@@ -17,15 +17,15 @@ _LONGEST_DELAY_MS = DAY_MS
 
 
 class _Delay(NamedTuple):
-    """Log-logistic: it has a long tail, and a distribution function in closed form for the true probability."""
+    """A log-logistic delay. It has a long tail, and its closed-form CDF gives the true click probability."""
 
     least_ms: int
     median_extra_ms: int
     shape: float
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
-        stretch: Floats = np.exp(rng.logistic(0, 1 / self.shape, count))
-        return self.least_ms + self.median_extra_ms * stretch
+        factor: Floats = np.exp(rng.logistic(0, 1 / self.shape, count))
+        return self.least_ms + self.median_extra_ms * factor
 
     def chance_within(self, limit_ms: Floats) -> Floats:
         extra_ms = np.clip(limit_ms, self.least_ms, _LONGEST_DELAY_MS) - self.least_ms
@@ -38,16 +38,16 @@ _UNTIL_ENGAGED = _Delay(least_ms=SECOND_MS, median_extra_ms=15 * SECOND_MS, shap
 
 
 class Callbacks(NamedTuple):
-    """One stream's callbacks, with a row per ad sent."""
+    """One stream's callbacks, with a row for each ad that was sent."""
 
     copies: Ints
-    """How many arrive: none, one or two."""
+    """How many copies arrive: none, one or two."""
     time_ms: Ints
-    """By the client's clock."""
+    """The time by the client's clock."""
 
 
 class Reports(NamedTuple):
-    """A row per ad sent."""
+    """There is a row for each ad that was sent."""
 
     impressions: Callbacks
     engagements: Callbacks

@@ -1,4 +1,4 @@
-"""Spells simulated requests and callbacks as JSON events."""
+"""Encodes simulated requests and callbacks as JSON events."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -21,19 +21,19 @@ from pipeline.times import HOUR_MS
 REQUESTS, IMPRESSIONS, ENGAGEMENTS = STREAMS
 
 Event = tuple[int, str, bytes, bytes]
-"""Its timestamp in milliseconds, its stream, its user's id, and its JSON with no newline."""
+"""An event is its timestamp in milliseconds, its stream, its user's id, and its JSON with no newline."""
 
 
 class Sales(NamedTuple):
     """What an auction adds to a request's event."""
 
     arms: Sequence[str | None]
-    """For each request. The rest are for each ad sent."""
+    """There is an arm for each request, and a price and a prediction for each ad that was sent."""
     price: Floats
     pctr: Floats
 
 
-class Speller:
+class EventEncoder:
     def __init__(self, users: Users, ads: Ads) -> None:
         self._users, self._ads = users, ads
         self._profile = cache(users.profile)
@@ -41,7 +41,7 @@ class Speller:
         self._features = cache(ads.features)
 
     def callbacks(self, requests: Requests, served: Served, reports: Reports) -> Iterator[Event]:
-        """One stream after the other."""
+        """Yields all the impressions, and then all the engagements."""
         yield from _callbacks(IMPRESSIONS, requests, served, reports.impressions, kind=None)
         yield from _callbacks(ENGAGEMENTS, requests, served, reports.engagements, reports.kind)
 

@@ -1,4 +1,4 @@
-"""A world that someone else serves: it brings requests with candidates, is told what was shown, and calls back."""
+"""A simulated world for any ad server to serve. It makes requests, is told what was sent, and sends callbacks."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.config.settings import Join
 from pipeline.evaluation.simulator.audience import Audience
 from pipeline.evaluation.simulator.callbacks import Reports, report
-from pipeline.evaluation.simulator.lines import Event, Speller
+from pipeline.evaluation.simulator.lines import Event, EventEncoder
 from pipeline.evaluation.simulator.serving import Served, serve
 from pipeline.evaluation.simulator.traffic import Requests, Traffic
 from pipeline.evaluation.simulator.users import MAX_SKEW_MS
@@ -35,13 +35,13 @@ class Market:
         self._audience = Audience(world_rng, world, traffic.users, traffic.ads, top_position=min(slots))
         pilots = traffic.draw(pilot_rng, _PILOT_REQUESTS)
         self._audience.calibrate((pilot, serve(pilot_rng, world, traffic, pilot, slots)) for pilot in pilots)
-        self.speller = Speller(traffic.users, traffic.ads)
+        self.speller = EventEncoder(traffic.users, traffic.ads)
         self.blocks = traffic.draw(traffic_rng, requests)
-        """All the requests, once. Take these or the `ticks`."""
+        """Yields all the requests, once. Use either this or `ticks`."""
         self._unsent: list[Event] = []
 
     def ticks(self, tick_ms: int) -> Iterator[Requests]:
-        """The requests of one equal stretch of time after another. The last holds the last request."""
+        """Yields the requests of each period of `tick_ms` in turn, until the last request."""
         end_ms, waiting = self._start_ms + tick_ms, None
         for block in self.blocks:
             waiting = waiting.followed_by(block) if waiting else block
@@ -52,27 +52,27 @@ class Market:
         if waiting and len(waiting.user):
             yield waiting._replace(end_ms=end_ms)
 
-    def calls(self, asked: Requests) -> list[bytes]:
-        """For each request, the body of its call to the auction."""
-        count, each = asked.candidates.shape
-        ads = asked.candidates.reshape(-1)
+    def calls(self, block: Requests) -> list[bytes]:
+        """Returns the body of each request's call to the auction."""
+        count, each = block.candidates.shape
+        ads = block.candidates.reshape(-1)
         candidates = Served(np.repeat(np.arange(count), each), ads, np.full(len(ads), self._slots[0]))
-        return [line for *_, line in self.speller.requests(asked, candidates)]
+        return [line for *_, line in self.speller.requests(block, candidates)]
 
-    def serve_without_a_model(self, asked: Requests) -> Served:
-        return serve(self._serving_rng, self._world, self._traffic, asked, self._slots)
+    def serve_without_a_model(self, block: Requests) -> Served:
+        return serve(self._serving_rng, self._world, self._traffic, block, self._slots)
 
-    def reports(self, asked: Requests, served: Served, label_window_ms: int = _LABEL_WINDOW_MS) -> Reports:
-        reactions = self._audience.react(self._response_rng, asked, served)
-        return report(self._response_rng, self._world, self._traffic.users, asked, served, reactions, label_window_ms)
+    def reports(self, block: Requests, served: Served, label_window_ms: int = _LABEL_WINDOW_MS) -> Reports:
+        reactions = self._audience.react(self._response_rng, block, served)
+        return report(self._response_rng, self._world, self._traffic.users, block, served, reactions, label_window_ms)
 
-    def show(self, asked: Requests, served: Served) -> None:
-        """People respond, and their callbacks wait for `callbacks_before`."""
-        for event in self.speller.callbacks(asked, served, self.reports(asked, served)):
+    def show(self, block: Requests, served: Served) -> None:
+        """Lets people react to the ads, and queues their callbacks for `callbacks_before`."""
+        for event in self.speller.callbacks(block, served, self.reports(block, served)):
             heapq.heappush(self._unsent, event)
 
     def callbacks_before(self, time_ms: int) -> list[Event]:
-        """Each once, in order of time."""
+        """Removes and returns the queued callbacks before a time, in time order."""
         due = []
         while self._unsent and self._unsent[0][0] < time_ms:
             due.append(heapq.heappop(self._unsent))
@@ -80,5 +80,5 @@ class Market:
 
     @staticmethod
     def settled_by(end_ms: int) -> int:
-        """No request from `end_ms` on gives an event up to this time. A slow clock can stamp a callback before it."""
+        """Returns the latest time at which no request from `end_ms` on has an event, allowing for slow clocks."""
         return end_ms - MAX_SKEW_MS - 1

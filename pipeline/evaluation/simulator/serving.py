@@ -1,4 +1,4 @@
-"""The ad server that made the log: it knows bids and stated interests, and has no model of clicks."""
+"""The ad server of a simulated log. It knows bids and stated interests, and has no model of clicks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,16 +13,16 @@ _TARGETING_BOOST = 2.0
 
 
 class Served(NamedTuple):
-    """A row per ad sent, grouped by request and in the requests' order."""
+    """There is a row for each ad that was sent, grouped by request and in the requests' order."""
 
     request: Ints
-    """Its row in the block of requests."""
+    """The index of the ad's request in its block."""
     ad: Ints
     position: Ints
 
 
 def serve(rng: np.random.Generator, world: World, traffic: Traffic, requests: Requests, slots: Sequence[int]) -> Served:
-    """Fills the slots in order, by bid, raised for an ad on a stated interest and blurred by budget pacing."""
+    """Fills the slots by bid, with a boost for a stated interest and noise that stands for budget pacing."""
     candidates = requests.candidates
     targeted = traffic.users.states_interest[requests.user[:, None], traffic.ads.topics[candidates, 0]]
     pacing = rng.lognormal(0, 0.8, candidates.shape)

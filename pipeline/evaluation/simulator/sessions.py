@@ -18,7 +18,7 @@ _BLOCK_REQUESTS = 4096
 
 
 class Refreshes(NamedTuple):
-    """A row per request, in order of time. Later blocks hold nothing before `end_ms`."""
+    """A block of requests, in time order. Later blocks hold nothing before `end_ms`."""
 
     user: Ints
     time_ms: Ints
@@ -38,7 +38,7 @@ class Sessions:
         self._share_up_to_grid = np.append(0, traffic / traffic[-1])
 
     def draw(self, rng: np.random.Generator, requests: int) -> Iterator[Refreshes]:
-        """Exactly that many requests, in blocks. A session that outlasts its block is carried into the next."""
+        """Draws exactly that many requests, in blocks. A session that outlasts its block carries into the next."""
         user, time_ms = np.empty(0, np.int64), np.empty(0, np.int64)
         for first in range(0, requests, _BLOCK_REQUESTS):
             last = min(first + _BLOCK_REQUESTS, requests)
@@ -66,7 +66,7 @@ class Sessions:
         return np.diff(ends[ends < requests], prepend=0, append=requests)
 
     def _draw_users(self, rng: np.random.Generator, opened_ms: Floats) -> Ints:
-        """A country by its local time, then one of its residents by their activity."""
+        """Draws a country by its local time, and then one of its residents by their activity."""
         country = choose_by_row(rng, self._traffic_by_country(opened_ms))
         place = np.cumsum(self._country_activity)[country] - rng.random(len(country)) * self._country_activity[country]
         user: Ints = self._residents[np.searchsorted(self._activity_up_to_resident[:-1], place)]
@@ -76,7 +76,7 @@ class Sessions:
         elapsed_ms = np.cumsum(_MEDIAN_REFRESH_MS * rng.lognormal(0, 1, length.sum()))
         last = np.cumsum(length) - 1
         elapsed_ms -= np.repeat(elapsed_ms[last - length + 1], length)
-        # A session that would outlast the run is hurried, not cut, so that the count stays exact.
+        # A session that would outlast the run is sped up rather than cut, so that the count stays exact.
         pace = np.minimum(1, (self._end_ms - opened_ms) / (elapsed_ms[last] + 1))
         time_ms = np.repeat(opened_ms, length) + elapsed_ms * np.repeat(pace, length)
         whole_ms: Ints = np.minimum(time_ms.astype(np.int64), self._end_ms - 1)

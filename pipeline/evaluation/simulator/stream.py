@@ -1,4 +1,4 @@
-"""Runs a world, and deals out its events in order of time."""
+"""Runs a simulation, and yields its events in time order."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from pipeline.evaluation.simulator.world import World
 from pipeline.times import DAY_MS, MINUTE_MS
 
 START_MS = 1_767_571_200_000
-"""Monday 2026-01-05, at midnight UTC."""
+"""This is Monday 2026-01-05, at midnight UTC."""
 WEEK_MS = 7 * DAY_MS
 
 _DEFAULTS = Settings()
@@ -23,13 +23,13 @@ _timestamp = itemgetter(0)
 
 
 class Slice(NamedTuple):
-    """A stretch of event time, which may be empty."""
+    """The events of a period, of which there may be none."""
 
     end_ms: int
     events: list[Event]
-    """All those before `end_ms` that no earlier slice held, in order of their timestamps."""
+    """The events before `end_ms` that no earlier slice held, in time order."""
     truth: Truth
-    """For the requests among them, whose callbacks may be in other slices."""
+    """The truth about this slice's requests, whose callbacks may be in other slices."""
 
 
 class _Block(NamedTuple):
@@ -49,7 +49,7 @@ def simulate(
     label_window_ms: int = _DEFAULTS.join.label_window,
     world: World = _DEFAULT_WORLD,
 ) -> Iterator[Slice]:
-    """Exactly `requests` requests within the duration. Slices go on past it until the last callback is out.
+    """Simulates exactly `requests` requests within the duration. Slices go on past it until the last callback.
 
     The events depend neither on `slice_ms` nor on `label_window_ms`, which only defines the truth's label.
     """
@@ -58,11 +58,11 @@ def simulate(
     market = Market(requests, seed, start_ms, duration_ms, slots, world)
 
     def blocks() -> Iterator[_Block]:
-        for asked in market.blocks:
-            served = market.serve_without_a_model(asked)
-            reports = market.reports(asked, served, label_window_ms)
-            events = chain(market.speller.requests(asked, served), market.speller.callbacks(asked, served, reports))
-            yield _Block(events, Truth.of(asked, served, reports), market.settled_by(asked.end_ms) + 1)
+        for block in market.blocks:
+            served = market.serve_without_a_model(block)
+            reports = market.reports(block, served, label_window_ms)
+            events = chain(market.speller.requests(block, served), market.speller.callbacks(block, served, reports))
+            yield _Block(events, Truth.of(block, served, reports), market.settled_by(block.end_ms) + 1)
 
     return _slices(blocks(), start_ms, slice_ms)
 

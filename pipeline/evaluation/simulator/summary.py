@@ -1,4 +1,4 @@
-"""What a simulation holds, and the best score that a model could expect on it."""
+"""Summarises a simulation, with the best score that a model could expect on it."""
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from pipeline.times import FOREVER, NEVER
 
 class Summary(Struct, frozen=True, kw_only=True):
     events: dict[str, int]
-    """Lines in each stream, duplicates included."""
+    """The number of lines in each stream, including duplicates."""
     shown: int
     clicks: int
     scored_from_ms: int
@@ -23,16 +23,16 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 class Tally:
-    """Keeps what a summary needs from the slices that pass."""
+    """Builds a summary from the slices, as they are written."""
 
     def __init__(self) -> None:
         self.events = dict.fromkeys(STREAMS, 0)
         self._truths = [Truth.empty()]
         self._earliest_ms, self._latest_ms = FOREVER, NEVER
 
-    def add(self, piece: Slice) -> None:
-        self._truths.append(piece.truth)
-        for time_ms, stream, _, _ in piece.events:
+    def add(self, part: Slice) -> None:
+        self._truths.append(part.truth)
+        for time_ms, stream, _, _ in part.events:
             self.events[stream] += 1
             if stream == REQUESTS:
                 self._earliest_ms, self._latest_ms = min(self._earliest_ms, time_ms), time_ms

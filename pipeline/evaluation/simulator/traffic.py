@@ -1,4 +1,4 @@
-"""Who asks for a timeline, what is on it, and which ads compete for it."""
+"""Draws the requests: who asks for the feed, which posts are in it, and which ads are candidates."""
 
 import math
 from collections.abc import Iterator
@@ -15,21 +15,21 @@ from pipeline.evaluation.simulator.world import World
 
 _POSTS_PER_REQUEST = 3
 _POST_SOURCE_SHARES = (0.35, 0.4, 0.25)
-"""A post is about the passing interest, a lasting one, or anything."""
+"""A post is about the user's short-term interest, a long-term one, or any topic."""
 _FEWEST_CANDIDATES = 8
 
 
 class Requests(NamedTuple):
-    """A row per request, in order of time. Later blocks hold nothing before `end_ms`."""
+    """A block of requests, in time order. Later blocks hold nothing before `end_ms`."""
 
     number: Ints
     time_ms: Ints
     user: Ints
     post_topics: Ints
     post_wordings: Ints
-    """With `post_topics`, a column per post and an index into `POSTS`."""
+    """This and `post_topics` have a column for each post, and together they index `POSTS`."""
     candidates: Ints
-    """A column per ad. They are live, and all different."""
+    """Each row holds distinct ads that are live at the request's time."""
     end_ms: int
 
     def followed_by(self, later: Requests) -> Requests:
@@ -37,7 +37,7 @@ class Requests(NamedTuple):
         return Requests._make([*columns, later.end_ms])
 
     def split(self, time_ms: int) -> tuple[Requests, Requests]:
-        """Those before that time, and the rest."""
+        """Returns the requests before that time, and the rest."""
         cut = np.searchsorted(self.time_ms, time_ms)
         before, after = zip(*((column[:cut], column[cut:]) for column in self[:-1]), strict=True)
         return Requests._make([*before, time_ms]), Requests._make([*after, self.end_ms])
@@ -53,7 +53,7 @@ class Traffic:
         self._sessions = Sessions(world, self.users, start_ms, duration_ms)
 
     def draw(self, rng: np.random.Generator, requests: int) -> Iterator[Requests]:
-        """Exactly that many requests, in blocks. They do not depend on what is served or clicked."""
+        """Draws exactly that many requests, in blocks. They do not depend on what is served or clicked."""
         drawn = 0
         for user, time_ms, end_ms in self._sessions.draw(rng, requests):
             topics = np.column_stack([self._draw_post_topic(rng, user, time_ms) for _ in range(_POSTS_PER_REQUEST)])
@@ -77,8 +77,8 @@ class Traffic:
         return np.choose(rng.choice(len(sources), len(user), p=_POST_SOURCE_SHARES), sources)
 
     def _draw_candidates(self, rng: np.random.Generator, time_ms: Ints) -> Ints:
-        """The first lanes home in a race are a weighted sample without replacement."""
+        """Samples lanes by weight without replacement, by taking the earliest of exponential arrival times."""
         finish = rng.exponential(size=(len(time_ms), len(self.ads.lane_budget))) / self.ads.lane_budget
-        # Sorted, because the order that argpartition leaves differs between processors.
+        # They are sorted because the order that argpartition leaves differs between processors.
         lanes = np.sort(np.argpartition(finish, self._candidates)[:, : self._candidates])
         return self.ads.live(lanes, time_ms[:, None])

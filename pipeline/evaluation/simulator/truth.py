@@ -1,4 +1,4 @@
-"""What the simulator knows and a model has to guess."""
+"""The ground truth, which the simulator knows and a model has to estimate."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from pipeline.evaluation.simulator.traffic import Requests
 
 
 class Truth(NamedTuple):
-    """A row per ad that the join will find shown, in order of its request's time."""
+    """There is a row for each ad that the join will count as shown, in order of request time."""
 
     request_ms: Ints
     request: Ints
@@ -42,9 +42,6 @@ class Truth(NamedTuple):
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def split(self, time_ms: int) -> tuple[Truth, Truth]:
-        """The ads requested before that time, and the rest."""
+        """Returns the ads requested before that time, and the rest."""
         cut = np.searchsorted(self.request_ms, time_ms)
-        return self._rows(slice(cut)), self._rows(slice(cut, None))
-
-    def _rows(self, rows: slice) -> Truth:
-        return Truth(self.request_ms[rows], self.request[rows], self.ad[rows], self.pctr[rows], self.clicked[rows])
+        return Truth._make(column[:cut] for column in self), Truth._make(column[cut:] for column in self)

@@ -1,4 +1,4 @@
-"""The people: what their profiles say, and what they really like."""
+"""The simulated users: what their profiles say, and what they really like."""
 
 import numpy as np
 
@@ -19,11 +19,11 @@ _DEVICE_SHARES = (0.45, 0.40, 0.15)
 _GENDERS = ("female", "male", None)
 _GENDER_SHARES = (0.42, 0.43, 0.15)
 _MOST_STATED_INTERESTS = 4
-_WHIMS = 1 << 16
+_INTEREST_CYCLE = 1 << 16
 
 
 class Users:
-    """Each attribute has a row per user."""
+    """The population, as arrays with a row for each user."""
 
     def __init__(self, rng: np.random.Generator, world: World, count: int) -> None:
         self.country = rng.choice(len(COUNTRIES), count, p=_COUNTRY_SHARES)
@@ -35,34 +35,34 @@ class Users:
         self._followers = np.exp(5 + 1.6 * reach).astype(np.int64)
 
         self.activity: Floats = np.exp(1.2 * np.clip(0.4 * reach + 0.9 * rng.normal(size=count), -3, 3))
-        """How often they open the app, relative to each other."""
+        """How often each user opens the app, relative to the others."""
         self.eagerness: Floats = 0.2 * maturity - 0.15 * reach + rng.normal(0, 0.55, count)
-        """The log odds that they add to any ad."""
+        """The log odds that each user adds to any ad."""
         self.taste = self._draw_tastes(rng, maturity)
-        """Lasting interest in each topic, with a mean near 0 and a spread near 1."""
+        """Each user's long-term interest in each topic, with a mean near 0 and a spread near 1."""
         self.brand_liking = rng.normal(size=(count, BRAND_TRAITS))
         self.skew_ms: Ints = np.clip(rng.laplace(0, SECOND_MS, count), -MAX_SKEW_MS, MAX_SKEW_MS).astype(np.int64)
-        """How far their device's clock has drifted from the server's."""
+        """How far each user's clock is from the server's."""
 
         # People list a few topics or none, and only roughly those that they like most.
         claimed_rank = np.argsort(np.argsort(-self.taste - rng.normal(size=self.taste.shape)))
         self.states_interest = claimed_rank < rng.integers(0, _MOST_STATED_INTERESTS + 1, (count, 1))
 
-        # Everyone walks one long ring of topics from a place of their own, so a passing interest needs no state.
-        self._whims = rng.integers(len(TOPICS), size=_WHIMS)
-        self._whim_ms = world.passing_interest_ms
-        self._whim_phase_ms = rng.integers(_WHIMS * self._whim_ms, size=count)
+        # Each user steps through one long cycle of topics from their own start, so short-term interests need no state.
+        self._interest_cycle = rng.integers(len(TOPICS), size=_INTEREST_CYCLE)
+        self._interest_ms = world.passing_interest_ms
+        self._interest_phase_ms = rng.integers(_INTEREST_CYCLE * self._interest_ms, size=count)
 
     def __len__(self) -> int:
         return len(self.country)
 
     def passing_interest(self, user: Ints, time_ms: Ints) -> Ints:
-        """The topic that each user is taken with at that time."""
-        step: Ints = (time_ms + self._whim_phase_ms[user]) // self._whim_ms
-        return self._whims[step % _WHIMS]
+        """Returns the topic that each user is briefly interested in at that time."""
+        step: Ints = (time_ms + self._interest_phase_ms[user]) // self._interest_ms
+        return self._interest_cycle[step % _INTEREST_CYCLE]
 
     def profile(self, user: int) -> dict[str, object]:
-        """All that a request reveals of a user."""
+        """Returns all that a request reveals about a user."""
         return {
             "country": COUNTRIES[self.country[user]],
             "gender": _GENDERS[self._gender[user]],
@@ -72,7 +72,7 @@ class Users:
         }
 
     def _draw_tastes(self, rng: np.random.Generator, maturity: Floats) -> Floats:
-        """Partly shared with a country, a gender and an age. The rest is personal and skewed: a few passions each."""
+        """Draws tastes that depend on country, gender and age, plus a skewed personal part: a few strong interests."""
         topics = len(TOPICS)
         taste: Floats = (
             rng.normal(0, 0.25, (len(COUNTRIES), topics))[self.country]

@@ -1,4 +1,4 @@
-"""The topics, and the words in which posts and ads speak of them."""
+"""The topics, and the words that posts and ads use for them."""
 
 from itertools import permutations
 
@@ -31,11 +31,11 @@ _POST_PATTERNS = (
 
 TOPICS = tuple(_WORDS_BY_TOPIC)
 WORDS = tuple(tuple(words.split()) for words in _WORDS_BY_TOPIC.values())
-"""By topic. Some words belong to two, so a shared word is only evidence of a shared topic."""
+"""The words of each topic. Some belong to two, so a shared word is only evidence of a shared topic."""
 POSTS = tuple(
     tuple(pattern.format(*pair) for pattern in _POST_PATTERNS for pair in permutations(words, 2)) for words in WORDS
 )
-"""By topic, and equally many for each."""
+"""The posts of each topic. Every topic has the same number."""
 AD_PATTERNS = (
     "New in: {} and {}",
     "Everything you need for {} and {}",

@@ -1,4 +1,4 @@
-"""What can differ from one simulated world to another."""
+"""The parameters of a simulated world."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,14 @@ class World:
     requests_per_user: float = 50
     """The population follows the size of the run, so that a small run is still learnable."""
     users: int | None = None
-    """Fixes the population instead."""
+    """Sets the population directly, in place of `requests_per_user`."""
     requests_per_session: float = 3.5
     list_lengths: tuple[float, ...] = (0.06, 0.68, 0.19, 0.05, 0.02)
     """How often a request gets 0, 1, 2, ... ads. A list longer than the feed's slots is cut."""
     ad_lifetime_ms: int = DAY_MS
-    """The median. Lifetimes run from an eighth of it to eight times it."""
+    """The median lifetime. Lifetimes run from an eighth of it to eight times it."""
     passing_interest_ms: int = 4 * HOUR_MS
-    """How long a user is taken with one topic before moving to another."""
+    """How long a user's short-term interest in a topic lasts."""
     position_bias: float = 0.6
     """The odds of engaging fall as (1 + places below the top slot) to this power."""
     loss_rate: float = 0.02

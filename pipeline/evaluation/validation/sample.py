@@ -22,32 +22,32 @@ class Ids(NamedTuple):
     ad_id: str
 
 
-class Sampled(NamedTuple):
+class SampledEvent(NamedTuple):
     ids: Ids
-    """A request's `ad_id` is left empty."""
+    """For a request, `ad_id` is left empty."""
     time_ms: int
     place: str
 
 
-class _Spelled(msgspec.Struct):
+class _RawIds(msgspec.Struct):
     user_id: msgspec.Raw
     request_id: msgspec.Raw
     ad_id: msgspec.Raw = msgspec.Raw(b'""')
 
 
-_read_ids = msgspec.json.Decoder(_Spelled).decode
+_read_ids = msgspec.json.Decoder(_RawIds).decode
 
 
 class Sample:
     def __init__(self, *, of_callbacks: bool) -> None:
         self._of_callbacks = of_callbacks
         self._keys = np.empty(0, np.int64)
-        self._copies: dict[int, list[Sampled]] = {}
+        self._copies: dict[int, list[SampledEvent]] = {}
         self.population, self.first_ms, self.last_ms = 0, FOREVER, NEVER
-        """Of all the events that reach the join, sampled or not."""
+        """These cover all the events that reach the join, whether or not they are sampled."""
 
     def add(self, ingested: IngestedEvents, place: Callable[[int], str]) -> None:
-        """`place` says where one of the ingested texts came from."""
+        """Keeps the events with the lowest keys. `place` gives the file and line, or the offset, of a record."""
         rows, parsed = ingested.events.rows, ingested.parsed
         keys, times = (rows[name][rows["first"] != 0] for name in ("ad", "time"))
         numbers = parsed.first + np.flatnonzero(ingested.kept & (parsed.verdicts["rows"] > 0))
@@ -62,22 +62,20 @@ class Sample:
         chosen = keys <= self._keys[-1]
         for key, time_ms, number in zip(*(column[chosen].tolist() for column in (keys, times, numbers)), strict=True):
             if len(copies := self._copies.setdefault(key, [])) < _MOST_COPIES:
-                copies.append(Sampled(self._ids(ingested.texts.record(number)), time_ms, place(number)))
+                copies.append(SampledEvent(self._ids(ingested.texts.record(number)), time_ms, place(number)))
 
     @property
-    def copies(self) -> list[list[Sampled]]:
-        """The events that share their ids, with the earliest first."""
+    def copies(self) -> list[list[SampledEvent]]:
+        """The sampled events, grouped by their ids, with the earliest first."""
         ordered = (sorted(copies, key=lambda event: event.time_ms) for copies in self._copies.values())
         return sorted(ordered, key=lambda copies: (copies[0].time_ms, copies[0].ids))
 
     def _ids(self, record: bytes) -> Ids:
-        spelled = _read_ids(record.removeprefix(codecs.BOM_UTF8))
-        return Ids(
-            _text(spelled.user_id), _text(spelled.request_id), _text(spelled.ad_id) if self._of_callbacks else ""
-        )
+        raw = _read_ids(record.removeprefix(codecs.BOM_UTF8))
+        return Ids(_text(raw.user_id), _text(raw.request_id), _text(raw.ad_id) if self._of_callbacks else "")
 
 
-def _text(spelled: msgspec.Raw) -> str:
-    """As the parser reads an id: 7, 7.0 and "7" are one."""
-    text = bytes(spelled).decode()
+def _text(raw: msgspec.Raw) -> str:
+    """Reads an id as the parser does, so that 7, 7.0 and "7" are the same."""
+    text = bytes(raw).decode()
     return str(json.loads(text) if text.startswith('"') else int(Decimal(text)))

@@ -12,7 +12,7 @@ from pipeline.evaluation.validation import timing, volumes
 from pipeline.evaluation.validation.disorder import Disorder
 from pipeline.evaluation.validation.findings import Finding
 from pipeline.evaluation.validation.sample import Sample
-from pipeline.evaluation.validation.search import Search, Traced
+from pipeline.evaluation.validation.search import AdSearch, Match
 from pipeline.evaluation.validation.unmatched import explain_unmatched
 from pipeline.ingest.step import IngestedEvents
 from pipeline.native.kernels import Array
@@ -29,14 +29,14 @@ class ValidationResult(NamedTuple):
     delays_ms: dict[str, dict[str, int] | None]
     disorder: dict[str, dict[str, Any]]
     findings: list[Finding]
-    """Problems first."""
+    """The problems come before the notes."""
 
 
 class Validator:
-    """Let it `see` all that is ingested, and then `conclude` from what the join makes of that."""
+    """Call `see` with everything that is ingested, and then `conclude` with what the join makes of it."""
 
     def __init__(self, settings: Settings, *, is_live: bool) -> None:
-        """`is_live` if the events are in the order that the pipeline would read them in."""
+        """`is_live` means that the events are in the order in which the running pipeline would read them."""
         self._settings, self._is_live = settings, is_live
         self._samples = {stream: Sample(of_callbacks=stream in _CALLBACKS) for stream in STREAMS}
         self._disorder: dict[tuple[int, str], Disorder] = {}
@@ -44,7 +44,7 @@ class Validator:
     def see(
         self, stream: int, ingested: IngestedEvents, place: Callable[[int], str], sources: dict[str, Array]
     ) -> None:
-        """`sources` has, for each file or partition, a flag for each of the ingested texts that came from it."""
+        """`sources` has a mask for each file or partition, which flags the records that came from it."""
         self._samples[STREAMS[stream]].add(ingested, place)
         first, verdicts = ingested.parsed.first, ingested.parsed.verdicts
         for name, holds in sources.items():
@@ -53,18 +53,18 @@ class Validator:
             self._disorder[stream, name].observe(verdicts["time"][ingested.kept & holds[first : first + len(verdicts)]])
 
     def conclude(self, joined: Iterable[Instances], counts: Counts) -> ValidationResult:
-        """`counts` must be whole once `joined` has ended."""
+        """`counts` must be complete by the time that `joined` is exhausted."""
         sampled = {name: [each for copies in self._samples[name].copies for each in copies] for name in STREAMS}
-        search, served = Search(sampled["impressions"] + sampled["engagements"], self._settings.join.label_window), 0
+        search, served = AdSearch(sampled["impressions"] + sampled["engagements"], self._settings.join.label_window), 0
         for instances in joined:
             search.see(instances)
             served += int(((instances.rows["kind"] == SERVED) & (instances.rows["target"] == DEFAULT_TARGET)).sum())
-        everything, impressions = search.traced(), len(sampled["impressions"])
-        traced = {"impressions": everything[:impressions], "engagements": everything[impressions:]}
+        everything, impressions = search.matches(), len(sampled["impressions"])
+        matches = {"impressions": everything[:impressions], "engagements": everything[impressions:]}
         disorder = self._sources()
         findings = [
             *volumes.check_empty(counts),
-            *self._check_callbacks(traced, timing.times_of(sampled["requests"]), counts),
+            *self._check_callbacks(matches, timing.times_of(sampled["requests"]), counts),
             *timing.check_precision(timing.times_of(sampled["requests"])),
             *volumes.check_kinds(counts, all_kinds(self._settings)),
             *volumes.check_types(counts),
@@ -78,7 +78,7 @@ class Validator:
                 name: {"first": sample.first_ms, "last": sample.last_ms} if sample.population else None
                 for name, sample in self._samples.items()
             },
-            {name: _delays(some) for name, some in traced.items()},
+            {name: _delays(some) for name, some in matches.items()},
             {
                 name: {"events": each.events, "beyond": each.beyond, "p99_ms": each.p99_ms, "worst_ms": each.worst_ms}
                 for name, each in disorder.items()
@@ -87,7 +87,7 @@ class Validator:
         )
 
     def _sources(self) -> dict[str, Disorder]:
-        """A source that holds several streams is named once for each."""
+        """Names each file or partition. One that holds several streams is named once for each."""
         names = [name for _, name in self._disorder]
         ordered = sorted(self._disorder, key=lambda key: (key[0], len(key[1]), key[1]))
         return {
@@ -96,15 +96,15 @@ class Validator:
         }
 
     def _check_callbacks(
-        self, traced: dict[str, list[Traced]], requests_ms: Array, counts: Counts
+        self, matches: dict[str, list[Match]], requests_ms: Array, counts: Counts
     ) -> Iterator[Finding]:
-        """Leaves out what only follows from a fault that is named already."""
+        """Runs the checks of callbacks, and leaves out findings that only follow from one already reported."""
         yield from (units := list(timing.check_units(self._samples)))
         if not (requests := self._samples["requests"]).population:
             return
         misread = {finding.stream for finding in units if finding.is_problem}
-        earlier, earlier_ms, impressions_fail = "requests", requests_ms, not traced["impressions"]
-        for stream, some in traced.items():
+        earlier, earlier_ms, impressions_fail = "requests", requests_ms, not matches["impressions"]
+        for stream, some in matches.items():
             clock = [] if misread & {stream, "requests"} else list(timing.check_clock(stream, some))
             follows = {"no_impression"} if impressions_fail else set()
             if clock or misread & {stream, "requests"}:
@@ -128,8 +128,8 @@ class Validator:
         return {name: part / whole if whole else None for name, (part, whole) in parts.items()}
 
 
-def _delays(traced: list[Traced]) -> dict[str, int] | None:
-    if not (delays := [each.delay_ms for each in traced if each.ad]):
+def _delays(matches: list[Match]) -> dict[str, int] | None:
+    if not (delays := [each.delay_ms for each in matches if each.ad]):
         return None
     found = np.quantile(delays, list(QUANTILES.values()), method="nearest").tolist()
     return dict(zip(QUANTILES, found, strict=True)) | {"sampled": len(delays)}
