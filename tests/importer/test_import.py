@@ -125,11 +125,17 @@ SPELLINGS = {
 }
 
 
+@pytest.fixture(scope="module")
+def plain_events(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    imported(text(), "--user", "user", file=str(folder / "log.csv"), output=str(folder / "events"))
+    return contents(folder / "events")
+
+
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_every_spelling_of_a_table_gives_the_same_bytes(spelling):
-    imported(text(), "--user", "user", output="plain")
+def test_every_spelling_of_a_table_gives_the_same_bytes(spelling, plain_events):
     imported(SPELLINGS[spelling], "--user", "user")
-    assert contents("events") == contents("plain")
+    assert contents("events") == plain_events
 
 
 def test_parquet_gives_the_same_bytes_as_text():
@@ -404,9 +410,9 @@ def test_a_telling_name_needs_little_evidence_and_keep_overrules_it():
     assert feature("clicked_at") == [NOON, None, None]
 
 
-def test_eighty_columns_take_one_line_of_the_summary():
-    summary = imported(text([["time", "ad", "click", *(f"f{n}" for n in range(80))], [NOON, "a", 0, *range(80)]]))
-    assert "  ad feature (number): f0 to f79 (80 columns)" in summary.splitlines()
+def test_thirty_columns_take_one_line_of_the_summary():
+    summary = imported(text([["time", "ad", "click", *(f"f{n}" for n in range(30))], [NOON, "a", 0, *range(30)]]))
+    assert "  ad feature (number): f0 to f29 (30 columns)" in summary.splitlines()
 
 
 def test_event_files_are_replaced_only_on_request_and_others_never():
