@@ -83,7 +83,7 @@ def _row(*cells):
 
 def _honest(name, instances, method="default"):
     run = train(instances, method)
-    outages = int(run.last.standing["outages"])
+    outages = int(run.last.guard_state["outages"])
     _row(
         f"`{name}`",
         f"`{method}`",

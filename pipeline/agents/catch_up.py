@@ -43,7 +43,7 @@ class CatchUp:
     def ingested(self) -> int:
         """Returns how many records ingest has read, out of `size`."""
         read = self._checkpoints.read_by("ingest")
-        return sum(max(0, min(read.get(place, 0), end) - self._starts[place]) for place, end in self.ends.items())
+        return sum(max(0, min(read.get(tp, 0), end) - self._starts[tp]) for tp, end in self.ends.items())
 
     def lost(self) -> int:
         """How many records retention has been found to have deleted unread, since the start."""
@@ -69,7 +69,7 @@ class CatchUp:
             for trainer in (role for role in self._roles if role.startswith("train")):
                 yield from self._wait_until_read(trainer, instances)
         if "score" in self._roles:
-            requests = {place: end for place, end in self.ends.items() if place[0] == self._names.requests}
+            requests = {tp: end for tp, end in self.ends.items() if tp[0] == self._names.requests}
             yield from self._wait_until_read("score", requests)
         if "monitor" in self._roles:
             yield from self._wait_for_monitor()
@@ -87,7 +87,7 @@ class CatchUp:
         yield from self._wait_until_read("monitor", instances)
         while True:
             read, tasks = self._checkpoints.read_by("monitor"), self._checkpoints.of("monitor")
-            behind = [tasks[place[1]] for place, end in scores.items() if read[place] < end]
+            behind = [tasks[tp[1]] for tp, end in scores.items() if read[tp] < end]
             # Scores that are far ahead of the join wait for it, and it may not be running.
             if all(state_of(checkpoint, MonitorState).waits_for_join for checkpoint in behind):
                 return
@@ -95,7 +95,7 @@ class CatchUp:
 
     def _wait_until_read(self, role: str, ends: Offsets) -> Iterator[str]:
         # An older position may be in records that the partition has since lost. Every task commits when it starts.
-        while any(self._checkpoints.read_by(role, self._began_at).get(place, -1) < end for place, end in ends.items()):
+        while any(self._checkpoints.read_by(role, self._began_at).get(tp, -1) < end for tp, end in ends.items()):
             yield role
 
     def _wait_for_join(self) -> Iterator[str]:

@@ -150,7 +150,7 @@ class _IngestTask(Task):
             records += framed(self._names.by_user, partition, None, batch.pack())
         return Commit(
             records,
-            read={feed.place: source.offset - feed.base for feed, source, _ in reports},
+            read={feed.tp: source.offset - feed.base for feed, source, _ in reports},
             state=IngestState(self._since_ms, self._user_partitions, [report.source for report in reports]),
             counts=self._ingest.counts,
             then=lambda _: self._heartbeats.report(reports, self._input_partitions, self._user_partitions),
@@ -160,8 +160,8 @@ class _IngestTask(Task):
 def _dead_letter(batch: Fetched, index: int, written_ms: int, reason: Reason) -> bytes:
     feed, record = batch.feed, batch.records.record(index)
     letter = DeadLetter(
-        topic=feed.place[0],
-        partition=feed.place[1],
+        topic=feed.tp[0],
+        partition=feed.tp[1],
         offset=int(batch.records.rows["offset"][index]),
         timestamp=written_ms,
         code=reason.code,

@@ -72,12 +72,12 @@ class _JoinTask(Task):
             return None
         self._committed_at, self._state = time.monotonic(), state
 
-        partition, changes = self._feed.place[1], join.take_changes()
+        partition, changes = self._feed.tp[1], join.take_changes()
         records = [each for batch in batches for each in framed(self._names.instances, partition, None, batch.pack())]
         records += [Outgoing(self._names.join_changelog, partition, key, value) for key, value in changes.items()]
         return Commit(
             records,
-            read={self._feed.place: self._messages.position},
+            read={self._feed.tp: self._messages.position},
             state=state,
             counts=joiner.counts,
             then=lambda offset: self._store.write(changes, offset + 1),

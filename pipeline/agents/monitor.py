@@ -104,5 +104,5 @@ class _MonitorTask(Task):
             for key, value in changes.items()
         ]
         self._due_at, self._has_news = time.monotonic() + self._pause_s, False
-        read = {feed.place: messages.position for feed, messages in self._messages.items()}
+        read = {feed.tp: messages.position for feed, messages in self._messages.items()}
         return Commit(records, read, MonitorState(self._monitor.saved, self._scores.held))

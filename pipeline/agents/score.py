@@ -56,7 +56,7 @@ class _ScoreTask(Task):
             return None
         records: list[Outgoing] = []
         for batch in fetched:
-            for mapped in self._mapper.translate(batch.texts, REQUESTS, alone=True).shares:
+            for mapped in self._mapper.translate(batch.texts, REQUESTS, alone=True).by_stream:
                 texts, written_ms = mapped.texts, batch.written_ms[mapped.numbers]
                 with self._serving.current() as served:
                     models = {name: served[name] for name in self._models if name in served}
@@ -64,7 +64,7 @@ class _ScoreTask(Task):
                     for scored in score_stream(models, texts, written_ms, selection, self._user_partitions):
                         self._counts["predictions"] += len(scored.records)
                         records += self._outgoing(scored)
-            self._read[batch.feed.place] = batch.end
+            self._read[batch.feed.tp] = batch.end
         self._has_committed = True
         return Commit(records, self._read, self._state, self._counts)
 

@@ -151,11 +151,11 @@ class _TrainTask(Task):
         fetched, self._deferred, merge = self._deferred + fetched, [], self._training_run.merge
         for batch in fetched:
             for offset, message in self._messages[batch.feed].add(batch):
-                merge.add(batch.feed.place[1], offset, InstanceBatch.unpack(message))
+                merge.add(batch.feed.tp[1], offset, InstanceBatch.unpack(message))
         if self._training_run.learn():
             self._unsaved_since = self._unsaved_since or time.monotonic()
         for feed in self._messages:
-            feed.held = merge.waiting_bytes(feed.place[1]) > feed.allowance
+            feed.held = merge.waiting_bytes(feed.tp[1]) > feed.allowance
         self._has_changes |= bool(fetched)
         return self._commit() if self._has_changes and (self._commit_in_s() <= 0 or finishing) else None
 
@@ -220,4 +220,4 @@ class _TrainTask(Task):
         return self._read() | {place: offset for place, offset in waiting.items() if offset is not None}
 
     def _read(self) -> Offsets:
-        return {feed.place: messages.position for feed, messages in self._messages.items()}
+        return {feed.tp: messages.position for feed, messages in self._messages.items()}

@@ -81,7 +81,7 @@ def load_settings(
         for section in sections:
             branch = branch.setdefault(section, {})
         branch[leaf] = checked
-    settings = undump_settings(tree)
+    settings = restore_settings(tree)
     ArmSplit(settings)
     return settings
 
@@ -96,7 +96,7 @@ def dump_settings(settings: Settings) -> Any:
     return msgspec.to_builtins(settings, enc_hook=str)
 
 
-def undump_settings(plain: Any) -> Settings:
+def restore_settings(plain: Any) -> Settings:
     return msgspec.convert(plain, Settings, dec_hook=_decode)
 
 

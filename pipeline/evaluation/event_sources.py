@@ -58,7 +58,7 @@ class PastEvents:
             for mapped in by_stream:
                 times, see = mapped.times(written_ms), partial(on_ingested, part, mapped)
                 rejections = replay.read(mapped.texts, mapped.stream, times, are_lines=are_lines, on_ingested=see)
-                for number, reason in starmap(mapped.traced, rejections):
+                for number, reason in starmap(mapped.trace_back, rejections):
                     on_rejection(part.place(number), reason)
                 rejected += len(rejections)
                 for see_requests in on_requests if mapped.stream == REQUESTS else ():

@@ -73,7 +73,7 @@ class Subject:
         base, parts = learner.contributions(self._heap, self._place)
         contributions = [
             Contribution(
-                feature=KINDS[kind].title.format(self._names.field(first), self._names.field(second)),
+                feature=KINDS[kind].label.format(self._names.field(first), self._names.field(second)),
                 value=self._value(kind, first, second, learner.spec),
                 group=KINDS[kind].group,
                 log_odds=part,

@@ -18,7 +18,7 @@ from pipeline.model.learner import Learner, ModelSpec
 from pipeline.model.matching import Matcher, outcome_rows
 from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
-from pipeline.model.state import ModelState
+from pipeline.model.tables import State
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER
 from pipeline.types.ads import WORD, amounts_of, text_hashes
@@ -72,7 +72,7 @@ class ScoredShard(NamedTuple):
 class _Recorder:
     """Trains a learner, and records its prediction for each served ad."""
 
-    def __init__(self, spec: ModelSpec, shards: int, prior: ModelState | None = None) -> None:
+    def __init__(self, spec: ModelSpec, shards: int, prior: State | None = None) -> None:
         self.learner, self.predictions = Learner(spec, prior), Shards(shards, _NUMBER)
 
     def learn(self, instances: Instances) -> None:
@@ -117,7 +117,7 @@ class History:
         self._served_indices = self.per_ad(lambda shard, _: self._matcher.shown(shard), WORD).shards
         self._predicted = {spec: self._predicted_by(recorder) for spec, recorder in recorders.items()}
         self._labels: dict[int, PerAd] = {}
-        self._spares: dict[int, list[ModelState]] = defaultdict(list)
+        self._spares: dict[tuple[type[State], int], list[State]] = defaultdict(list)
 
     @property
     def size(self) -> int:
@@ -166,10 +166,10 @@ class History:
         """Selects the shown ads' values. One index serves all targets, whose SERVED rows are in the same order."""
         return self.per_ad(lambda shard, _: of_served(shard)[self._served_indices[shard]], row_type)
 
-    def _spare_prior(self, bits: int) -> ModelState | None:
+    def _spare_prior(self, spec: ModelSpec) -> State | None:
         """Reuses a finished model, since clearing one is several times quicker than allocating another."""
         try:
-            return self._spares[bits].pop().cleared()
+            return self._spares[spec.state_kind].pop().cleared()
         except IndexError:
             return None
 
@@ -204,13 +204,13 @@ class History:
         def predict(spec: ModelSpec) -> Predicted:
             if spec in self._predicted:
                 return self._predicted[spec]
-            recorder = _Recorder(spec, self._shown.count, self._spare_prior(spec.features.bits))
+            recorder = _Recorder(spec, self._shown.count, self._spare_prior(spec))
             for instances in self.batches():
                 if abandoned.is_set():
                     raise InterruptedError
                 recorder.learn(instances)
             predicted = self._predicted_by(recorder, with_checksum=with_checksums)
-            self._spares[spec.features.bits].append(recorder.learner.model)
+            self._spares[spec.state_kind].append(recorder.learner.model)
             return predicted
 
         results = []

@@ -42,14 +42,14 @@ class LineSorter:
         rows, is_kept = np.zeros(len(texts.starts), EVENT), np.ones(len(texts.starts), np.bool_)
         rows["request"], rows["ad"] = texts.starts + self._text.size, texts.ends + self._text.size
         rows["place"], rows["stream"] = NO_AD, lines.stream
-        for mapped in self._mapper.translate(texts, lines.stream).shares:
+        for mapped in self._mapper.translate(texts, lines.stream).by_stream:
             verdicts = np.concatenate([parsed.verdicts for parsed in parse(mapped.texts, mapped.stream, now_ms())])
             faults, numbers = verdicts["fault"], mapped.numbers
             rows["time"][numbers] = np.maximum(rows["time"][numbers], verdicts["time"] * (faults == VALID))
             rows["user"][numbers] = verdicts["user"]
             is_kept[numbers] &= (faults != EMPTY) & (faults != TOO_LONG)
             for index in np.flatnonzero(faults > EMPTY).tolist():
-                number, reason = mapped.traced(index, explain(verdicts[index], mapped.texts.record(index)))
+                number, reason = mapped.trace_back(index, explain(verdicts[index], mapped.texts.record(index)))
                 yield number, reason, faults[index] != TOO_LONG
         self._sorter.add(Events(take_rows(rows, is_kept), np.empty(0, WORD)))
         self._text.append(texts.data)

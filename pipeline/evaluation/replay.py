@@ -65,7 +65,7 @@ class Replay:
     def run(self, advance: Advance) -> Iterator[Instances]:
         """Runs the join, and yields the instances in consecutive batches of the learning order."""
         for instances in joined(self._settings, self._sorter.in_order(STEP_ROWS // 2), self.counts, advance):
-            yield self._instance_filter.sift(instances)
+            yield self._instance_filter.apply(instances)
 
     def history(
         self,

@@ -11,7 +11,7 @@ from pipeline.config.settings import Settings
 from pipeline.evaluation.comparison import Comparison, compare
 from pipeline.evaluation.event_sources import read_history
 from pipeline.evaluation.exports.files import InstanceFile, PredictionFile
-from pipeline.evaluation.exports.rows import Wanted
+from pipeline.evaluation.exports.rows import ExportOptions
 from pipeline.evaluation.history import History
 from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.options import HistoryOptions, Observer, Outputs, ReportOptions
@@ -45,7 +45,7 @@ def evaluate(
     """By default it tunes only if a method is named. With `only_studies`, it compares the models only for a report."""
     files = outputs.instances, outputs.predictions, outputs.model, studies.report
     source.require_apart(*files)
-    wanted = Wanted(outputs.final_labels, outputs.pairs)
+    wanted = ExportOptions(outputs.final_labels, outputs.pairs)
     instances = InstanceFile(outputs.instances, wanted) if outputs.instances else None
     predictions = PredictionFile(outputs.predictions) if outputs.predictions else None
     settings, names = select_models(settings, method)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.join.progress import MOST_STRAYS
+from pipeline.join.progress import MOST_OUTLIERS
 from pipeline.native.kernels import Array
 from pipeline.times import DAY_MS, FOREVER, NEVER
 
@@ -23,15 +23,15 @@ class Span:
 
     def add(self, times: Array) -> Span:
         self._ends, self._count = np.sort(np.concatenate([self._ends, times])), self._count + len(times)
-        if len(self._ends) > 2 * (MOST_STRAYS + 1):
-            self._ends = np.concatenate([self._ends[: MOST_STRAYS + 1], self._ends[-MOST_STRAYS - 1 :]])
+        if len(self._ends) > 2 * (MOST_OUTLIERS + 1):
+            self._ends = np.concatenate([self._ends[: MOST_OUTLIERS + 1], self._ends[-MOST_OUTLIERS - 1 :]])
         return self
 
     @property
     def ends_ms(self) -> tuple[int, int]:
         if not self._count:
             return FOREVER, NEVER
-        outliers = min(MOST_STRAYS, self._count // 4)
+        outliers = min(MOST_OUTLIERS, self._count // 4)
         earliest, latest = self._ends[outliers::-1], self._ends[-outliers - 1 :]
         far_ms = (latest[0] - earliest[0]) * max(_OUTLIER_SHARE_OF_SPAN, _OUTLIER_GAPS / self._count)
         return _last_before_gap(earliest, far_ms), _last_before_gap(latest, far_ms)

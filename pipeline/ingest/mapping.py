@@ -53,7 +53,7 @@ class MappedRecords(NamedTuple):
             return None
         return self._replace(texts=self.texts.between(first, last), numbers=self.numbers[first:last])
 
-    def traced(self, index: int, reason: Reason) -> tuple[int, Reason]:
+    def trace_back(self, index: int, reason: Reason) -> tuple[int, Reason]:
         """Traces a rejection of `texts[index]` back to its index in the batch, and to the sender's field names."""
         number = int(self.numbers[index])
         if reason.fault == NOT_JSON:
@@ -67,7 +67,7 @@ class MappedRecords(NamedTuple):
 
 
 class MappingResult(NamedTuple):
-    shares: list[MappedRecords]
+    by_stream: list[MappedRecords]
     """These are in stream order. A record may be in several streams, but an unreadable one is in just one."""
     unclaimed: Array
     """The indices of the records whose type no stream lists."""

@@ -33,7 +33,7 @@ _TIMESTAMP = MEMBERS.index("timestamp")
 _PADDING = b"\n" * (1 + SPARE_BYTES)
 
 
-class Requests(NamedTuple):
+class RequestColumns(NamedTuple):
     """Requests in columns, with a row for each record. `user` and `request` are the keys of `EVENT`."""
 
     time: Array
@@ -60,12 +60,12 @@ class Parsed(NamedTuple):
         kept = np.repeat(wanted, self.verdicts["rows"])
         return self.events if kept.all() else Events(take_rows(self.events.rows, kept), self.events.heap)
 
-    def requests_table(self, wanted: Array) -> Requests:
+    def requests_table(self, wanted: Array) -> RequestColumns:
         """Returns a row for each wanted request. Unlike `events_of`, it includes the requests with no ads."""
         verdicts = take_rows(self.verdicts, wanted)
         columns = (np.ascontiguousarray(verdicts[name]) for name in ("time", "user", "request", "rows"))
         time, user, request, ads = columns
-        return Requests(time, user, request, ads, *arms_of(self.events.heap, verdicts["place"]))
+        return RequestColumns(time, user, request, ads, *arms_of(self.events.heap, verdicts["place"]))
 
     def label(self, verdict: Record) -> str | None:
         """Returns an engagement's kind, or the model that a request to score asks for."""

@@ -79,7 +79,7 @@ class Ingest:
                     parts += [
                         (mapped, part) for part in self.step(mapped.texts, mapped.stream, mapped.times(written_ms))
                     ]
-            traced = [mapped.traced(*rejection) for mapped, part in parts for rejection in part.rejections]
+            traced = [mapped.trace_back(*rejection) for mapped, part in parts for rejection in part.rejections]
             first, last = np.searchsorted(unclaimed, [start, end]).tolist()
             count_by_name(self.counts, "unclaimed_types", Counter(types[first:last]))
             yield IngestedRange([(mapped.stream, part) for mapped, part in parts], dict(reversed(traced)), end)

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from pipeline.config.settings import Join
 from pipeline.config.streams import STREAMS
 from pipeline.join.histogram import Buckets
-from pipeline.join.progress import MOST_STRAYS, ProgressTracker, is_current
+from pipeline.join.progress import MOST_OUTLIERS, ProgressTracker, is_current
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 
@@ -141,7 +141,7 @@ class LagDetector:
         # A few current clicks, as from one healthy host, do not end the wait for very many.
         for outliers, least_missing, least_share in (
             (0, _MISSING_CLICKS, 0.5),
-            (MOST_STRAYS, 3 * _MISSING_CLICKS, 0.75),
+            (MOST_OUTLIERS, 3 * _MISSING_CLICKS, 0.75),
         ):
             last_ms = clicks.times.latest_by(shown.reach_ms + _SLACK_MS, outliers)
             rate = self._usual_ratio(clicks.times, shown.times, last_ms, shown.reach_ms, _FIRST_CLICK_RATE)
@@ -155,7 +155,7 @@ class LagDetector:
     def _hold_for(self, stream: _Stream, other: _Stream) -> int:
         """Returns where `stream` stopped if `other` has gone on at its usual pace since, and otherwise FOREVER."""
         is_held = any((source.stream, source.partition) in self.holds_ms for source in stream.sources)
-        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_STRAYS if is_held else 0)
+        last_ms = stream.times.latest_by(other.reach_ms + _SLACK_MS, MOST_OUTLIERS if is_held else 0)
         since = other.times.between(last_ms + _SLACK_MS, other.reach_ms)
         before = other.times.between(last_ms - (other.reach_ms - last_ms), last_ms)
         # Where times are coarse, one instant of a stream may account for hours of another.
@@ -192,7 +192,7 @@ class LagDetector:
             if (key not in idle and key not in self.holds_ms) or source.reach_ms >= end_ms:
                 continue
             own = Buckets([source.times])
-            last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_STRAYS if key in self.holds_ms else 0)
+            last_ms = own.latest_by(end_ms + _SLACK_MS, MOST_OUTLIERS if key in self.holds_ms else 0)
             share = self._usual_ratio(own, stream.times, last_ms, end_ms, 0.0)
             odds = share / max(1 - share, 0.1)
             missing = odds * stream.times.between(stream.times.before_pause(last_ms), end_ms)

@@ -38,8 +38,8 @@ SOURCE = record_type(
 
 SAMPLE = 5
 """Progress is the median of so many times."""
-MOST_STRAYS = 16
-BELIEVABLE_LEAD_MS, _TRUSTED_GAPS = 10 * SECOND_MS, 16
+MOST_OUTLIERS = 16
+TRUSTED_LEAD_MS, _TRUSTED_GAPS = 10 * SECOND_MS, 16
 """A time is trusted if it is at most this long, or this many usual gaps, after the one before it."""
 _FAR_BEHIND_MS = MINUTE_MS
 
@@ -71,15 +71,15 @@ class ProgressTracker(msgspec.Struct):
             return
         far_behind_ms = max(self.reach_ms, watermark_ms) - disorder_ms - _FAR_BEHIND_MS
         self.far_behind = max(0, self.far_behind + 2 * int((times < far_behind_ms).sum()) - len(times))
-        if self.far_behind > MOST_STRAYS:
+        if self.far_behind > MOST_OUTLIERS:
             self.epoch, self.reach_ms, self.far_behind = max(read_ms, self.epoch + 1), NEVER, 0
             self.recent = [time_ms for time_ms in self.recent if time_ms <= times[-1]]
 
-        series = np.concatenate([[NEVER] * (2 * MOST_STRAYS + 1), self.recent or [NEVER], times])
-        last = series[-2 * MOST_STRAYS - 1 :]
+        series = np.concatenate([[NEVER] * (2 * MOST_OUTLIERS + 1), self.recent or [NEVER], times])
+        last = series[-2 * MOST_OUTLIERS - 1 :]
         self.recent = last[last != NEVER].tolist()
-        self.recent_read_ms = (self.recent_read_ms + [read_ms] * min(len(times), len(last)))[-MOST_STRAYS - 1 :]
-        median_ms = int(np.partition(last, MOST_STRAYS)[MOST_STRAYS])
+        self.recent_read_ms = (self.recent_read_ms + [read_ms] * min(len(times), len(last)))[-MOST_OUTLIERS - 1 :]
+        median_ms = int(np.partition(last, MOST_OUTLIERS)[MOST_OUTLIERS])
         trusted_ms = _latest_trusted_ms(np.sort(self.recent), max(0, read_ms - self.recent_read_ms[0]))
         medians = running_median(series[1 - SAMPLE - len(times) :])
         self.reach_ms = max(self.reach_ms, trusted_ms)
@@ -102,12 +102,12 @@ class ProgressTracker(msgspec.Struct):
 
 def _latest_trusted_ms(times: Array, elapsed_ms: int) -> int:
     """Returns the last of these sorted times that is close to most of them, allowing for the elapsed time."""
-    if len(times) <= MOST_STRAYS:
+    if len(times) <= MOST_OUTLIERS:
         return NEVER
-    earlier, later = times[:-MOST_STRAYS], times[-MOST_STRAYS - 1 :]
+    earlier, later = times[:-MOST_OUTLIERS], times[-MOST_OUTLIERS - 1 :]
     usual_gap_ms = np.median(np.diff(earlier)) if len(earlier) > SAMPLE else 0
-    is_far = np.diff(later) > max(BELIEVABLE_LEAD_MS, _TRUSTED_GAPS * usual_gap_ms)
-    is_far &= later[1:] > later[0] + BELIEVABLE_LEAD_MS + elapsed_ms
+    is_far = np.diff(later) > max(TRUSTED_LEAD_MS, _TRUSTED_GAPS * usual_gap_ms)
+    is_far &= later[1:] > later[0] + TRUSTED_LEAD_MS + elapsed_ms
     return int(later[np.argmax(np.append(is_far, True))])
 
 

@@ -91,7 +91,7 @@ def _checked(corrected: _Corrected, inputs: tuple[str, ...], mapper: Mapper) -> 
     for part in parts:
         (parsed,) = parse(part.texts, part.stream, now_ms())
         if parsed.verdicts["fault"][0] != VALID:
-            _, reason = part.traced(0, explain(parsed.verdicts[0], part.texts.record(0)))
+            _, reason = part.trace_back(0, explain(parsed.verdicts[0], part.texts.record(0)))
             raise ValueError(f"it would be rejected again: {reason.text}")
     if len(value) > _LARGEST_RESENT_BYTES:
         raise ValueError(f"it is longer than {_LARGEST_RESENT_BYTES:,} bytes")

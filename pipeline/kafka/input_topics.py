@@ -8,7 +8,7 @@ from confluent_kafka import Message
 
 from pipeline.config.settings import Settings
 from pipeline.kafka.clients import Cluster
-from pipeline.kafka.reader import Reader, offset_of, place_of, written_times
+from pipeline.kafka.reader import Reader, offset_of, topic_partition_of, written_times
 from pipeline.kafka.topics import TopicNames
 from pipeline.native.kernels import Array
 from pipeline.types.raw_records import RawRecords
@@ -21,7 +21,7 @@ class TopicRecords(NamedTuple):
     records: list[Message]
 
     def place(self, index: int) -> str:
-        topic, partition = place_of(self.records[index])
+        topic, partition = topic_partition_of(self.records[index])
         return f"{topic}[{partition}]@{offset_of(self.records[index])}"
 
 
@@ -37,7 +37,7 @@ class InputTopics:
             for records in reader.seek(self._starts).until(self._ends):
                 by_topic = defaultdict(list)
                 for record in records:
-                    tp = place_of(record)
+                    tp = topic_partition_of(record)
                     if offset_of(record) < self._ends[tp]:
                         by_topic[tp[0]].append(record)
                 for topic, some in by_topic.items():

@@ -77,7 +77,7 @@ class Reader:
                 raise KafkaTrouble(f"Kafka at {servers} has stopped answering for {behind[0][0]}.")
 
     def _advance(self, record: Message, step: int) -> None:
-        tp = place_of(record)
+        tp = topic_partition_of(record)
         self._positions[tp] = max(self._positions[tp], offset_of(record) + step)
 
 
@@ -90,7 +90,7 @@ def was_written(settings: Settings, cluster: Cluster, topic: str) -> bool:
         return any(reader.seek(starts).until(ends))
 
 
-def place_of(record: Message) -> TopicPartition:
+def topic_partition_of(record: Message) -> TopicPartition:
     return record.topic() or "", record.partition() or 0
 
 

@@ -11,7 +11,7 @@ from pipeline.errors import FormatError
 from pipeline.formats.framing import Assembler
 from pipeline.ingest.dead_letter import DeadLetter
 from pipeline.kafka.clients import Cluster
-from pipeline.kafka.reader import Reader, offset_of, place_of
+from pipeline.kafka.reader import Reader, offset_of, topic_partition_of
 from pipeline.kafka.topics import TopicNames
 from pipeline.training.versions import Manifest
 from pipeline.types.instances import InstanceBatch
@@ -35,7 +35,7 @@ def tail(settings: Settings, name: str, *, from_beginning: bool, exit_at_end: bo
         for records in reader.until(ends) if exit_at_end else iter(lambda: reader.poll(_WAIT_S), None):
             items: list[dict[str, Any]] = []
             for record in records:
-                partition = place_of(record)[1]
+                partition = topic_partition_of(record)[1]
                 try:
                     if message := assemblers[partition].add(record.value() or b"", record.headers()):
                         items += _DECODERS[name](message)

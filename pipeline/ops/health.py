@@ -164,7 +164,7 @@ def _outages(status: KafkaStatus) -> dict[str, int]:
     outages = {
         model: int(since_ms)
         for model, manifest in _in_training(status).items()
-        if (since_ms := manifest.standing.get("outage_since_ms")) and model not in status.retraining
+        if (since_ms := manifest.guard_state.get("outage_since_ms")) and model not in status.retraining
     }
     # While the join waits for them, no trainer sees that they have stopped.
     if (since_ms := status.behind.get("engagements")) and not status.recent.events["engagements"].read:

@@ -141,7 +141,7 @@ def monitor_status(history: MonitorHistory, manifests: Mapping[str, Manifest]) -
     """Returns the history's totals, and each model's settled clicks since it last predicted a constant."""
     settled: dict[str, SettledClicks] = defaultdict(SettledClicks)
     # Up to the end of an outage it is the clicks that were wrong, and not the model.
-    outages_ms = {model: manifest.standing.get("outage_ms", 0) for model, manifest in manifests.items()}
+    outages_ms = {model: manifest.guard_state.get("outage_ms", 0) for model, manifest in manifests.items()}
     # The monitor counts the first events before the join's watermark has started, and until then none has settled.
     settled_ms = (history.clock_ms or 0) - _SETTLING_MS
     for bucket in history.series:

@@ -136,11 +136,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def start_feeds(self, feeds: list[Feed], generation: int) -> None:
         consumer = self._ensure_consumer()
         for feed in feeds:
-            partition = aiokafka.TopicPartition(*feed.place)
+            partition = aiokafka.TopicPartition(*feed.tp)
             if generation == self.app.consumer_generation_id and partition in consumer.assignment():
                 consumer.seek(partition, feed.position)
                 consumer.resume(partition)
-                self.consumer._read_offset.pop(TP(*feed.place), None)
+                self.consumer._read_offset.pop(TP(*feed.tp), None)
                 self.feeds[partition] = feed
                 feed.wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, _wake, consumer._fetcher)
 
@@ -257,10 +257,10 @@ async def _check_epochs(fetcher: Any, feeds: dict[TP, Feed]) -> None:
     """Raises `KafkaTrouble` if a partition whose leader has changed no longer holds all that was read from it."""
     found = ((feed, _new_epoch(fetcher._records.get(partition), feed)) for partition, feed in feeds.items())
     if epochs := {feed: epoch for feed, epoch in found if epoch is not None}:
-        ends = await _epoch_ends(fetcher._client, {feed.place: feed.leader_epoch for feed in epochs})
+        ends = await _epoch_ends(fetcher._client, {feed.tp: feed.leader_epoch for feed in epochs})
         for feed, epoch in epochs.items():
-            if ends.get(feed.place, -1) < feed.position:
-                raise KafkaTrouble(f"{feed.place[0]}[{feed.place[1]}] no longer holds all that was read from it.")
+            if ends.get(feed.tp, -1) < feed.position:
+                raise KafkaTrouble(f"{feed.tp[0]}[{feed.tp[1]}] no longer holds all that was read from it.")
             feed.leader_epoch = epoch
 
 

@@ -16,7 +16,7 @@ from pipeline.types.raw_records import RawRecords
 class Feed:
     """The state of the fetching of one partition. Each field is written by one thread alone, so it needs no lock."""
 
-    place: TopicPartition
+    tp: TopicPartition
     allowance: int
     """How many bytes may have been fetched and not yet taken."""
     position: int

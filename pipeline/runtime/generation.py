@@ -53,7 +53,7 @@ class Generation:
         self._is_over = False
 
     def deliver(self, fetched: Fetched) -> None:
-        if runner := self._runners.get(self._role.task_of(fetched.feed.place[1])):
+        if runner := self._runners.get(self._role.task_of(fetched.feed.tp[1])):
             runner.deliver(fetched)
 
     @property

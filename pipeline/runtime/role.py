@@ -89,7 +89,7 @@ class Role(ABC):
     def topics(self) -> tuple[str, ...]:
         return *self.reads, *self.writes, self.names.checkpoints
 
-    def is_owed_all_of(self, topic: str) -> bool:
+    def must_read_all_of(self, topic: str) -> bool:
         """Decides whether records that retention deleted before the role's first start count as lost."""
         return topic not in self.names.inputs
 

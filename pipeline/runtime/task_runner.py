@@ -52,7 +52,7 @@ class TaskRunner:
         if fetched.feed not in self._expected:
             return
         if fetched.start != self._expected[fetched.feed]:
-            raise KafkaTrouble(f"A batch of {fetched.feed.place[0]} went missing between the consumer and its agent.")
+            raise KafkaTrouble(f"A batch of {fetched.feed.tp[0]} went missing between the consumer and its agent.")
         self._expected[fetched.feed] = fetched.end
         self._inbox.append(fetched)
         self._woken.set()

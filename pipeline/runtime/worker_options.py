@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from pipeline.config.loading import dump_settings, undump_settings
+from pipeline.config.loading import dump_settings, restore_settings
 from pipeline.config.settings import DEFAULT_MODEL, Settings
 from pipeline.kafka.clients import Offsets
 from pipeline.times import NEVER
@@ -43,4 +43,4 @@ class WorkerOptions:
     def decode(cls, encoded: bytes) -> WorkerOptions:
         settings, since_ms, ends, listener, roles = orjson.loads(encoded)
         offsets = ends and {(topic, partition): offset for topic, partition, offset in ends}
-        return cls(undump_settings(settings), since_ms, offsets, listener, tuple(roles))
+        return cls(restore_settings(settings), since_ms, offsets, listener, tuple(roles))

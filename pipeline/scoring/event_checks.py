@@ -22,11 +22,11 @@ MAX_CALLBACKS = 1000
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
-class TooMany(BadRequest):
+class TooManyCallbacks(BadRequest):
     pass
 
 
-class Checked(NamedTuple):
+class CheckedEvents(NamedTuple):
     lines: list[bytes]
     users: Array
     """A hash of each line's user."""
@@ -39,7 +39,7 @@ class _Timed(msgspec.Struct):
 _read_time = msgspec.json.Decoder(_Timed).decode
 
 
-def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
+def check_callbacks(body: bytes, stream: int, now_ms: int) -> CheckedEvents:
     """Checks a body that holds one callback, or a list of them."""
     body = body.removeprefix(codecs.BOM_UTF8)
     if not body.lstrip().startswith(b"["):
@@ -49,11 +49,11 @@ def check_callbacks(body: bytes, stream: int, now_ms: int) -> Checked:
     except UNREADABLE as error:
         raise BadRequest(f"the list is not valid JSON: {error}.") from None
     if len(items) > MAX_CALLBACKS:
-        raise TooMany(f"the list has more than {MAX_CALLBACKS:,} items. Send them in several calls.")
+        raise TooManyCallbacks(f"the list has more than {MAX_CALLBACKS:,} items. Send them in several calls.")
     return check_events([bytes(item) for item in items], stream, now_ms, listed=True)
 
 
-def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bool) -> Checked:
+def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bool) -> CheckedEvents:
     """Accepts all the events or none. Their text is kept so that ids stay exact, and `now_ms` is the default time."""
     lines = [_stamped(text.removeprefix(codecs.BOM_UTF8), now_ms) for text in texts]
     users = np.empty(len(lines), np.int64)
@@ -63,7 +63,7 @@ def check_events(texts: Sequence[bytes], stream: int, now_ms: int, *, listed: bo
             reason = explain(verdicts[index], lines[parsed.first + index]).text
             raise BadRequest(f"item {parsed.first + index}: {reason}" if listed else reason)
         users[parsed.first : parsed.first + len(verdicts)] = verdicts["user"]
-    return Checked([line.translate(_ON_ONE_LINE) for line in lines], users)
+    return CheckedEvents([line.translate(_ON_ONE_LINE) for line in lines], users)
 
 
 def _stamped(text: bytes, now_ms: int) -> bytes:

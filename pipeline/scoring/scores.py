@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.config.settings import DEFAULT_MODEL
 from pipeline.errors import PctrError
-from pipeline.ingest.parse import Parsed, Requests, parse
+from pipeline.ingest.parse import Parsed, RequestColumns, parse
 from pipeline.ingest.rejections import explain
 from pipeline.ingest.step import Selection
 from pipeline.ingest.validation import VALID
@@ -106,7 +106,7 @@ def score_stream(
 
 
 def _facts(
-    models: Mapping[str, LoadedModel], requests: Requests, ads: Array, predictions: list[Array], partitions: int
+    models: Mapping[str, LoadedModel], requests: RequestColumns, ads: Array, predictions: list[Array], partitions: int
 ) -> dict[int, Facts]:
     """Builds the monitor's facts: a row for each ad, and then one for each request that has no ads."""
     empty, count = np.flatnonzero(requests.ads == 0), len(ads)

@@ -11,7 +11,7 @@ from aiohttp import web
 from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.scoring.auction import Auctioneer
-from pipeline.scoring.event_checks import TooMany, check_callbacks
+from pipeline.scoring.event_checks import TooManyCallbacks, check_callbacks
 from pipeline.scoring.scores import BadRequest, UnknownModel, score_one
 from pipeline.serving.bodies import body_of
 from pipeline.serving.event_writer import EventWriter, TopicNotWritable
@@ -29,7 +29,14 @@ class _NotReady(PctrError):
     pass
 
 
-_STATUSES = {BadRequest: 400, TopicNotWritable: 403, UnknownModel: 404, TooMany: 413, _NotReady: 503, NotFollowing: 503}
+_STATUSES = {
+    BadRequest: 400,
+    TopicNotWritable: 403,
+    UnknownModel: 404,
+    TooManyCallbacks: 413,
+    _NotReady: 503,
+    NotFollowing: 503,
+}
 
 
 class Calls:

@@ -54,7 +54,7 @@ class InstanceFilter(msgspec.Struct, frozen=True, omit_defaults=True):
     def skips(self, times: TimeRange) -> bool:
         return any(start <= times[0] and times[1] <= end for start, end in self.skipped)
 
-    def sift(self, instances: Instances) -> Instances:
+    def apply(self, instances: Instances) -> Instances:
         rows = instances.rows
         if not len(rows) or self == _KEEPS_ALL:
             return instances

@@ -137,7 +137,7 @@ class TrainingRun:
         was_behind, has_learned = not self._has_caught_up, False
         for instances in self.merge.take():
             self._count(instances.rows, was_behind=was_behind)
-            if len((kept := self._instance_filter.sift(instances)).rows):
+            if len((kept := self._instance_filter.apply(instances)).rows):
                 self._trainer.step(kept)
                 has_learned = True
         return has_learned

@@ -35,5 +35,5 @@ def test_it_explains_the_score_that_is_served_with_no_config_and_no_vectors_file
     log_odds = found["base"] + sum(part["log_odds"] for part in found["contributions"])
     assert 1 / (1 + math.exp(-log_odds)) == pytest.approx(found["pctr"])
     learned = {part["feature"]: part["value"] for part in found["contributions"] if part["log_odds"] > 0}
-    assert learned["likeness in meaning of context.posts and ad.text"] == "cosine 0.96"
+    assert learned["cosine similarity of context.posts and ad.text"] == "cosine 0.96"
     assert learned["context.device * position"] == "ios × 1"

@@ -14,14 +14,14 @@ from tests.support.studies import by_device, json_of, output_of, write_log
 
 def bias_of(model, examples):
     """The one cell that every ad has."""
-    return model.cells[examples.coordinates["cell"][0]]
+    return model.weights[examples.coordinates["index"][0]]
 
 
 def rate_of(cell):
     return (cell["trace"] + 1) / (cell["weight"] + 10)
 
 
-def count(model, examples, rows, learning, out):
+def count(model, examples, rows, learning, out, touched):
     cell = bias_of(model, examples)
     for row, kind in enumerate(rows["kind"].tolist()):
         if kind == SERVED:

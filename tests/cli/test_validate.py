@@ -97,8 +97,9 @@ def test_an_imported_table_with_hours_for_times_raises_no_alarm(tmp_path):
     (tmp_path / "log.csv").write_text("hour,ad,click\n" + "".join(rows))
     flags = "--time", "hour", "--time-format", "%y%m%d%H", "--ad", "ad", "--click", "click"
     assert pctr("import", tmp_path / "log.csv", "--output", tmp_path / "events", *flags).exit_code == 0
-    findings = result_of(tmp_path / "events")["findings"]
-    assert [(each["code"], each["is_problem"]) for each in findings] == [("coarse_times", False)]
+    (note,) = result_of(tmp_path / "events")["findings"]
+    assert (note["code"], note["stream"], note["is_problem"]) == ("coarse_times", "requests", False)
+    assert "in steps of 1h" in note["what"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import chi2_contingency, chisquare
 
 from pipeline.config.arms import BINS, ArmSplit, AuctionTerms, bin_of
-from pipeline.config.loading import dump_settings, load_settings, undump_settings
+from pipeline.config.loading import dump_settings, load_settings, restore_settings
 from pipeline.config.settings import Arm, Settings
 from pipeline.config.writing import as_toml
 from pipeline.errors import PctrError
@@ -72,7 +72,7 @@ def test_variables_and_flags_change_arms_and_bring_new_ones(load):
 
 def test_arms_survive_being_written_out_and_handed_to_a_child(load):
     settings = load(TWO_ARMS)
-    assert load(as_toml(settings)) == undump_settings(dump_settings(settings)) == settings
+    assert load(as_toml(settings)) == restore_settings(dump_settings(settings)) == settings
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config.loading import dump_settings, load_settings, setting_types, undump_settings, variable_name
+from pipeline.config.loading import dump_settings, load_settings, restore_settings, setting_types, variable_name
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, Duration, format_instant
@@ -128,7 +128,7 @@ def test_secrets_stay_out_of_reprs_and_errors():
 
 def test_a_child_process_gets_the_same_settings():
     settings = load('slots = [4]\n[join]\nlabel_window = "1h30m"', PCTR_SECURITY_PASSWORD="hunter2")
-    handed = undump_settings(json.loads(json.dumps(dump_settings(settings))))
+    handed = restore_settings(json.loads(json.dumps(dump_settings(settings))))
     assert handed == settings
     assert "hunter2" not in repr(handed)
 

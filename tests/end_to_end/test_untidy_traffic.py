@@ -224,7 +224,7 @@ def test_clicks_that_never_come_are_waited_for_one_window_and_their_ads_are_left
     back = honest("back", 2000, 500, EPOCH_MS + 14 * HOUR_MS)
     pipeline = Pipeline().send(first).run(on_time(lost), 20 * MINUTE_MS)
     assert TRAINING + 1000 < pipeline.used()[IMPRESSIONS] < TRAINING + 3000
-    standing = pipeline.send(back).training.finish().standing
+    standing = pipeline.send(back).training.finish().guard_state
     assert_level_held(pipeline)
     assert (standing["outages"], "outage_since_ms" in standing) == (1, False)
     assert 8950 <= standing["unlearned"] < 9300
@@ -269,7 +269,7 @@ def test_history_that_is_loaded_after_live_traffic_is_joined_and_learned(by_topi
     assert EPOCH_MS + DAY_MS < max(pipeline.horizons_ms()) < EPOCH_MS + 2 * DAY_MS
     manifest = pipeline.send(live[-300:]).training.finish()
     assert pipeline.used() == sizes(live + history)
-    assert (manifest.counts["negative"], manifest.standing["unlearned"]) == (10_000, 0)
+    assert (manifest.counts["negative"], manifest.guard_state["unlearned"]) == (10_000, 0)
     assert_level_held(pipeline)
 
 

@@ -75,7 +75,7 @@ def test_ads_users_and_each_targets_labels_line_up():
 def test_a_trial_predicts_the_same_without_reading_the_whole_model(monkeypatch):
     with history_of(EVERY_METHOD, LOG) as history:
         usual = history.predict_all(SPECS)
-        monkeypatch.delattr("pipeline.model.state.ModelState.digest")
+        monkeypatch.delattr("pipeline.model.tables.State.digests")
         trials = history.predict_all(SPECS, with_checksums=False)
     np.testing.assert_equal(plain(trials), plain(predicted._replace(checksum=None) for predicted in usual))
 

@@ -93,13 +93,13 @@ def mapping() -> Target:
         records = data.split(SEPARATOR)
         for mapper in mappers:
             result = mapper.translate(RawRecords.of(records), REQUESTS)
-            claimed = {number for part in result.shares for number in part.numbers.tolist()}
+            claimed = {number for part in result.by_stream for number in part.numbers.tolist()}
             assert sorted([*claimed, *result.unclaimed.tolist()]) == list(range(len(records)))
-            for part in result.shares:
+            for part in result.by_stream:
                 for parsed in parse(part.texts, part.stream, NOW_MS):
                     for index, verdict in enumerate(parsed.verdicts, parsed.first):
                         if verdict["fault"] != VALID:
-                            number, reason = part.traced(index, explain(verdict, part.texts.record(index)))
+                            number, reason = part.trace_back(index, explain(verdict, part.texts.record(index)))
                             assert reason.text.encode().endswith(b".")
                             assert number == part.numbers[index]
 

@@ -17,7 +17,7 @@ from pipeline.formats.migrations import first_digest_of
 from pipeline.join.by_user import EventBatch
 from pipeline.join.state_table import MemoryStore
 from pipeline.join.step import Join
-from pipeline.model.state import checksum, digest_of
+from pipeline.model.tables import digest_of
 from pipeline.monitor.facts import Facts
 from pipeline.monitor.overview import Overview
 from pipeline.monitor.step import Monitor, MonitorProgress
@@ -138,7 +138,7 @@ def manifests() -> Target:
         except FormatError:
             return
         assert Manifest.decode(msgspec.json.encode(manifest)) == manifest
-        assert describe_version(msgspec.to_builtins(manifest)).isprintable()
+        assert describe_version(manifest).isprintable()
         score(LoadedModel(manifest.spec), USES_EVERY_SETTING)
 
     versions = *specimens.versions(), _snapshot_with_every_setting()
@@ -217,10 +217,10 @@ def _snapshot_with_every_setting() -> Version:
 
 
 def _with_fitting_checksum(version: Version, loaded: LoadedModel) -> Version:
-    cells, numbers = loaded.model.cells.copy(), np.arange(len(loaded.model.cells), dtype=np.uint32)
-    cells.put(version.numbers, version.cells, mode="clip")
+    cells, numbers = loaded.model.weights.copy(), np.arange(len(loaded.model.weights), dtype=np.uint32)
+    cells.put(version.changes.indices["weights"], version.changes.rows["weights"], mode="clip")
     if version.manifest.checksum_kind == 1:
         fitting = f"{first_digest_of(numbers, cells, loaded.model.bits):016x}"
     else:
-        fitting = checksum(digest_of(numbers, cells), version.seen, version.families, version.totals)
+        fitting = version.changes.checksum({"weights": digest_of(numbers, cells)})
     return version._replace(manifest=msgspec.structs.replace(version.manifest, checksum=fitting))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.model.state import CELL, digest_of
+from pipeline.model.state import WEIGHT
+from pipeline.model.tables import digest_of
 from pipeline.scoring.scores import score_one
 from pipeline.training.versions import LoadedModel
 from tests.ingest.parsing import request
@@ -28,7 +29,7 @@ class Target(NamedTuple):
 
 def require_bounds_checks() -> None:
     with suppress(IndexError):
-        digest_of(np.zeros(2, np.uint32), np.zeros(2, CELL)[:1])
+        digest_of(np.zeros(2, np.uint32), np.zeros(2, WEIGHT)[:1])
         sys.exit("The kernels were compiled without bounds checks, so stray accesses would go unseen.")
 
 

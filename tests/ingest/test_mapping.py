@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from pipeline.cli.main import main
 from pipeline.config.limits import MAX_ADS, MAX_EVENT_BYTES
-from pipeline.config.loading import dump_settings, load_settings, undump_settings
+from pipeline.config.loading import dump_settings, load_settings, restore_settings
 from pipeline.config.settings import Settings, Topics
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
@@ -73,12 +73,12 @@ def test_the_manuals_examples_are_read_as_it_says(tmp_path, number):
     assert not read.reasons
     assert all(len(events.rows) for events in clean)
     assert read.content == (Events.of(clean).rows.tolist(), Events.of(clean).heap.tolist())
-    assert load_settings(environment=environment_for(settings)) == settings == undump_settings(dump_settings(settings))
+    assert load_settings(environment=environment_for(settings)) == settings == restore_settings(dump_settings(settings))
 
 
 def test_with_no_mapping_a_batch_is_passed_on_untouched():
     texts = RawRecords.of([request(), request()])
-    (mapped,) = Mapper(Settings()).translate(texts, REQUESTS).shares
+    (mapped,) = Mapper(Settings()).translate(texts, REQUESTS).by_stream
     assert mapped.texts is texts
 
 

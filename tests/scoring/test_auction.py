@@ -19,7 +19,7 @@ from tests.ingest.parsing import NOW_MS, OMIT, request
 
 def opinionated(seed):
     loaded = LoadedModel(ModelSpec.of(Settings(models={"default": Model(bits=12)}), "default"))
-    loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0, 0.1, len(loaded.model.cells))
+    loaded.model.weights["weight"] = np.random.default_rng(seed).normal(0, 0.1, len(loaded.model.weights))
     return loaded
 
 

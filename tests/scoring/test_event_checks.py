@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pipeline.scoring.event_checks import MAX_CALLBACKS, TooMany, check_callbacks, check_events
+from pipeline.scoring.event_checks import MAX_CALLBACKS, TooManyCallbacks, check_callbacks, check_events
 from pipeline.scoring.scores import BadRequest
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS
 
@@ -57,5 +57,5 @@ def test_what_ingest_would_reject_is_refused_with_its_place(body, reason):
 def test_a_list_may_be_just_as_long_as_its_limit():
     items = [b"{%b}" % IDS] * MAX_CALLBACKS
     assert len(lines(b"[%b]" % b",".join(items))) == MAX_CALLBACKS
-    with pytest.raises(TooMany):
+    with pytest.raises(TooManyCallbacks):
         lines(b"[%b,{}]" % b",".join(items))

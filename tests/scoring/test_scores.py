@@ -20,7 +20,7 @@ def opinionated(default_position=1):
     loaded = LoadedModel(
         ModelSpec.of(Settings(slots=(default_position,), models={"default": Model(bits=12)}), "default")
     )
-    loaded.model.cells["weight"] = np.random.default_rng(0).normal(0, 0.05, len(loaded.model.cells))
+    loaded.model.weights["weight"] = np.random.default_rng(0).normal(0, 0.05, len(loaded.model.weights))
     return loaded
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import http.client
 import socket
-import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager, closing
 
@@ -17,7 +16,7 @@ from pipeline.serving import connections
 from pipeline.serving.bodies import body_of
 from pipeline.serving.listening import listen
 from pipeline.serving.middleware import answer, guarded
-from pipeline.system.processes import spawn, stop
+from pipeline.system.fork_server import ForkServer
 
 HEAD = b"POST /size HTTP/1.1\r\nHost: localhost\r\n"
 CALL = HEAD + b"Content-Length: 2\r\n\r\n{}"
@@ -27,11 +26,12 @@ UNFINISHED = {"silent": b"", "half its headers": HEAD, "half its body": CALL[:-1
 def test_more_idle_connections_than_the_process_may_have_files_keep_no_caller_out():
     with ExitStack() as stack:
         listener = stack.enter_context(listen(Http(port=0)))
-        limited = ["sh", "-c", 'ulimit -n 128; exec "$@"', "sh", sys.executable, "-m", "pipeline.agents", HTTP]
-        process = spawn(limited, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
-        stack.callback(stop, [process], 10)
-        with process.stdin as pipe:
-            pipe.write(WorkerOptions(Settings(), listener=listener.fileno()).encode())
+        limited = ["sh", "-c", 'ulimit -n 128; exec "$@"', "sh", sys.executable, "-m", "pipeline.agents"]
+        server = ForkServer(
+            limited, WorkerOptions(Settings(), listener=listener.fileno()).encode(), None, [listener.fileno()]
+        )
+        stack.callback(server.close, 10)
+        server.start(HTTP)
 
         def status_on(caller):
             caller.request("GET", "/healthz")

@@ -9,9 +9,10 @@ from contextlib import closing
 
 import orjson
 from confluent_kafka import Producer
+from msgspec import to_builtins
 
 from pipeline.kafka.clients import client_config
-from pipeline.ops.status import Status
+from pipeline.ops.status import CheckpointStatusReader
 from tools.harness import PCTR, environment_for, pctr, wait_for
 
 __all__ = ["PCTR", "environment_for", "pctr"]
@@ -47,8 +48,10 @@ def send(settings, stream, events, partition=-1):
 
 
 def status_when(settings, condition, what):
-    with closing(Status(settings)) as reader:
-        return wait_for(lambda: condition(status := reader.now()) and status, what, timeout_s=120, every_s=0.2)
+    with closing(CheckpointStatusReader(settings)) as reader:
+        return wait_for(
+            lambda: condition(status := to_builtins(reader.read())) and status, what, timeout_s=120, every_s=0.2
+        )
 
 
 def url_of(worker):

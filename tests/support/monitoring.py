@@ -21,7 +21,7 @@ from tests.support.driver import Topology
 def opinionated(settings, name, seed):
     """Returns a model with random weights, so that every feature moves a prediction."""
     loaded = LoadedModel(ModelSpec.of(settings, name))
-    loaded.model.cells["weight"] = np.random.default_rng(seed).normal(0.05, 0.3, len(loaded.model.cells))
+    loaded.model.weights["weight"] = np.random.default_rng(seed).normal(0.05, 0.3, len(loaded.model.weights))
     return loaded
 
 

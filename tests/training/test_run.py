@@ -288,7 +288,7 @@ def test_an_imported_model_that_is_ahead_of_the_traffic_learns_from_it(made_by):
 def left_by_skipping(timeline, start, end):
     with history_of(timeline.settings, timeline.log) as history:
         instances = (
-            InstanceFilter().skipping([(instant(start), instant(end))]).sift(Instances.of(list(history.batches())))
+            InstanceFilter().skipping([(instant(start), instant(end))]).apply(Instances.of(list(history.batches())))
         )
         return [as_tuple(each) for each in instances.in_learning_order().exported()]
 

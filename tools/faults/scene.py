@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from pipeline.errors import KafkaTrouble
 from pipeline.kafka.clients import client_config
-from pipeline.ops.status import Status
+from pipeline.ops.status import CheckpointStatusReader
 from tools.harness import RunningWorker, wait_for
 
 _HOOKS = Path(__file__).with_name("hooks")
@@ -18,7 +18,7 @@ _HOOKS = Path(__file__).with_name("hooks")
 class Scene:
     def __init__(self, settings, brokers, folder, random, broken_role=None):
         self.settings, self.brokers, self.folder, self.random = settings, brokers, folder, random
-        self._status = Status(settings)
+        self._status = CheckpointStatusReader(settings)
         self.triggers = folder / "triggers"
         self.triggers.mkdir()
         self._variables = {
@@ -58,15 +58,15 @@ class Scene:
         """A number for each role, which rises when it commits."""
         self.require_alive()
         try:
-            status = self._status.now()
+            status = self._status.read()
         except KafkaTrouble:
             return None
         return {
-            "ingest": status["events"]["requests"]["read"],
-            "join": status["instances"]["negative"],
-            "train": status["models"].get("default", {}).get("version", 0),
-            "score": status["predictions"],
-            "monitor": status["processes"]["monitor"]["committed_ms"] or 0,
+            "ingest": status.events["requests"].read,
+            "join": status.instances["negative"],
+            "train": status.models["default"].version if "default" in status.models else 0,
+            "score": status.predictions,
+            "monitor": status.processes["monitor"].committed_ms or 0,
         }
 
     def wait_until_working(self):
@@ -82,11 +82,11 @@ class Scene:
 
     def behind(self):
         self.require_alive()
-        return self._status.now()["behind"]
+        return self._status.read().behind
 
     def wait_until_read(self):
         """While the load is paused."""
-        wait_for(lambda: not any(map(self._status.now()["lag"].get, ("ingest", "score"))), "the input to be read")
+        wait_for(lambda: not any(map(self._status.read().lag.get, ("ingest", "score"))), "the input to be read")
 
     def partitions_per_member(self, role):
         group = self.settings.prefix + role

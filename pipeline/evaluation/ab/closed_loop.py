@@ -86,7 +86,7 @@ class ClosedLoop:
                     self._open()
                 served, sales = self._auction(asked)
             market.show(asked, served)
-            events = [*market.speller.requests(asked, served, sales), *market.callbacks_before(asked.end_ms)]
+            events = [*market.encoder.requests(asked, served, sales), *market.callbacks_before(asked.end_ms)]
             yield self._ingested(ingest, events), market.settled_by(asked.end_ms)
             self._advance(len(asked.user))
         yield self._ingested(ingest, market.callbacks_before(_WRITTEN_MS)), _WRITTEN_MS

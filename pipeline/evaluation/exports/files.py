@@ -9,7 +9,7 @@ from typing import IO
 from pipeline.errors import PctrError
 from pipeline.evaluation.comparison import Row
 from pipeline.evaluation.exports.records import PREDICTION_COLUMNS, instance_lines, prediction_lines
-from pipeline.evaluation.exports.rows import Wanted, select_instances
+from pipeline.evaluation.exports.rows import ExportOptions, select_instances
 from pipeline.evaluation.exports.vocabulary import names_for_export
 from pipeline.evaluation.exports.vw import VwText
 from pipeline.evaluation.exports.wide import Heading, WideTable, plain_headings
@@ -26,7 +26,7 @@ _LONGEST_ROW = 64 << 20
 class InstanceFile:
     """Exports instances. Pass `see_requests` to `read_history`, and then `write` the history that it returns."""
 
-    def __init__(self, file: Path, wanted: Wanted) -> None:
+    def __init__(self, file: Path, wanted: ExportOptions) -> None:
         self._file, self._wanted, self._names = file, wanted, names_for_export()
         self._format = _format_of(file, _PARQUET, _VW)
 

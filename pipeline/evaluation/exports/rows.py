@@ -18,13 +18,13 @@ KIND_NAMES = Column.of([b"", b"single", b"single", b"session_pair", b"pseudo_pai
 _WORDS_AT_A_TIME = 1 << 17
 
 
-class Wanted(NamedTuple):
+class ExportOptions(NamedTuple):
     final_labels: bool = False
     """Exports one single instance for each shown ad, labelled by whether the ad was ever clicked."""
     pairs: bool = True
 
 
-def select_instances(history: History, wanted: Wanted) -> Iterator[Instances]:
+def select_instances(history: History, wanted: ExportOptions) -> Iterator[Instances]:
     """Yields the instances of the default model's target, in the order that they are learned."""
     done = 0
     for batch in history.batches():

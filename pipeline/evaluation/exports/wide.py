@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.errors import PctrError
 from pipeline.evaluation.exports.columns import Column, amounts, joined, numbers, where
 from pipeline.evaluation.exports.records import IN_JSON, ad_ids
-from pipeline.evaluation.exports.rows import KIND_NAMES, Wanted, is_flipped, is_pair, select_instances, texts_of
+from pipeline.evaluation.exports.rows import KIND_NAMES, ExportOptions, is_flipped, is_pair, select_instances, texts_of
 from pipeline.evaluation.exports.vocabulary import Vocabulary, are_numbers, numbers_of
 from pipeline.evaluation.history import History
 from pipeline.evaluation.names import Names
@@ -54,7 +54,7 @@ class Heading(NamedTuple):
 
 
 class WideTable:
-    def __init__(self, history: History, names: Names, wanted: Wanted) -> None:
+    def __init__(self, history: History, names: Names, wanted: ExportOptions) -> None:
         """Reads through the shown ads once, to find which fields there are and what each holds."""
         slots, lists, reals = _survey(history)
         self._slots, self._vocabulary = slots, Vocabulary(names, IN_JSON)
@@ -139,7 +139,7 @@ def _by_slot(heap: Array, places: Array) -> tuple[Array, Array, Array, Array]:
 def _survey(history: History) -> tuple[Array, Array, Array]:
     """Returns all the slots, those in which some ad has several values, and those that hold a float."""
     seen = lists = reals = np.empty(0, np.int64)
-    for rows, heap in select_instances(history, Wanted(final_labels=True, pairs=False)):
+    for rows, heap in select_instances(history, ExportOptions(final_labels=True, pairs=False)):
         features, _, slots, opens = _by_slot(heap, rows["place"])
         seen, lists = np.union1d(seen, slots[opens]), np.union1d(lists, slots[~opens])
         reals = np.union1d(reals, slots[type_of(features) == REAL])

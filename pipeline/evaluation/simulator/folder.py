@@ -12,7 +12,7 @@ from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
 from pipeline.evaluation.simulator.lines import REQUESTS
 from pipeline.evaluation.simulator.stream import Slice
-from pipeline.evaluation.simulator.summary import Summary, Tally
+from pipeline.evaluation.simulator.summary import Summary, SummaryBuilder
 
 RECORD_NAME = "simulation.json"
 
@@ -48,7 +48,7 @@ def write_folder(
 
 
 def _write_events(stage: Path, slices: Iterable[Slice], advance: Callable[[int], None]) -> Summary:
-    tally = Tally()
+    tally = SummaryBuilder()
     with ExitStack() as stack:
         files = {
             stream: stack.enter_context((stage / name).open("wb", _BUFFER_BYTES))

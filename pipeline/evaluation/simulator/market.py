@@ -35,7 +35,7 @@ class Market:
         self._audience = Audience(world_rng, world, traffic.users, traffic.ads, top_position=min(slots))
         pilots = traffic.draw(pilot_rng, _PILOT_REQUESTS)
         self._audience.calibrate((pilot, serve(pilot_rng, world, traffic, pilot, slots)) for pilot in pilots)
-        self.speller = EventEncoder(traffic.users, traffic.ads)
+        self.encoder = EventEncoder(traffic.users, traffic.ads)
         self.blocks = traffic.draw(traffic_rng, requests)
         """Yields all the requests, once. Use either this or `ticks`."""
         self._unsent: list[Event] = []
@@ -57,7 +57,7 @@ class Market:
         count, each = block.candidates.shape
         ads = block.candidates.reshape(-1)
         candidates = Served(np.repeat(np.arange(count), each), ads, np.full(len(ads), self._slots[0]))
-        return [line for *_, line in self.speller.requests(block, candidates)]
+        return [line for *_, line in self.encoder.requests(block, candidates)]
 
     def serve_without_a_model(self, block: Requests) -> Served:
         return serve(self._serving_rng, self._world, self._traffic, block, self._slots)
@@ -68,7 +68,7 @@ class Market:
 
     def show(self, block: Requests, served: Served) -> None:
         """Lets people react to the ads, and queues their callbacks for `callbacks_before`."""
-        for event in self.speller.callbacks(block, served, self.reports(block, served)):
+        for event in self.encoder.callbacks(block, served, self.reports(block, served)):
             heapq.heappush(self._unsent, event)
 
     def callbacks_before(self, time_ms: int) -> list[Event]:

@@ -61,7 +61,7 @@ def simulate(
         for block in market.blocks:
             served = market.serve_without_a_model(block)
             reports = market.reports(block, served, label_window_ms)
-            events = chain(market.speller.requests(block, served), market.speller.callbacks(block, served, reports))
+            events = chain(market.encoder.requests(block, served), market.encoder.callbacks(block, served, reports))
             yield _Block(events, Truth.of(block, served, reports), market.settled_by(block.end_ms) + 1)
 
     return _slices(blocks(), start_ms, slice_ms)

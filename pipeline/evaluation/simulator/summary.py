@@ -22,7 +22,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     """The score of the true probabilities, on the requests from `scored_from_ms` on."""
 
 
-class Tally:
+class SummaryBuilder:
     """Builds a summary from the slices, as they are written."""
 
     def __init__(self) -> None:

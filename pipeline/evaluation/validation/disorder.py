@@ -4,11 +4,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from pipeline.join.progress import BELIEVABLE_LEAD_MS, MOST_STRAYS, SAMPLE, running_median
+from pipeline.join.progress import MOST_OUTLIERS, SAMPLE, TRUSTED_LEAD_MS, running_median
 from pipeline.native.kernels import Array
 from pipeline.times import NEVER
 
-_RECENT = 2 * MOST_STRAYS
+_RECENT = 2 * MOST_OUTLIERS
 _TRUSTED_GAPS = 16
 _STEPS_PER_DOUBLING = 8
 _STEPS = 50 * _STEPS_PER_DOUBLING
@@ -29,7 +29,7 @@ class Disorder:
         series = np.concatenate([self._recent, times])
         medians = running_median(series[1 - SAMPLE - len(times) :])
         # A time this close to the median of the recent ones is always trusted, so dense traffic needs no sorting.
-        close_ms = median_filter(series, _RECENT + 1)[MOST_STRAYS:-MOST_STRAYS] + BELIEVABLE_LEAD_MS
+        close_ms = median_filter(series, _RECENT + 1)[MOST_OUTLIERS:-MOST_OUTLIERS] + TRUSTED_LEAD_MS
         far = np.flatnonzero(medians > close_ms)
         recent = np.sort(sliding_window_view(series, _RECENT + 1)[far])
         medians[far] = np.minimum(medians[far], _latest_trusted(recent))
@@ -53,7 +53,7 @@ class Disorder:
 def _latest_trusted(recent: Array) -> Array:
     """Returns, for each row of sorted times, the last that follows on from the median, by `ProgressTracker`'s rule."""
     gaps = np.diff(recent)
-    longest_ms = np.maximum(BELIEVABLE_LEAD_MS, _TRUSTED_GAPS * np.median(gaps[:, :MOST_STRAYS], axis=1, keepdims=True))
-    steps = np.logical_and.accumulate(gaps[:, MOST_STRAYS:] <= longest_ms, axis=1).sum(axis=1)
-    latest: Array = recent[np.arange(len(recent)), MOST_STRAYS + steps]
+    longest_ms = np.maximum(TRUSTED_LEAD_MS, _TRUSTED_GAPS * np.median(gaps[:, :MOST_OUTLIERS], axis=1, keepdims=True))
+    steps = np.logical_and.accumulate(gaps[:, MOST_OUTLIERS:] <= longest_ms, axis=1).sum(axis=1)
+    latest: Array = recent[np.arange(len(recent)), MOST_OUTLIERS + steps]
     return latest

@@ -17,7 +17,7 @@ from pipeline.ingest.mapping import MappedRecords
 from pipeline.ingest.rejections import Reason
 from pipeline.ingest.step import IngestedEvents, Selection
 from pipeline.kafka.input_topics import TopicRecords
-from pipeline.kafka.reader import place_of
+from pipeline.kafka.reader import topic_partition_of
 from pipeline.native.kernels import Array
 from pipeline.storage.event_folder import Lines
 from pipeline.types.counts import summarise
@@ -63,6 +63,6 @@ def _sources(part: Lines | TopicRecords) -> dict[str, Array]:
     """Returns, for the file or for each partition, which of the records came from it."""
     if isinstance(part, Lines):
         return {part.file.name: np.ones(len(part.texts.starts), np.bool_)}
-    topic, _ = place_of(part.records[0])
+    topic, _ = topic_partition_of(part.records[0])
     partitions = np.array([record.partition() for record in part.records])
     return {f"{topic}[{partition}]": partitions == partition for partition in np.unique(partitions).tolist()}
