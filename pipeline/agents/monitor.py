@@ -44,7 +44,7 @@ class MonitorRole(Role):
     def writes(self) -> tuple[str, ...]:
         return self.names.monitor_changelog, self.names.quality
 
-    def is_owed_all_of(self, topic: str) -> bool:
+    def must_read_all_of(self, topic: str) -> bool:
         """A monitor that is added later starts from what there still is."""
         return False
 

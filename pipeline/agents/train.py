@@ -45,7 +45,7 @@ class TrainRole(Role):
     def model(self) -> str:
         return self.name.partition(".")[2] or DEFAULT_MODEL
 
-    def is_owed_all_of(self, topic: str) -> bool:
+    def must_read_all_of(self, topic: str) -> bool:
         """A model that is added later starts from the instances that there still are."""
         return self.model == DEFAULT_MODEL
 

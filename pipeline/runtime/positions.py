@@ -55,7 +55,7 @@ class Positions:
 
     def at(self, tp: TopicPartition, epoch_ends: Offsets) -> Position:
         (topic, partition), start = tp, self._starts[tp]
-        first = 0 if self._role.is_owed_all_of(topic) else start
+        first = 0 if self._role.must_read_all_of(topic) else start
         position = self._saved.get(tp, Position(topic, self._topics[topic].id, partition, first, first))
         if tp not in epoch_ends:
             position = replace(position, leader_epoch=-1)
