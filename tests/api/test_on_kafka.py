@@ -1,12 +1,10 @@
-"""The Python API, on Kafka."""
+"""Tests the Python API on Kafka."""
 
 import asyncio
 import json
 import random
-import re
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,9 +18,8 @@ from pipeline.kafka.topics import create_topics
 from pipeline.serving.event_writer import EventWriter
 from pipeline.types.events import IMPRESSIONS
 from tests.support.commands import T0, callback, request
+from tests.support.manual import blocks
 from tools.harness import environment_for, output, wait_for
-
-MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
 
 def test_the_manuals_examples_run_and_a_scorer_follows_versions_and_pins(settings, tmp_path, monkeypatch):
@@ -41,8 +38,10 @@ def test_the_manuals_examples_run_and_a_scorer_follows_versions_and_pins(setting
     output("simulate", "events", "--requests", 500)
 
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-        exec(example, names)
+    for block in (*blocks("docs/serve.md"), *blocks("docs/evaluate.md")):
+        if block.language == "python":
+            exec(block.text, names)
+    assert names["piece"].end_ms >= names["DAY_MS"]
     first = names["live"]
     assert first == names["saved"]
     assert (first.version > 0, names["best"].ad_id) == (True, "a1")

@@ -1,4 +1,4 @@
-"""Runs the `sh` and `console` blocks of the manual, in order within each page. docs/testing.md has the rules."""
+"""Runs the `sh` and `console` blocks of the manual, in order in each page. docs/contributing.md has the rules."""
 
 import json
 import os
@@ -31,11 +31,11 @@ from tests.support.manual import PAGES, blocks, calls_in, programs_in, words_of
 from tests.support.programs import require
 from tools.harness import RunningWorker, environment_for, wait_for
 
-README = "README.md"
+TUTORIAL = "docs/tutorial.md"
 PROGRAMS = {"pctr", "kcat", "curl", "echo", "printf", "cat", "export"}
 """A command that starts with any other installs something, or is a tool that measures."""
 SMALL = {"simulate": {"requests": 2000}, "simulate-experiment": {"requests": 4000}, "replay": {"quick": True}}
-"""In place of these commands' defaults."""
+"""These options replace the commands' defaults, so that the examples are quick."""
 
 
 def commands_of(page):
@@ -56,7 +56,7 @@ def never_ends(command):
 
 
 def pctr_here(*arguments, **options):
-    """In this process, which saves starting Python."""
+    """Runs pctr in this process, which saves starting Python."""
     result = CliRunner().invoke(main, list(map(str, arguments)), default_map=SMALL, catch_exceptions=False, **options)
     assert result.exit_code == 0, f"pctr {shlex.join(map(str, arguments))}\n{result.output}"
     return result.stdout
@@ -64,15 +64,13 @@ def pctr_here(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
-    """The files that the pages take the reader to have."""
+    """Writes the files that the pages assume the reader has."""
     folder = tmp_path_factory.mktemp("samples")
     pctr_here("simulate", folder / "events")
     requests = events_of(folder, "requests")
     for each in requests:
         each["arm"] = "control" if zlib.crc32(each["user_id"].encode()) % 10 else "new"
     (folder / "events" / "requests.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in requests))
-    for name in "week", "last-month":
-        shutil.copytree(folder / "events", folder / name)
     (folder / "request.json").write_text(json.dumps(next(each for each in requests if each["ads"])))
     rows = (f"2026-01-05 10:{n // 60:02}:{n % 60:02},u{n % 9},a{n % 7},{int(n % 11 == 0)}\n" for n in range(300))
     (folder / "log.csv").write_text("shown_at,user_id,ad_id,clicked\n" + "".join(rows))
@@ -85,7 +83,7 @@ def events_of(folder, stream):
 
 @pytest.fixture(scope="module")
 def running(kafka_address, samples, tmp_path_factory):
-    """A pipeline with a few versions, a dead letter and recent requests in two arms, and the address of its scorer."""
+    """Runs a pipeline with a few versions, a dead letter and recent requests in two arms, for the pages to share."""
     with scratch_settings(kafka_address) as settings:
         create_topics(settings, partitions=1)
         with RunningWorker(settings, tmp_path_factory.mktemp("running") / "state", "--port", 0) as worker:
@@ -105,7 +103,7 @@ def running(kafka_address, samples, tmp_path_factory):
 
 
 class Reader:
-    """Types a page's commands, with this test's addresses and topics for the usual ones."""
+    """Types a page's commands, with this test's addresses and topics in place of the usual ones."""
 
     def __init__(self, settings, url, held):
         self._settings, self._held, self._background = settings, held, []
@@ -115,7 +113,7 @@ class Reader:
         self._environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def enter(self, command):
-        """Gives what it printed, if it has ended."""
+        """Returns what the command printed, or None if it goes on in the background."""
         command = self._adapted(command)
         words, calls = words_of(command), list(calls_in(command))
         shell = ["bash", "-e", "-o", "pipefail", "-c"]
@@ -162,7 +160,7 @@ class Reader:
 
 @contextmanager
 def following(commands, settings, url, samples, folder):
-    """Enters the commands in a copy of the samples, and leaves those with no end running."""
+    """Enters the commands in a copy of the samples, and leaves running those that never end."""
     # A page that makes a folder has to find none there.
     made = re.findall(r"(?:^pctr simulate|--output) (\S+)", "\n".join(commands), re.MULTILINE)
     with chdir(shutil.copytree(samples, folder / "here", ignore=shutil.ignore_patterns(*made))), ExitStack() as held:
@@ -173,7 +171,7 @@ def following(commands, settings, url, samples, folder):
         reader.finish()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page) and page != README])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page) and page != TUTORIAL])
 def test_its_commands_run(page, settings, samples, request, tmp_path):
     commands, url = commands_of(page), None
     require_programs_of(commands)
@@ -184,8 +182,8 @@ def test_its_commands_run(page, settings, samples, request, tmp_path):
 
 
 @pytest.mark.parametrize("is_empty", [False, True], ids=["all of it", "on an empty pipeline"])
-def test_after_the_readme_its_status_and_its_dashboard_count_every_event(is_empty, settings, samples, tmp_path):
-    commands = commands_of(README)
+def test_after_the_tutorial_the_status_and_the_dashboard_count_every_event(is_empty, settings, samples, tmp_path):
+    commands = commands_of(TUTORIAL)
     if is_empty:
         commands = [command for command in commands if command.startswith(("pctr topics create", "pctr run", "curl"))]
     require_programs_of(commands)

@@ -1,10 +1,14 @@
-"""What can be checked of the manual with no broker. tests/manual/test_examples.py runs its commands."""
+"""Checks what can be checked of the manual with no broker. test_examples.py runs its commands."""
+
+import re
 
 import click
 import pytest
 
 from pipeline.config.loading import load_settings
-from tests.support.manual import PAGES, ROOT, Block, anchors, blocks, check_pctr_calls, inline, programs_in
+from pipeline.ops.health import CHECKS
+from tests.support.manual import PAGES, ROOT, Block, anchors, blocks, check_pctr_calls, headings, inline, programs_in
+from tools.reference import PAGE, fresh_page
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -36,6 +40,27 @@ def test_every_relative_link_leads_somewhere(page):
             target = (ROOT / page).parent / file if file else ROOT / page
             assert target.exists(), address
             assert not anchor or anchor in anchors(target), address
+
+
+def test_the_reference_is_current():
+    assert PAGE.read_text() == fresh_page(), "Run `make docs`."
+
+
+def test_the_runbook_has_an_entry_for_each_alert_and_each_finding_and_no_others():
+    alerts = re.findall(r"- alert: (\w+)", (ROOT / "deploy/alerts.yml").read_text())
+    assert alerts
+    assert sorted(headings("docs/runbook.md", 3)) == sorted([*alerts, *(f"`{check}`" for check in CHECKS)])
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES) - {link.attrs["href"] for link in inline("README.md", "link_open")} == {"README.md"}
+
+
+def test_every_source_file_and_folder_that_the_guide_for_contributors_names_exists():
+    spans = (span.content for span in inline("docs/contributing.md", "code_inline"))
+    paths = {span for span in spans if re.fullmatch(r"\w+/[\w/.]*", span)} - {"agents/NAME.py", "events/"}
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "pipeline" / path).exists()] == []
+    assert {f"{package.parent.name}/" for package in ROOT.glob("pipeline/*/__init__.py")} <= paths
 
 
 @pytest.mark.parametrize(

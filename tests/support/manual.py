@@ -22,10 +22,10 @@ class Block(NamedTuple):
     language: str
     text: str
     is_run: bool
-    """Unless `<!-- not run: why -->` comes just before it."""
+    """A block is run unless `<!-- not run: why -->` comes just before it."""
 
     def commands(self):
-        """In a `console` block, what follows a prompt. One command may take many lines."""
+        """Yields each command, which may take many lines. In a `console` block, a command follows a prompt."""
         if self.language not in ("sh", "bash", "console"):
             return
         command = ""
@@ -62,14 +62,18 @@ def inline(page, *kinds):
     return [child for token in _tokens(page) for child in token.children or () if child.type in kinds]
 
 
+def headings(page, *levels):
+    pairs = pairwise(_tokens(page))
+    return [title.content for start, title in pairs if start.type == "heading_open" and int(start.tag[1]) in levels]
+
+
 def anchors(page):
-    """As GitHub makes them."""
-    titles = (title for opening, title in pairwise(_tokens(page)) if opening.type == "heading_open")
-    return {re.sub(r"[^\w -]", "", title.content.lower()).replace(" ", "-") for title in titles}
+    """Returns the anchors that GitHub makes from the page's headings."""
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings(page, *range(1, 7))}
 
 
 def words_of(command):
-    """Operators are words of their own. A here-document is left out."""
+    """Splits a command into words. Operators are words of their own, and a here-document is left out."""
     command = re.sub(r"(<<.*)\n(?s:.*)", r"\1", command.replace("\\\n", " "))
     lexer = shlex.shlex(re.sub(r"\s2>", " >", command), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
@@ -77,7 +81,7 @@ def words_of(command):
 
 
 def calls_in(command):
-    """Each program of a pipeline or a list, with its arguments, and without variables or redirections."""
+    """Yields each program of a pipeline or a list with its arguments, leaving out variables and redirections."""
     for is_operator, group in groupby(words_of(command), lambda word: word in ("|", "||", "&&", "&", ";")):
         words = list(takewhile(lambda word: word.strip("<>&") or not word, group))
         while words and re.match(r"\w+=", words[0]):
@@ -87,15 +91,15 @@ def calls_in(command):
 
 
 def programs_in(command):
-    """Those of its calls and of its `$(...)` that must be installed beside pctr and bash."""
+    """Returns the programs that a command needs beside pctr and bash, including those in a `$(...)`."""
     named = {program for program, *_ in calls_in(command)} | set(re.findall(r"\$\((\w[\w-]*)", command))
     return named - {"pctr", "echo", "printf", "export"}
 
 
 def check_pctr_calls(command, *, whole=True):
-    """Raises what pctr would for a mistake in its arguments, and runs nothing. Gives each call's subcommands.
+    """Raises what pctr would for a mistake in its arguments, without running it. Returns each call's subcommands.
 
-    Unless `whole`, only names are checked: prose leaves out values, and says VERSION for a version.
+    Unless `whole`, only names are checked, because prose leaves out values or writes placeholders for them.
     """
     paths = []
     for program, *arguments in calls_in(command):
