@@ -50,7 +50,7 @@ _HTTP = """\
 `GET /openapi.json` describes every body. An error is `{"error": "..."}`, and a 503 has a `Retry-After` header."""
 
 _TOPICS = """\
-Each name begins with the `prefix` setting. [`topics.toml`](../topics/topics.toml) has the keys and the exact settings."""
+Each name begins with the `prefix` setting. [`topics.toml`](../topics/topics.toml) has the exact settings."""
 
 _METRICS = """\
 Every worker reports on the whole pipeline, so take the `max` over workers and not the `sum`. The exceptions are the
