@@ -13,7 +13,7 @@ help:
 	@echo "make demo      run the whole pipeline on a local Kafka, with simulated traffic"
 	@echo "make test      run the tests"
 	@echo "make lint      check style, types and the direction of imports"
-	@echo "make docs      write the reference in docs/settings.md from the code"
+	@echo "make docs      write docs/reference.md from the code"
 	@echo "make install   only install, as $(BIN)/pctr"
 	@echo 'demo and test take options, as in: make demo ARGS="--seconds 60"'
 
@@ -34,7 +34,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed
-	$(BIN)/python -m tools.settings_page
+	$(BIN)/python -m tools.reference
 
 install: .venv/.installed
 

@@ -2,6 +2,9 @@
 
 A heartbeat needs no transaction. It describes only what has been committed, so it lands after those events in each
 partition, and it stays true whoever owns the input by then.
+
+If progress travelled in transactions, every idle input partition would commit several times a second. Heartbeats stop
+while the pipeline is idle.
 """
 
 import asyncio

@@ -1,6 +1,9 @@
 """The ingest role. Task N reads partition N of each input topic.
 
 A topic that streams share is fetched once, and has a source for each: so each has its own progress, and can be idle.
+
+One task reads all three topics because that takes a third of the transactions, and lets it hold back a topic that runs
+ahead.
 """
 
 import asyncio

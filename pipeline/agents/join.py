@@ -1,4 +1,8 @@
-"""The join role. Task N owns partition N of `by-user`, of the changelog and of `instances`."""
+"""The join role. Task N owns partition N of `by-user`, of the changelog and of `instances`.
+
+RocksDB is written only after the transaction has committed. If the process dies between the two, it reads the missing
+changes from the changelog. A state folder that has missed a deletion other than an expiry is rebuilt.
+"""
 
 import time
 from pathlib import Path

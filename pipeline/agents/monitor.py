@@ -1,4 +1,8 @@
-"""Runs the monitor role. Task N owns partition N of `instances`, `scores`, its changelog and `quality`."""
+"""Runs the monitor role. Task N owns partition N of `instances`, `scores`, its changelog and `quality`.
+
+It holds back whichever input runs far ahead, but never waits for a scorer that has stopped. It keeps nothing on disk:
+it restores its window from `monitor-changelog` and its sums from `quality`.
+"""
 
 import time
 from collections.abc import Iterator

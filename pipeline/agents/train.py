@@ -1,4 +1,9 @@
-"""The train role, for one model. Its consumer group only elects a leader, which reads all of `instances`."""
+"""The train role, for one model. Its consumer group only elects a leader, which reads all of `instances`.
+
+Each model's trainer is a process with its own consumer group, so a model can be added, or fall behind, without moving
+the others. A new version and the note that an import or a rewind was obeyed are one transaction, so each command takes
+effect once.
+"""
 
 import logging
 import time

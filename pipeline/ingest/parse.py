@@ -1,4 +1,8 @@
-"""Parses many JSON events at once, into columns."""
+"""Parses many JSON events at once, into columns.
+
+The base features that it writes depend on no model's settings, so all models share one stream, and a change of features
+needs no wipe.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

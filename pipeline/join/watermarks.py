@@ -9,6 +9,9 @@ The *expiry* watermark drops state. It follows the slowest partition too, but an
 progress of its own topic, because last week's topics may be loaded one after another.
 
 An input that is empty or behind holds either watermark back for one window of wall time, and no longer.
+
+A turn is twice the sum of the input offsets that the join has seen, so all partitions agree on the watermark once the
+input stops. An epoch is named by the wall time, so all partitions agree on that too.
 """
 
 from collections.abc import Callable, Collection

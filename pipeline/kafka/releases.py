@@ -2,6 +2,8 @@
 
 For each model the topic has a pin, which scorers follow, and the last command, which its trainer carries out. Each can
 point to a copy of a version's weights, which lasts as long as the record does.
+
+Weights that a killed `pctr model` had written are deleted by the next such command, or by the trainer after an hour.
 """
 
 import os

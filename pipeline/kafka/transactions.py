@@ -2,6 +2,10 @@
 
 The position is a record like the others. librdkafka's `send_offsets_to_transaction` can hang for good after a broker
 restarts, and a group's offsets expire when it has been stopped for a week.
+
+A transaction sends one batch for each partition at a time, because librdkafka spins while a partition's next batch
+waits for the answer to its last. A transaction may stay open for 30 s, so weights that take over 2 s to write go ahead
+in transactions of their own, and count only once their version or pin is committed.
 """
 
 import math

@@ -4,6 +4,8 @@ The join waits for clicks that are only behind. This is for those that never com
 the ad leaves the queue, and runs a one-sided CUSUM test: an ad adds the usual click rate to a deficit, and a click
 takes five off. An outage begins when the deficit reaches its limit, and ends when it is back at 0. The test is also run
 on what joins the queue, so an outage is seen while its first ads still wait, and next to none of it is learned.
+
+A model remembers its last 16 outages. A click that was made in an earlier one is learned without its impression.
 """
 
 import math

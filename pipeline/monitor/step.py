@@ -1,4 +1,9 @@
-"""Turns the scorer's facts and the join's instances into changes to the monitor's window and sums."""
+"""Turns the scorer's facts and the join's instances into changes to the monitor's window and sums.
+
+A prediction counts only if no model's version had reached the ad's request in the learning order. The rule ignores the
+label, because leaving out only the clicks that a version had seen would bias the rest. An ad is left out for all models
+at once, which keeps them comparable.
+"""
 
 import msgspec
 import numpy as np

@@ -2,6 +2,9 @@
 
 Each sum is a whole number, with fractions counted in billionths. So the order of adding makes no difference, and what a
 request once added can be taken away exactly.
+
+NRIG is estimated from a histogram of the predictions, whose bins are half a unit of log odds wide. The estimate is
+rougher when scaling takes some predictions near 1.
 """
 
 from collections.abc import Iterable, Iterator

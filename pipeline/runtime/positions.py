@@ -2,6 +2,9 @@
 
 Retention may have deleted the start of a partition, a new leader may have truncated its end, or the topic may have been
 deleted and made again. In each case the task goes on from the first record that it has not read, and reports the gap.
+
+A position has a leader epoch, which reveals truncation, and a base, which ingest adds to the offsets that it reports so
+that they never fall. A position that has no epoch yet and lies beyond the partition's end goes back to its start.
 """
 
 import logging

@@ -1,4 +1,9 @@
-"""Drops the instances that a model must not learn: those in skipped time ranges, or learned before an import."""
+"""Drops the instances that a model must not learn: those in skipped time ranges, or learned before an import.
+
+A skipped range leaves out every ad that was requested in it, every click that was made in it, and every pair whose
+click may have been made in it, so no click is learned without its negative. A model from a replay counts as having
+learned the instances from its log's first request to its last instance, of requests up to its last request.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated

@@ -1,4 +1,8 @@
-"""Training instances in columns, the order in which they are learned, and their format in the `instances` topic."""
+"""Training instances in columns, the order in which they are learned, and their format in the `instances` topic.
+
+A SERVED row is not an instance. The join emits one at each ad's request, so that the trainer predicts there, exactly as
+a replay does.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

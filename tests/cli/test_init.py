@@ -1,4 +1,4 @@
-"""`pctr init`, and the page that has the same source."""
+"""`pctr init`, and the descriptions of the settings that it writes."""
 
 import re
 
@@ -9,7 +9,6 @@ from pipeline.cli.main import main
 from pipeline.config.loading import load_settings, setting_types
 from pipeline.config.reference import ANY_NAME, tables
 from pipeline.config.settings import Arm, Settings
-from tools.settings_page import PAGE, fresh_page
 
 
 @pytest.fixture
@@ -44,7 +43,3 @@ def test_every_setting_and_section_is_described():
     assert meanings.keys() == setting_types([ANY_NAME], [ANY_NAME]).keys()
     meanings |= {path: meaning for path, meaning, _ in tables() if path}
     assert [name for name, meaning in meanings.items() if not meaning] == [], "Give these a docstring in settings.py."
-
-
-def test_the_settings_page_is_fresh():
-    assert PAGE.read_text() == fresh_page(), "Run `make docs`."

@@ -2,6 +2,8 @@
 
 The first day is served by the simulator's own ad server, and the published methods are tuned on it. From then on each
 tick's requests are auctioned with the models as they stand, and their events go through ingest and the join.
+
+The auctions get the newest weights every five simulated minutes, whereas live that takes seconds.
 """
 
 from collections.abc import Callable, Iterator

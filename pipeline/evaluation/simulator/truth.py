@@ -1,4 +1,9 @@
-"""The ground truth, which the simulator knows and a model has to estimate."""
+"""The ground truth, which the simulator knows and a model has to estimate.
+
+The true probability is that of the label which the pipeline sees: given that the impression arrives, that a positive
+engagement arrives within the label window. Users do not tire of an ad, and the ads of one request do not compete for a
+click.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

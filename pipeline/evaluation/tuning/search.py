@@ -2,6 +2,10 @@
 
 It is a coordinate search: each setting in turn moves along its grid to the best likelihood by progressive validation,
 until none moves.
+
+Each candidate learns the warm-up from nothing, and is scored on the last three quarters of its ads. If the learning
+rate has moved, it is finally lowered by one value, because a new model does best at a higher rate than suits a long
+run.
 """
 
 from collections.abc import Sequence
