@@ -7,11 +7,12 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 # Tests start hundreds of processes, and without .pyc files each would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint docs install kernels
+.PHONY: help demo test quick lint docs install kernels
 
 help:
 	@echo "make demo      run the whole pipeline on a local Kafka, with simulated traffic"
 	@echo "make test      run the tests"
+	@echo "make quick     run the tests that need no broker or browser"
 	@echo "make lint      check style, types and the direction of imports"
 	@echo "make docs      write docs/reference.md from the code"
 	@echo "make install   only install, as $(BIN)/pctr"
@@ -22,6 +23,9 @@ demo: .venv/.installed
 
 test: kernels
 	$(BIN)/pytest --numprocesses=auto $(ARGS)
+
+quick: kernels
+	$(BIN)/pytest --numprocesses=auto -m "not live" $(ARGS)
 
 # Once, rather than in each process that a test starts.
 kernels: .venv/.installed-dev

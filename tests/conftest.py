@@ -24,3 +24,11 @@ def without_the_developers_own_settings():
         for name in [name for name in os.environ if name.startswith("PCTR_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that use a shared broker or browser. A file that starts its own marks itself."""
+    for item in items:
+        if {"kafka_address", "secured", "browser"} & set(item.fixturenames):
+            item.add_marker("live")

@@ -136,7 +136,7 @@ def _events():
 
 def _http():
     routes, errors = [], {}
-    for path, methods in description(has_token=False)["paths"].items():
+    for path, methods in description({}, has_token=False)["paths"].items():
         for method, operation in methods.items():
             routes.append((_code(f"{method.upper()} {path}"), operation["summary"]))
             errors |= {status: of["description"] for status, of in operation["responses"].items() if status != "200"}
@@ -156,7 +156,7 @@ def _topics():
 
 def _metrics():
     yield _METRICS
-    rows = ((_code(metric.name), _code(*metric.labels), metric.meaning) for metric in CATALOGUE)
+    rows = ((_code(metric.name), _code(*metric.labels), metric.help) for metric in CATALOGUE)
     yield _table(("Metric", "Labels", "Meaning"), rows)
 
 

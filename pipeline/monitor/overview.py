@@ -60,6 +60,9 @@ class Overview:
         busiest = sorted(arms, key=lambda arm: (-traffic(arms[arm])["requests"], arm))
         minor = frozenset(busiest[MOST_ARMS:])
         total = added(arms.values())
+        # Events that are ahead of the clock count in the totals, but one that is months ahead has no place on a chart.
+        chart_end_ms = min(buckets, default=0) + 2 * SPANS[span].buckets * SPANS[span].bucket_ms
+        charted = {start_ms: bucket for start_ms, bucket in buckets.items() if start_ms < chart_end_ms}
         return {
             "span": span,
             "spans": list(SPANS),
@@ -71,7 +74,7 @@ class Overview:
                 arm: traffic(sums) | {"served": _in_detail(sums, SERVED), "models": _of_models(sums)}
                 for arm, sums in _as_shown(arms, minor).items()
             },
-            "series": [{"time_ms": start_ms, **_point(bucket, minor)} for start_ms, bucket in buckets.items()],
+            "series": [{"time_ms": start_ms, **_point(bucket, minor)} for start_ms, bucket in charted.items()],
         }
 
     def _starts(self, name: str) -> list[int]:

@@ -18,6 +18,8 @@ from tools.faults import kinds
 from tools.faults.__main__ import run
 from tools.harness import output, pctr, tailed
 
+pytestmark = pytest.mark.live
+
 
 def catch_up(settings, *roles):
     return pctr("run", *roles, "--until-caught-up", "--port", 0, settings=settings)

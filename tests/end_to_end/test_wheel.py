@@ -19,6 +19,8 @@ from tests.support.commands import call, fetch
 from tests.support.manual import ROOT
 from tools.harness import is_alive, output
 
+pytestmark = pytest.mark.live
+
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 PACKAGES = {"pipeline": "pipeline", "topics": "pctr_topics"}
 UNCOMPILED = """

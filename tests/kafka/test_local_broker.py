@@ -17,6 +17,8 @@ from pipeline.kafka.topics import check_topics, create_topics
 from pipeline.system.processes import free_port, spawn, stop
 from tests.support.commands import PCTR, pctr, refusal
 
+pytestmark = pytest.mark.live
+
 
 @pytest.fixture(scope="module")
 def data_dir(tmp_path_factory):

@@ -3,11 +3,15 @@
 import signal
 import time
 
+import pytest
+
 from pipeline.config.settings import Settings
 from pipeline.kafka.topics import create_topics
 from tests.support.commands import request, send, status_when
 from tools.brokers import Brokers
 from tools.harness import RunningWorker
+
+pytestmark = pytest.mark.live
 
 
 def read(settings, count):

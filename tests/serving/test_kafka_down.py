@@ -3,6 +3,7 @@
 import re
 
 import msgspec
+import pytest
 
 from pipeline import Scorer
 from pipeline.config.settings import Settings
@@ -12,6 +13,8 @@ from pipeline.system.processes import free_port
 from tests.support.commands import PRIOR, call, callback, fetch, ready, refusal, request, send
 from tools.brokers import Brokers
 from tools.harness import RunningWorker, pctr, wait_for
+
+pytestmark = pytest.mark.live
 
 ASK = {"user_id": "u1", "ads": [{"ad_id": "a1", "bid": 1}]}
 

@@ -5,6 +5,7 @@ import { byId, el, fill, keyed, prose, table } from "./dom.js";
 import { count, counted, fixed, length, percent, sum } from "./wording.js";
 
 const COLOURS = 6;
+// A point is a weighted mean of neighbouring buckets, so that it rests on about this many clicks.
 const CLICKS_PER_POINT = 400;
 const MOST_SMOOTHED = 12;
 const NO_ARM = "(none)";
