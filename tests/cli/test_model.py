@@ -114,3 +114,12 @@ def test_a_file_that_does_not_fit_is_refused_by_the_command_or_else_by_the_train
     assert (result.returncode, "The import was refused" in result.stderr) == (1, True)
     listing = run("model", "list", "--json")
     assert (listing["newest"], listing["waiting"], "has bits 10" in listing["refusal"]) == (0, None, True)
+
+
+def test_a_model_from_the_future_is_imported_only_with_the_time_that_it_really_reached(run, tmp_path, monkeypatch):
+    file = tmp_path / "ahead.model"
+    run("replay", write_folder(tmp_path / "events", between(LOG, 0, 20)), "--save-model", file)
+    monkeypatch.setattr("pipeline.ops.model_admin.now_ms", lambda: at(-2 * 3600))
+    assert "which is in the future" in run("model", "import", file, status=1)
+    run("model", "import", file, "--learned-until", at(-2 * 3600))
+    assert run("model", "list", "--json")["waiting"]

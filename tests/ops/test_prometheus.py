@@ -95,6 +95,7 @@ def test_a_kafka_that_hangs_holds_up_no_answer_and_is_asked_once():
 
 def test_kafka_is_read_only_while_someone_looks_and_once_for_them_all(monkeypatch):
     monkeypatch.setattr(status_cache, "_LINGER_S", 0.05)
+    monkeypatch.setattr(status_cache, "_SHORTEST_PAUSE_S", 60)
     pipeline = Pipeline()
 
     async def look_and_leave():
