@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.features.coordinates import LASTING, Sink, put, wants
-from pipeline.features.cross_roles import (
+from pipeline.features.cross_operands import (
     AD_BAG,
     AD_ONE,
     AD_SIZE,

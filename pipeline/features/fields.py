@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.config.limits import MAX_VALUES_PER_AD
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.cross_roles import AD_ONE, AD_SIZE, NO_ROLE, OWNER, USER_ONE, USER_SIZE, role_of_field
+from pipeline.features.cross_operands import AD_ONE, AD_SIZE, NO_ROLE, OWNER, USER_ONE, USER_SIZE, role_of_field
 from pipeline.features.families import (
     AD_META,
     AD_PROFILE,
