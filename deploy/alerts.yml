@@ -55,13 +55,16 @@ groups:
       # This fires for an hour whenever the total is other than the last that was known, or none was known.
       - alert: PctrDataLost
         expr: >
-          max by (job) (pctr_lost_records_total) > 0
-          unless max by (job) (pctr_lost_records_total)
-            == max by (job) (last_over_time(pctr_lost_records_total[1d] offset 1h))
+          (max by (job) (pctr_lost_records_total) > 0
+            unless max by (job) (pctr_lost_records_total)
+              == max by (job) (last_over_time(pctr_lost_records_total[1d] offset 1h)))
+          or (max by (job) (pctr_partition_resets_total) > 0
+            unless max by (job) (pctr_partition_resets_total)
+              == max by (job) (last_over_time(pctr_partition_resets_total[1d] offset 1h)))
         labels: {severity: critical}
         annotations:
-          summary: "Kafka's retention deleted records before pctr had read them. They cannot be recovered."
-          action: "Run `pctr status` to see the topics, and raise their retention.ms."
+          summary: "Kafka lost records through retention, or a truncated or recreated partition. pctr has skipped them."
+          action: "Run `pctr status` to see the topics and the cause."
           runbook: docs/runbook.md#pctrdatalost
 
       - alert: PctrStillPinned

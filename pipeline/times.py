@@ -22,10 +22,12 @@ SECONDS_DIGITS, MILLISECONDS_DIGITS, MICROSECONDS_DIGITS = 11, 14, 17
 """The unit of a time since 1970 follows from its size. These are the most digits in each, and more is nanoseconds."""
 QUOTED_EPOCH_DIGITS = (10, 13, 16, 19)
 """Many encoders put a 64-bit integer in quotes, but text with another number of digits may be a date, as 202601050930
-is. An hour such as 2026010509 has ten digits, and is refused for being far in the future."""
+is. An hour such as 2026010509 has ten digits, and an event with it is refused as far in the future."""
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
-_PACKED_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
+_NUMBER = re.compile(r"\d{1,19}(\.\d+)?([eE]\+?1?\d)?", re.ASCII)
+_DATE_IN_DIGITS = re.compile(r"[1-9]\d{0,7}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d\d){0,2}")
+"""A person who types 2026, 260105 or 2026010509 does not mean seconds since 1970."""
 # `datetime` takes more than this, such as a week's number, and what it takes differs from one Python to the next.
 _RFC_3339 = re.compile(
     _DATE.pattern + r"[Tt ]([01]\d|2[0-3]):\d\d(:\d\d([.,]\d+)?)?([Zz]|[+-]\d\d(:?[0-5]\d)?)?", re.ASCII
@@ -86,7 +88,7 @@ def parse_time(text: str) -> int:
     """Reads a time that a person gives: an event's timestamp, a date, or a duration, which means that long ago."""
     with suppress(ValueError):
         return now_ms() - Duration.parse(text)
-    if re.fullmatch(r"\d{1,19}(\.\d+)?", text, re.ASCII) and not _PACKED_DATE.fullmatch(text):
+    if _NUMBER.fullmatch(text) and not _DATE_IN_DIGITS.fullmatch(text):
         number = Decimal(text)
         return int(number.scaleb(exponent_to_ms(number.adjusted() + 1)).to_integral_value(ROUND_HALF_UP))
     if (time_ms := parse_rfc_3339(f"{text}T00:00" if _DATE.fullmatch(text) else text)) is None:

@@ -16,12 +16,26 @@ def test_a_person_and_an_event_mean_the_same_by_a_number():
 
 
 def test_a_person_may_also_give_a_date_or_an_age():
-    assert parse_time("0") == 0
+    assert (parse_time("0"), parse_time("1.7e12")) == (0, 1_700_000_000_000)
     assert parse_time("1970-01-03") == parse_time("1970-01-03T01:00+01:00") == 2 * DAY_MS
     assert now_ms() - 7 * DAY_MS <= parse_time("7d") <= now_ms() - 7 * DAY_MS
 
 
-@pytest.mark.parametrize("text", ["20260105", "202601050930", "20260105093000", "2026-13-01", "2026-W02", "soon", ""])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026",
+        "260105",
+        "2026010509",
+        "20260105",
+        "202601050930",
+        "20260105093000",
+        "2026-13-01",
+        "2026-W02",
+        "soon",
+        "",
+    ],
+)
 def test_what_is_no_time_or_could_be_two_is_refused(text):
     with pytest.raises(ValueError, match="is not a time"):
         parse_time(text)

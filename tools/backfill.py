@@ -15,8 +15,8 @@ from pipeline.evaluation.simulator import World, simulate
 from pipeline.kafka.local_broker import LocalBroker
 from pipeline.kafka.sender import EventSender
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from pipeline.times import DAY_MS
+from tools.harness import read_status
 from tools.measuring import cost_of_catching_up
 
 

@@ -17,9 +17,8 @@ import orjson
 from pipeline.config.settings import Settings
 from pipeline.kafka.local_broker import LocalBroker
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from pipeline.times import HOUR_MS
-from tools.harness import output
+from tools.harness import output, read_status
 from tools.measuring import cost_of_catching_up, measured_pctr
 
 _START_MS = 1_790_000_000_000

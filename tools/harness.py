@@ -7,14 +7,16 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import reduce
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from pipeline.config.loading import dump_settings, setting_types, variable_name
 from pipeline.config.settings import DEFAULT_MODEL, Arm, Model, Settings
+from pipeline.ops.status import CheckpointStatusReader
 from pipeline.system.fork_server import TITLE
 from pipeline.system.processes import spawn, stop
 from pipeline.types.counts import STREAM_OUTCOMES
@@ -53,6 +55,12 @@ def output(*arguments, settings=None, timeout=600):
 def tailed(topic, settings):
     lines = output("tail", topic, "--json", "--from-beginning", "--exit-at-end", settings=settings)
     return [json.loads(line) for line in lines.splitlines()]
+
+
+def read_status(settings):
+    """The checkpoints' part of `pctr status --json`."""
+    with closing(CheckpointStatusReader(settings)) as reader:
+        return msgspec.to_builtins(reader.read())
 
 
 def wait_for(condition, what, timeout_s=60, every_s=0.1):

@@ -22,10 +22,9 @@ from pipeline.kafka.clients import Cluster, client_config
 from pipeline.kafka.local_broker import LocalBroker
 from pipeline.kafka.sender import EventSender
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from pipeline.times import HOUR_MS, now_ms
 from pipeline.types.events import IMPRESSIONS, REQUESTS
-from tools.harness import RunningWorker, output, wait_for
+from tools.harness import RunningWorker, output, read_status, wait_for
 from tools.measuring import Cost, folder_mb
 
 _ADS_PER_REQUEST = 10

@@ -11,8 +11,7 @@ from pipeline import Sender
 from pipeline.config.settings import ROLES
 from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import simulate
-from pipeline.ops.status import read_status
-from tools.harness import RunningWorker, wait_for
+from tools.harness import RunningWorker, read_status, wait_for
 from tools.measuring import cost_of_running
 from tools.workbench import TINY, events_read
 

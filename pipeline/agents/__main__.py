@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import uvloop
 
+from pipeline.agents.http import HttpProcess
 from pipeline.errors import KafkaTrouble, PctrError
 from pipeline.kafka.errors import MissingTopic
 from pipeline.runtime.process import Runtime
@@ -35,8 +36,6 @@ def _prepare(encoded: bytes) -> Callable[[str], None]:
 
 def _work_of(name: str, options: WorkerOptions) -> Callable[[], Awaitable[None]]:
     if name == HTTP:
-        from pipeline.agents.http import HttpProcess
-
         return HttpProcess(options).run
 
     role = name.partition(".")[0]

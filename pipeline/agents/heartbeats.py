@@ -19,7 +19,7 @@ from pipeline.config.settings import Settings
 from pipeline.errors import KafkaTrouble
 from pipeline.join.behind import LagDetector
 from pipeline.join.by_user import EventBatch
-from pipeline.join.progress import QUIET_MS, SOURCE, ProgressTracker
+from pipeline.join.progress import IDLE_MS, SOURCE, ProgressTracker
 from pipeline.kafka.checkpoints import Checkpoints
 from pipeline.kafka.clients import Cluster, producer
 from pipeline.kafka.topics import TopicNames
@@ -117,11 +117,11 @@ class Heartbeats:
             known[source.stream, source.partition] = source, then_ms
         if len(known) < self._input_partitions.sum():
             return False
-        quiet = {place for place, (source, then_ms) in known.items() if source.is_quiet(then_ms)}
-        if (state := (quiet, [source.offset for source, _ in known.values()])) != self._judged:
+        idle = {place for place, (source, then_ms) in known.items() if source.is_idle(then_ms)}
+        if (state := (idle, [source.offset for source, _ in known.values()])) != self._judged:
             unread = (report.source for report in reports if report.feed.is_backlogged or report.feed.held)
             backlogged = {(source.stream, source.partition) for source in unread}
-            self.behind.judge([source for source, _ in known.values()], quiet, backlogged)
+            self.behind.judge([source for source, _ in known.values()], idle, backlogged)
             self._judged = state
         return True
 
@@ -151,6 +151,6 @@ def _sources_in(checkpoints: Checkpoints) -> list[ProgressTracker]:
 def _caught_up_ms(report: CommittedProgress, now: int) -> int:
     feed, source, known_ms = report
     if report.is_final:
-        return now + QUIET_MS
+        return now + IDLE_MS
     offset, caught_up_ms = feed.caught_up
     return caught_up_ms if feed.base + offset == source.offset else known_ms

@@ -13,9 +13,14 @@ from typing import Any
 from aiohttp import web
 
 from pipeline.ops import routes
+from pipeline.ops.status_schema import status_schemas
 from pipeline.runtime.worker_options import HTTP, WorkerOptions
 from pipeline.serving.connections import accepting
+from pipeline.serving.event_writer import EventWriter
 from pipeline.serving.middleware import answer, guarded
+from pipeline.serving.models import ModelFollower
+from pipeline.serving.openapi import description
+from pipeline.serving.routes import Calls
 
 _LAST_CALLS_S = 4.0
 """Calls in progress get this long at shutdown, which is longer than a write to Kafka may take."""
@@ -29,12 +34,6 @@ class HttpProcess:
         serving, self._resources = None, ExitStack()
         self.routes = [_get("/healthz", lambda: {"status": "alive"})]
         if "score" in options.roles:
-            from pipeline.ops.status_schema import status_schemas
-            from pipeline.serving.event_writer import EventWriter
-            from pipeline.serving.models import ModelFollower
-            from pipeline.serving.openapi import description
-            from pipeline.serving.routes import Calls
-
             serving = self._resources.enter_context(
                 closing(ModelFollower(settings, Path(settings.state_dir) / HTTP / "models"))
             )

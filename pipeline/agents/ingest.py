@@ -37,7 +37,7 @@ _MOST_LEAD_MS = HOUR_MS
 
 
 class IngestRole(Role):
-    compresses, watches_for_quiet = False, True
+    compresses, watches_for_idle = False, True
 
     def __init__(self, name: str, options: WorkerOptions) -> None:
         super().__init__(name, options)

@@ -1,7 +1,7 @@
 """The join role. Task N owns partition N of `by-user`, of the changelog and of `instances`.
 
 RocksDB is written only after the transaction has committed. If the process dies between the two, it reads the missing
-changes from the changelog. A state folder that has missed a deletion other than an expiry is rebuilt.
+changes from the changelog. A state folder that still has buffered events which the changelog deleted is rebuilt.
 """
 
 import time

@@ -32,7 +32,7 @@ _LOOK_AGAIN_S = 0.2
 class MonitorState(msgspec.Struct):
     saved: MonitorProgress
     waits_for_join: bool = False
-    """Whether it has stopped reading scores until the join's clock moves."""
+    """Whether it has stopped reading scores until the join's watermark moves."""
 
 
 class MonitorRole(Role):
@@ -85,9 +85,9 @@ class _MonitorTask(Task):
         for batch in fetched:
             for _, message in self._messages[batch.feed].add(batch):
                 if batch.feed is self._scores:
-                    monitor.hear_scores(Facts.unpack(message))
+                    monitor.observe_scores(Facts.unpack(message))
                 else:
-                    monitor.hear_instances(InstanceBatch.unpack(message))
+                    monitor.observe_instances(InstanceBatch.unpack(message))
         self._scores.held = monitor.waits_for_join
         # Instances wait only for scores that are there to be read, and never for a scorer that is slow or stopped.
         can_read_scores = self._scores.is_backlogged and not self._scores.held

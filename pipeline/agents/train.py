@@ -107,13 +107,13 @@ class TrainRole(Role):
         offsets = {(topic, partition): offset for partition, offset in enumerate(restart.bookmark.offsets)}
         if restart.through is None:
             # Read on from here if that is earlier, so that every instance is counted.
-            offsets = {place: max(firsts[place], min(offsets[place], feed.position)) for place, feed in feeds.items()}
-        elif any(offsets[place] < first for place, first in firsts.items()):
+            offsets = {tp: max(firsts[tp], min(offsets[tp], feed.position)) for tp, feed in feeds.items()}
+        elif any(offsets[tp] < first for tp, first in firsts.items()):
             raise PctrError(f"Retention has since deleted instances that it needs from {topic}.")
-        goes_back = any(offsets[place] < feed.position for place, feed in feeds.items())
+        goes_back = any(offsets[tp] < feed.position for tp, feed in feeds.items())
         training_run = TrainingRun.restarted(self.settings, self.model, state, start, restart, goes_back=goes_back)
-        for place, feed in feeds.items():
-            feed.position = offsets[place]
+        for tp, feed in feeds.items():
+            feed.position = offsets[tp]
         return training_run
 
 
@@ -174,7 +174,7 @@ class _TrainTask(Task):
 
     def _poll_commands(self) -> None:
         if records := self._commands.poll(0):
-            self._releases.hear(records)
+            self._releases.observe(records)
             if command := self._releases.command_after(self._model, self._state.obeyed):
                 # Only a new generation can read `instances` from another place.
                 raise Reopen(f"Model {self._model} has been given the {command.title}.")
@@ -221,8 +221,8 @@ class _TrainTask(Task):
 
     def _unfinished(self) -> Offsets:
         """Returns the offsets to read from to get every batch that is not done."""
-        waiting = {place: self._training_run.merge.resume_offset(place[1]) for place in self._resume}
-        return self._read() | {place: offset for place, offset in waiting.items() if offset is not None}
+        waiting = {tp: self._training_run.merge.resume_offset(tp[1]) for tp in self._resume}
+        return self._read() | {tp: offset for tp, offset in waiting.items() if offset is not None}
 
     def _read(self) -> Offsets:
         return {feed.tp: messages.position for feed, messages in self._messages.items()}

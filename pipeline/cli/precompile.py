@@ -43,9 +43,9 @@ def precompile() -> None:
                 trainer.step(instances)
             loaded.advance(Version.unpack(trainer.publish(0).pack()))
         for scored in score_stream(models, _events(REQUESTS), np.full(2, FOREVER), Selection(), 1):
-            monitor.hear_scores(Facts.unpack(scored.facts[0].pack()))
+            monitor.observe_scores(Facts.unpack(scored.facts[0].pack()))
         for instances in history.batches():
-            monitor.hear_instances(InstanceBatch.unpack(InstanceBatch(START, instances).pack()))
+            monitor.observe_instances(InstanceBatch.unpack(InstanceBatch(START, instances).pack()))
         monitor.step()
     with closing(Audit(_SETTINGS, Selection())) as audit:
         _filled(audit)

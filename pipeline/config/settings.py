@@ -221,7 +221,7 @@ class Model(Section, frozen=True):
     platt_slope: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
     """Multiplies the score, to calibrate it as log odds. The "default" method does not use it."""
     platt_intercept: Annotated[float, Meta(ge=-1000, le=1000)] | None = None
-    """Is added to the score after platt_slope is applied. The "default" method does not use it."""
+    """This is added to the score after platt_slope is applied. The "default" method does not use it."""
     drop: FieldNames = ()
     """Leaves out fields, such as "user.country", or groups of features, such as "user:history" or "context:*"."""
     crosses: FieldNames = ()

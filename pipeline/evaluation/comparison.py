@@ -10,13 +10,13 @@ import numpy as np
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History, PerAd
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.significance import Interval, interval, resampled_nrig, signed_rank_p
 from pipeline.evaluation.tuning.search import parameters_of
 from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import METRIC_TITLES, Quality, measure_parts, request_aucs
 from pipeline.model.outage import Unlearned
 from pipeline.native.kernels import Array
+from pipeline.system.progress import Advance, ignore
 
 INCUMBENT = "incumbent"
 _USUAL_BASELINE = "pointwise"

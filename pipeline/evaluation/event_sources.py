@@ -12,13 +12,14 @@ from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
 from pipeline.evaluation.absent_fields import AbsentFields
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, HistoryOptions, Observer, OnRejection, ignore
+from pipeline.evaluation.options import HistoryOptions, Observer, OnRejection
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.mapping import MappedRecords, Mapper
 from pipeline.ingest.step import IngestedEvents, Selection
 from pipeline.kafka.input_topics import InputTopics, TopicRecords
 from pipeline.model.learner import ModelSpec
 from pipeline.storage.event_folder import EventFolder, Lines
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import now_ms
 from pipeline.types.counts import count_by_name, under
 from pipeline.types.events import REQUESTS
@@ -26,7 +27,7 @@ from pipeline.types.raw_records import RawRecords
 from pipeline.wording import printable
 
 type OnRequests = Callable[[RawRecords], None]
-"""Is called with each batch of requests as it was written, valid or not."""
+"""A reader calls this with each batch of requests as it was written, valid or not."""
 
 _READ = [f"{stream}.read" for stream in STREAMS]
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.config.targets import DEFAULT_TARGET
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.shards import Shards
 from pipeline.formats.container import record_type, take_rows
 from pipeline.model.learner import Learner, ModelSpec
@@ -20,6 +19,7 @@ from pipeline.model.metrics import Quality, measure
 from pipeline.model.outage import Unlearned
 from pipeline.model.tables import State
 from pipeline.native.kernels import Array
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import FOREVER
 from pipeline.types.ads import WORD, amounts_of, text_hashes
 from pipeline.types.counts import Counts

@@ -7,21 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.config.streams import STREAMS
 from pipeline.errors import PctrError
+from pipeline.system.progress import Progress, ignore
 from pipeline.times import FOREVER, NEVER
 
 if TYPE_CHECKING:
     from pipeline.ingest.rejections import Reason
 
-type Advance = Callable[[float], None]
-"""Is called with each amount of work that is done."""
-type Progress = Callable[[str, float], AbstractContextManager[Advance]]
-"""Opens a progress bar, given its title and the total amount of work."""
 type OnRejection = Callable[[str, Reason], None]
-"""Is called with the place and the reason of each invalid event."""
-
-
-def ignore(*_: object) -> None:
-    pass
+"""A replay calls this with the place and the reason of each invalid event."""
 
 
 class Observer(NamedTuple):
@@ -30,7 +23,7 @@ class Observer(NamedTuple):
     progress: Progress = lambda *_: nullcontext(ignore)
     say: Callable[[str], None] = ignore
     rejections: Callable[[], AbstractContextManager[OnRejection]] = lambda: nullcontext(ignore)
-    """Is entered once for each pass over the events."""
+    """A replay enters this once for each pass over the events."""
 
 
 class HistoryOptions(NamedTuple):

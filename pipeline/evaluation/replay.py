@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pipeline.config.settings import Settings
 from pipeline.config.targets import all_kinds
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.shards import shards_for
 from pipeline.evaluation.sorting import TimeSorter
 from pipeline.evaluation.spool import Spool
@@ -16,6 +15,7 @@ from pipeline.join.joiner import STEP_ROWS, JoinBounds, Joiner, JoinerState
 from pipeline.join.state_table import MemoryStore, StateTable
 from pipeline.model.learner import ModelSpec
 from pipeline.native.kernels import Array
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import FOREVER
 from pipeline.training.instance_filter import InstanceFilter, TimeRange
 from pipeline.types.counts import Counts

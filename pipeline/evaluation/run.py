@@ -16,7 +16,7 @@ from pipeline.evaluation.history import History
 from pipeline.evaluation.model_selection import select_models
 from pipeline.evaluation.options import HistoryOptions, Observer, Outputs, ReportOptions
 from pipeline.evaluation.saving import trained_on
-from pipeline.evaluation.studies.study import Findings, Study
+from pipeline.evaluation.studies.study import Study, StudyResults
 from pipeline.evaluation.tuning import search
 from pipeline.model.learner import ModelSpec
 from pipeline.storage.atomic_file import replacing
@@ -28,7 +28,7 @@ class Evaluation(NamedTuple):
     summary: dict[str, Any]
     """The counts and each model's figures, as `pctr replay --json` prints them."""
     comparison: Comparison
-    findings: Findings
+    findings: StudyResults
 
 
 def evaluate(

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.model.learner import ModelSpec
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import now_ms
 from pipeline.training.instance_filter import InstanceFilter, LearnedRange, TimeRange, within_time
 from pipeline.training.trainer import Trainer

@@ -6,7 +6,7 @@ from pipeline.features.coordinates import AD_FADING, LASTING, TOPIC_FADING, USER
 from pipeline.features.families import (
     AD_HISTORY,
     AD_RECENT,
-    AD_USER_HISTORY,
+    USER_ADVERTISER_HISTORY,
     USER_HISTORY,
     USER_RECENT,
     USER_TOPIC_HISTORY,
@@ -29,7 +29,7 @@ def put_history(features: Array, fields: Fields, sink: Sink, count: int) -> int:
         count = put(sink, count, family_of(USER_HISTORY, USER_ID, 0), user, 1.0, LASTING)
         count = put(sink, count, family_of(USER_RECENT, USER_ID, 0), user, 1.0, USER_FADING)
         for advertiser in values_of(features, fields, ADVERTISER):
-            family = family_of(AD_USER_HISTORY, USER_ID, ADVERTISER)
+            family = family_of(USER_ADVERTISER_HISTORY, USER_ID, ADVERTISER)
             count = put(sink, count, family, combine(user, advertiser), 1.0, LASTING)
         topics = values_of(features, fields, TOPICS)
         for topic in topics:

@@ -17,7 +17,7 @@ ORIGIN = record_type(kind="i8", first="i8", second="i8")
 
 LASTING, USER_FADING, AD_FADING, TOPIC_FADING = range(4)
 HALF_LIVES_MS = np.array([0, 2 * HOUR_MS, 4 * HOUR_MS, 8 * HOUR_MS])
-"""These are indexed by `fading`. A fading weight is an id's second, which decays to model a passing interest."""
+"""These are indexed by `fading`. An id also has a second weight, which decays, to model a short-term interest."""
 
 MAX_COORDINATES_PER_AD = 8 * MAX_VALUES_PER_AD
 """No kernel checks this, so every family must keep a bound that leaves the sum below it."""

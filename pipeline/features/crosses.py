@@ -22,7 +22,7 @@ from pipeline.native.kernels import inline, inner
 _MOST, _FEW = 128, 40
 _BLOCKS = np.array(
     [
-        # Each row has two roles, the kind of family, and the most crosses that the ad may have once these are added.
+        # Each row has two operands, the kind of family, and the most crosses that the ad may have once these are added.
         # The likeliest to matter come first.
         (USER_ONE, TOPIC, CROSS, _MOST),
         (USER_BAG, TOPIC, CROSS, _MOST),
@@ -44,7 +44,7 @@ _BLOCKS = np.array(
 @inner
 def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
     """A block of crosses comes whole or not at all, so that none depends on the order of the fields' hashes."""
-    first, sizes = count, fields.role_sizes
+    first, sizes = count, fields.operand_sizes
     for block in range(len(_BLOCKS)):
         left, right, kind = _BLOCKS[block, 0], _BLOCKS[block, 1], _BLOCKS[block, 2]
         if 0 < sizes[left] * sizes[right] <= _BLOCKS[block, 3] - (count - first):
@@ -59,8 +59,8 @@ def put_crosses(fields: Fields, sink: Sink, count: int) -> int:
 
 @inline
 def _put_block(fields: Fields, left: int, right: int, kind: int, sink: Sink, count: int) -> int:
-    lefts, rights, size = fields.roles[left], fields.roles[right], fields.role_sizes[right]
-    for index in range(fields.role_sizes[left] if wants(sink, kind) else 0):
+    lefts, rights, size = fields.operands[left], fields.operands[right], fields.operand_sizes[right]
+    for index in range(fields.operand_sizes[left] if wants(sink, kind) else 0):
         field, value, x = lefts[index].field, mix(lefts[index].value), lefts[index].x
         for other in range(index + 1 if left == right else 0, size):
             theirs = rights[other]

@@ -4,17 +4,7 @@ A *family* is one kind of feature of one field, or of two. The default learner f
 which makes it safe to offer it ids and crosses that may be useless. Each kind belongs to a *group*, a subcategory in
 the paper's sense, which a model can drop and an ablation can mask.
 
-To add a kind of family:
-
-1. Declare it below with `_kind`, after all the others. A version records how many kinds it knows, so the scores of
-   published versions do not change.
-2. Write a kernel that calls `put` for each of its features, and call that from `_expand_ad` in expand.py.
-   click_history.py is a short example. Keep each value at most 1, and bound the number of features for an ad, so that
-   the total stays below `MAX_COORDINATES_PER_AD`.
-3. Add a row to the manual's table of families. A new group also needs a description in the report's ablations.html.
-
-Training, scoring, `drop`, `pctr ablate` and `pctr explain` then pick it up. New models get other checksums, so rewrite
-the fixtures in tests/formats/v2 with `tests.formats.write`.
+docs/contributing.md says how to add one.
 """
 
 from typing import NamedTuple
@@ -73,7 +63,7 @@ USER_TOPIC_HISTORY = _kind("user:history", "history of {0} with {1}", _LIKELY)
 USER_TOPIC_RECENT = _kind("user:history", "recent history of {0} with {1}")
 AD_HISTORY = _kind("ad:history", "history of {0}", _LIKELY)
 AD_RECENT = _kind("ad:history", "recent history of {0}", _STRONG)
-AD_USER_HISTORY = _kind("ad_user:history", "history of {0} with {1}")
+USER_ADVERTISER_HISTORY = _kind("ad_user:history", "history of {0} with {1}")
 
 PROFILE_OVERLAP = _kind("ad_user:similarity", "overlap of {0} and {1}", _WEAK)
 CROSS = _kind("ad_user:similarity", "{0} by {1}", _FAINT)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.config.limits import MAX_VALUES_PER_AD
 from pipeline.features.coordinates import LASTING, Sink, put
-from pipeline.features.cross_operands import AD_ONE, AD_SIZE, NO_ROLE, OWNER, USER_ONE, USER_SIZE, role_of_field
+from pipeline.features.cross_operands import AD_ONE, AD_SIZE, NO_OPERAND, OWNER, USER_ONE, USER_SIZE, operand_of_field
 from pipeline.features.families import (
     AD_META,
     AD_PROFILE,
@@ -42,7 +42,7 @@ from pipeline.types.base_features import (
 _NAMED = (USER_ID, INTERESTS, POSTS, AD_ID, ADVERTISER, TEXT, TOPICS, KEYWORDS)
 _NAMED_BLOOM_FILTER = np.bitwise_or.reduce(1 << (np.array(_NAMED) & 63))
 _TERM = record_type(field="i8", value="i8", x="f4", unused="f4")
-_ROOM_PER_ROLE = 256
+_ROOM_PER_OPERAND = 256
 """This is more than any block of crosses may hold."""
 _SMALL_INTEGER = 16
 """Below this, a bucket would hold little more than the integer itself."""
@@ -57,17 +57,17 @@ class Fields(NamedTuple):
     """Where each field that the contract names starts and ends among the features."""
     terms: Array
     """For each feature, its field, its category or bucket, and its value, which is less in a larger bag."""
-    roles: Array
-    """For each role, the terms that can have it in an automatic cross."""
-    role_sizes: Array
+    operands: Array
+    """For each kind of operand, the terms that can be one in an automatic cross."""
+    operand_sizes: Array
 
     @classmethod
     def empty(cls) -> Fields:
         return cls(
             named=np.empty((len(_NAMED), 2), np.int64),
             terms=np.empty(MAX_VALUES_PER_AD, _TERM),
-            roles=np.empty((NO_ROLE, _ROOM_PER_ROLE), _TERM),
-            role_sizes=np.empty(NO_ROLE, np.int64),
+            operands=np.empty((NO_OPERAND, _ROOM_PER_OPERAND), _TERM),
+            operand_sizes=np.empty(NO_OPERAND, np.int64),
         )
 
 
@@ -75,8 +75,8 @@ class Fields(NamedTuple):
 def find_fields(features: Array, fields: Fields) -> None:
     for which in range(len(_NAMED)):
         fields.named[which, 0] = fields.named[which, 1] = 0
-    for role in range(NO_ROLE):
-        fields.role_sizes[role] = 0
+    for operand in range(NO_OPERAND):
+        fields.operand_sizes[operand] = 0
     start = 0
     while start < len(features):
         field, end, reals = field_of(features[start]), start, 0
@@ -89,32 +89,32 @@ def find_fields(features: Array, fields: Fields) -> None:
                     fields.named[which, 0], fields.named[which, 1] = start, end
         # A long integer comes twice, as a category and as a real, and is still one value.
         values = max(reals, end - start - reals)
-        x, role = 1.0 if values == 1 else 1 / math.sqrt(values), role_of_field(features[start], values)
+        x, operand = 1.0 if values == 1 else 1 / math.sqrt(values), operand_of_field(features[start], values)
         for index in range(start, end):
             term, word = fields.terms[index], features[index]
             term.field, term.value, term.x = field, _bucket(word) if is_number(word) else word, x
-            if role != NO_ROLE:
-                _add_to_roles(fields, role, word, term, reals == end - start)
+            if operand != NO_OPERAND:
+                _add_to_operands(fields, operand, word, term, reals == end - start)
         start = end
     owners = values_of(features, fields, ADVERTISER)
     for word in owners if len(owners) else values_of(features, fields, AD_ID)[:1]:
-        _add_to_role(fields, OWNER, field_of(word), word, 1.0)
+        _add_to_operand(fields, OWNER, field_of(word), word, 1.0)
 
 
 @inline
-def _add_to_roles(fields: Fields, role: int, word: int, term: Record, all_real: bool) -> None:
+def _add_to_operands(fields: Fields, operand: int, word: int, term: Record, all_real: bool) -> None:
     if all_real or type_of(word) != REAL:
-        _add_to_role(fields, role, term.field, term.value if all_real else word, term.x)
-    if role in (USER_ONE, AD_ONE) and is_number(word) and not all_real:
-        _add_to_role(fields, USER_SIZE if role == USER_ONE else AD_SIZE, term.field, term.value, term.x)
+        _add_to_operand(fields, operand, term.field, term.value if all_real else word, term.x)
+    if operand in (USER_ONE, AD_ONE) and is_number(word) and not all_real:
+        _add_to_operand(fields, USER_SIZE if operand == USER_ONE else AD_SIZE, term.field, term.value, term.x)
 
 
 @inline
-def _add_to_role(fields: Fields, role: int, field: int, value: int, x: float) -> None:
-    if fields.role_sizes[role] < _ROOM_PER_ROLE:
-        term = fields.roles[role, fields.role_sizes[role]]
+def _add_to_operand(fields: Fields, operand: int, field: int, value: int, x: float) -> None:
+    if fields.operand_sizes[operand] < _ROOM_PER_OPERAND:
+        term = fields.operands[operand, fields.operand_sizes[operand]]
         term.field, term.value, term.x = field, value, x
-        fields.role_sizes[role] += 1
+        fields.operand_sizes[operand] += 1
 
 
 @view

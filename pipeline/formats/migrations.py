@@ -1,6 +1,7 @@
 """Opens what earlier releases stored. Readers come here only when they meet an old version of a format.
 
 JSON records need nothing: their new fields have defaults. The layouts here are frozen, so they repeat no live type.
+A field is copied to the live field of the same name, so one that is renamed there must be renamed here.
 """
 
 import math
@@ -41,7 +42,7 @@ def _record(*runs: tuple[str, str]) -> np.dtype[Any]:
 
 
 _SOURCE_1 = _record(("i4", "stream partition"), ("i8", "offset progress_ms reach_ms low_ms read_ms quiet_ms"))
-_ENTRY_1 = _record(("i8", "user request ad time stamp place"), ("i4", "waiting"), ("i2", "state unsaved"))
+_ENTRY_1 = _record(("i8", "user request ad time state_ms place"), ("i4", "waiting"), ("i2", "state unsaved"))
 _TOTALS_1 = _record(
     ("i8", "time_ms singles families"),
     ("f8", "centre curvature served_sum learned_sum"),

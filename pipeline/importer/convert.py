@@ -1,7 +1,6 @@
 """The steps of an import, in order."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
@@ -14,10 +13,9 @@ from pipeline.importer.options import Options
 from pipeline.importer.plan import Choices, make_plan
 from pipeline.importer.summary import describe_columns, describe_events
 from pipeline.importer.table import column_names, find_paths, open_files, stage
-from pipeline.storage.duck import Advance, open_database
+from pipeline.storage.duck import open_database
+from pipeline.system.progress import Progress
 from pipeline.times import Duration
-
-Progress = Callable[[str, float], AbstractContextManager[Advance]]
 
 
 def convert(

@@ -15,7 +15,8 @@ from pipeline.importer.reorder import LineFile
 from pipeline.importer.roles import NUMBER_ROLES
 from pipeline.importer.table import StagedTable
 from pipeline.importer.texts import BESIDE_FEATURES
-from pipeline.storage.duck import Advance, literal
+from pipeline.storage.duck import literal
+from pipeline.system.progress import Advance
 
 _MOST_FEATURE_VALUES = MAX_VALUES_PER_AD // 4
 """This leaves room for the ids, and for cells from which the parser makes several values."""

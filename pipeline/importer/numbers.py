@@ -21,7 +21,7 @@ def fits(cell: str, mark: str) -> str:
     digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)"
     money = rf"([{CURRENCIES}][{_SPACERS}]?{digits}|{digits}[{_SPACERS}]?[{CURRENCIES}]|{digits})"
     # Accountants write -5 as (5) or 5-.
-    pattern = rf"(?i)[-+−]?({digits}(e[-+]?\d+)?|{money}|inf|infinity)|\({money}\)|{money}-"
+    pattern = rf"(?i)[-+−]?({digits}(e[-+]?\d+|[{_SPACERS}]?%)?|{money}|inf|infinity)|\({money}\)|{money}-"
     return f"regexp_full_match({cell}, {literal(pattern)})"
 
 
@@ -40,7 +40,7 @@ def value(cell: str, mark: str, *, plain: bool = False) -> str:
     if plain:
         return f"try_cast({cell} AS DOUBLE)"
     bare = f"translate({cell}, {literal(f'{mark}−(){_other(mark)}{_SPACERS}{CURRENCIES}')}, '.--')"
-    signed = rf"regexp_replace({bare}, '(.*)-$', '-\1')"
+    signed = rf"replace(regexp_replace({bare}, '(.*)-$', '-\1'), '%', 'e-2')"
     return f"CASE WHEN {fits(cell, mark)} THEN try_cast({signed} AS DOUBLE) END"
 
 

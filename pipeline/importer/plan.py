@@ -12,7 +12,7 @@ from pipeline.importer.profile import Profile, profile, tally
 from pipeline.importer.table import StagedTable
 from pipeline.importer.texts import TEXT_ROLES, read_texts
 from pipeline.importer.times import read_times
-from pipeline.storage.duck import Advance
+from pipeline.system.progress import Advance
 from pipeline.wording import quoted
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.storage.duck import Advance
+from pipeline.system.progress import Advance
 
 _BATCH = 65_536
 

@@ -14,7 +14,8 @@ from pipeline.importer.delimited import DelimitedFile
 from pipeline.importer.options import Options
 from pipeline.importer.parquet import ParquetFile
 from pipeline.storage.compression import suffix_for
-from pipeline.storage.duck import Advance, Database, file_literal
+from pipeline.storage.duck import Database, file_literal
+from pipeline.system.progress import Advance
 from pipeline.wording import listed, quoted
 
 File = DelimitedFile | ParquetFile

@@ -1,7 +1,7 @@
 """Parses many JSON events at once, into columns.
 
 The base features that it writes depend on no model's settings, so all models share one stream, and a change of features
-needs no wipe.
+needs no reset of topics or state.
 """
 
 from collections.abc import Iterable, Iterator

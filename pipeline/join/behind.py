@@ -121,20 +121,20 @@ class LagDetector:
         """
         now_ms = max((source.read_ms for source in requests), default=NEVER)
         active = [source for source in requests if source.read_ms > now_ms - _LATELY_MS]
-        earlier, self._trailing = self._trailing, {}
         if len(active) <= len(requests) // 2:
             return set()
         old_ms = sorted(source.progress_ms for source in active)[-1 - len(requests) // 2] - self._longest_lag_ms
         slow = set()
         for source in active:
-            is_old = source.progress_ms > NEVER and source.reach_ms < old_ms
-            if is_old and (source.partition in self._slow_clocks or not backlogged):
-                since_ms, goal_ms = earlier.get(source.partition, (NEVER, NEVER))
-                if source.reach_ms >= goal_ms:
-                    since_ms, goal_ms = source.read_ms, old_ms
-                self._trailing[source.partition] = since_ms, goal_ms
-                if source.read_ms >= since_ms + _LATELY_MS:
-                    slow.add(source.partition)
+            if source.progress_ms == NEVER or source.reach_ms >= old_ms:
+                self._trailing.pop(source.partition, None)
+                continue
+            since_ms, goal_ms = self._trailing.get(source.partition, (NEVER, NEVER))
+            was_slow = source.partition in self._slow_clocks
+            if source.reach_ms >= goal_ms or ((REQUESTS, source.partition) in backlogged and not was_slow):
+                since_ms, _ = self._trailing[source.partition] = source.read_ms, old_ms
+            if source.read_ms >= since_ms + _LATELY_MS and (was_slow or not backlogged):
+                slow.add(source.partition)
         return slow
 
     def _hold_for_clicks(self, clicks: _Stream, shown: _Stream) -> int:

@@ -40,7 +40,7 @@ class JoinBounds(NamedTuple):
     """No event older than this is expected."""
     turn: int
     """An even number that rises with every event read, and so orders late events alike in all partitions."""
-    quiet: bool
+    idle: bool
     """Whether all input is idle, so that no event may be left in the buffer."""
     epoch: int = 0
     """When it rises, the watermark starts again, from wherever `release_ms` is."""
@@ -100,7 +100,7 @@ class Joiner:
 
     def has_work(self, bounds: JoinBounds) -> bool:
         time_ms, turn, epoch = self.watermark
-        return bounds.release_ms > time_ms or bounds.turn + bounds.quiet > turn or bounds.epoch > epoch
+        return bounds.release_ms > time_ms or bounds.turn + bounds.idle > turn or bounds.epoch > epoch
 
     def would_join_ahead(self, arrived: list[Events], bounds: JoinBounds) -> bool:
         """Whether a step in an idle period would join events that the watermark does not reach."""
@@ -140,7 +140,7 @@ class Joiner:
             self._buffer.release(through_ms)
             parts, passed = parts + emitted, due["time"][:taken]
 
-        flush = bounds.quiet and through_ms >= bounds.release_ms
+        flush = bounds.idle and through_ms >= bounds.release_ms
         self.watermark = Watermark(through_ms, max(self.watermark.turn, bounds.turn + flush), self.watermark.epoch)
         if flush and self._buffer:
             # The watermark does not follow these few, since their times may be wrong.

@@ -14,7 +14,7 @@ from pipeline.join.histogram import Histogram
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, MINUTE_MS, NEVER, SECOND_MS
 
-QUIET_MS = 500
+IDLE_MS = 500
 """A partition that has been caught up for this long is idle. It holds the join back only if it is behind."""
 
 SOURCE = record_type(
@@ -39,7 +39,7 @@ SOURCE = record_type(
 SAMPLE = 5
 """Progress is the median of so many times."""
 MOST_OUTLIERS = 16
-TRUSTED_LEAD_MS, _TRUSTED_GAPS = 10 * SECOND_MS, 16
+TRUSTED_LEAD_MS, TRUSTED_GAPS = 10 * SECOND_MS, 16
 """A time is trusted if it is at most this long, or this many usual gaps, after the one before it."""
 _FAR_BEHIND_MS = MINUTE_MS
 
@@ -90,12 +90,12 @@ class ProgressTracker(msgspec.Struct):
         self.low_ms = max(NEVER, int(medians[-1]) - max(0, setback_ms))
         self.times = self.times.with_times(times, int(times[-1]) if median_ms == NEVER else median_ms)
 
-    def is_quiet(self, caught_up_ms: int) -> bool:
+    def is_idle(self, caught_up_ms: int) -> bool:
         """`caught_up_ms` is the last time at which it was known to hold nothing past `offset`."""
-        return caught_up_ms - QUIET_MS >= self.read_ms
+        return caught_up_ms - IDLE_MS >= self.read_ms
 
     def as_row(self, caught_up_ms: int, hold_ms: int = FOREVER, *, is_final: bool = False) -> tuple[int, ...]:
-        quiet_ms, latest_ms = caught_up_ms if self.is_quiet(caught_up_ms) else NEVER, max(self.recent, default=NEVER)
+        quiet_ms, latest_ms = caught_up_ms if self.is_idle(caught_up_ms) else NEVER, max(self.recent, default=NEVER)
         times = self.progress_ms, self.reach_ms, self.low_ms, self.read_ms, quiet_ms, self.epoch, latest_ms, hold_ms
         return self.stream, self.partition, self.offset, *times, is_final
 
@@ -106,7 +106,7 @@ def _latest_trusted_ms(times: Array, elapsed_ms: int) -> int:
         return NEVER
     earlier, later = times[:-MOST_OUTLIERS], times[-MOST_OUTLIERS - 1 :]
     usual_gap_ms = np.median(np.diff(earlier)) if len(earlier) > SAMPLE else 0
-    is_far = np.diff(later) > max(TRUSTED_LEAD_MS, _TRUSTED_GAPS * usual_gap_ms)
+    is_far = np.diff(later) > max(TRUSTED_LEAD_MS, TRUSTED_GAPS * usual_gap_ms)
     is_far &= later[1:] > later[0] + TRUSTED_LEAD_MS + elapsed_ms
     return int(later[np.argmax(np.append(is_far, True))])
 

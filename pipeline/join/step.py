@@ -48,7 +48,7 @@ class Join:
     @property
     def is_idle(self) -> bool:
         """Whether all input has stopped, and it has joined what it may."""
-        return self._watermarks.is_quiet and not self.has_work
+        return self._watermarks.is_idle and not self.has_work
 
     def step(self, inputs: Iterable[EventBatch]) -> list[InstanceBatch]:
         """Returns a batch of instances for each epoch that it worked in."""
@@ -77,7 +77,7 @@ class Join:
         An idle period joins events ahead of the watermark, and they are learned at that point. Other partitions may
         have stopped there, so one that has such events must not pass over it.
         """
-        if not self._watermarks.is_quiet:
+        if not self._watermarks.is_idle:
             return None
         bounds = self._watermarks.bounds()
-        return bounds if bounds.quiet and self.joiner.would_join_ahead(arrived, bounds) else None
+        return bounds if bounds.idle and self.joiner.would_join_ahead(arrived, bounds) else None

@@ -10,8 +10,8 @@ progress of its own topic, because last week's topics may be loaded one after an
 
 An input that is empty or behind holds either watermark back for one window of wall time, and no longer.
 
-A turn is twice the sum of the input offsets that the join has seen, so all partitions agree on the watermark once the
-input stops. An epoch is named by the wall time, so all partitions agree on that too.
+A *turn* orders the events that are joined late. It is twice the sum of the input offsets that the join has seen, and an
+epoch is named by its wall time, so all partitions agree on both once the input stops.
 """
 
 from collections.abc import Callable, Collection
@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from pipeline.config.settings import Join
 from pipeline.config.streams import STREAMS
 from pipeline.join.joiner import JoinBounds, retention_ms
-from pipeline.join.progress import QUIET_MS, SOURCE, is_current
+from pipeline.join.progress import IDLE_MS, SOURCE, is_current
 from pipeline.native.kernels import Array
 from pipeline.times import FOREVER, NEVER
 from pipeline.types.events import ENGAGEMENTS
@@ -88,7 +88,7 @@ class Watermarks:
         self._reports = {(report.stream, report.partition): report for report in saved.reports}
         self._ageing = saved.ageing
         self._history: list[_Moment] = []
-        self._label_window_ms, self._idle_period_ms = settings.label_window, max(QUIET_MS, settings.max_disorder)
+        self._label_window_ms, self._idle_period_ms = settings.label_window, max(IDLE_MS, settings.max_disorder)
         self._epoch = max((report.epoch for report in saved.reports), default=0)
         self.waiting_ms: dict[str, int] = {}
         """The event time that each stream had reached at the last `bounds`, for those that are waited for."""
@@ -113,31 +113,31 @@ class Watermarks:
                     each.credit_ms = each.low_credit_ms = NEVER
 
     @property
-    def is_quiet(self) -> bool:
+    def is_idle(self) -> bool:
         """Whether every partition has been seen to be idle, long enough after anything was last read."""
         reports = self._reports.values()
         if len(reports) < sum(self._partition_counts):
             return False
-        since_ms = min(report.quiet_ms - (QUIET_MS if report.is_final else self._idle_period_ms) for report in reports)
+        since_ms = min(report.quiet_ms - (IDLE_MS if report.is_final else self._idle_period_ms) for report in reports)
         return since_ms >= max(report.read_ms for report in reports)
 
     def bounds(self) -> JoinBounds:
         reports: Collection[InputProgress] = self._reports.values()
         turn = 2 * sum(report.offset for report in reports)
         if len(reports) < sum(self._partition_counts):
-            return JoinBounds(NEVER, NEVER, turn, quiet=False, epoch=self._epoch)
+            return JoinBounds(NEVER, NEVER, turn, idle=False, epoch=self._epoch)
         self._credit_idle_partitions()
         reports = list(map(self._in_epoch, reports))
         reach_ms, lows_ms = max(report.reach_ms for report in reports), _by_topic(min, reports, "expiry_ms")
         now_ms, holds_ms = max(report.read_ms for report in reports), _by_topic(min, reports, "hold_ms")
         current_ms = _by_topic(min, [report for report in reports if report.hold_ms == FOREVER], "expiry_ms")
-        aged_ms, quiet = self._aged_ms(now_ms, max(current_ms[:ENGAGEMENTS])), self.is_quiet
+        aged_ms, idle = self._aged_ms(now_ms, max(current_ms[:ENGAGEMENTS])), self.is_idle
         waits = zip(STREAMS, holds_ms, strict=True)
         self.waiting_ms = {stream: time_ms for stream, time_ms in waits if max(time_ms, aged_ms) < reach_ms}
-        release_ms = min(reach_ms if quiet else self._flowing_ms(reports, aged_ms), max(min(holds_ms), aged_ms))
+        release_ms = min(reach_ms if idle else self._flowing_ms(reports, aged_ms), max(min(holds_ms), aged_ms))
         # Nothing expires by a time that is still to come.
         expiry_ms = min(max(min(lows_ms), aged_ms), now_ms)
-        return JoinBounds(max(release_ms, NEVER), expiry_ms, turn, quiet and not self.waiting_ms, self._epoch)
+        return JoinBounds(max(release_ms, NEVER), expiry_ms, turn, idle and not self.waiting_ms, self._epoch)
 
     def _flowing_ms(self, reports: Collection[InputProgress], aged_ms: int) -> int:
         # An event at the very limit of the allowed disorder may still come.
@@ -164,7 +164,7 @@ class Watermarks:
         if not self._history or latest != self._history[-1]:
             self._history = [*self._history[1 - _HISTORY_LENGTH :], latest]
         for report in reports:
-            if report.quiet_ms != NEVER and (moment := self._moment_by(report.quiet_ms - QUIET_MS)):
+            if report.quiet_ms != NEVER and (moment := self._moment_by(report.quiet_ms - IDLE_MS)):
                 report.credit_ms = max(report.credit_ms, min(moment.reach_ms, report.hold_ms))
                 report.low_credit_ms = moment.lows_ms[report.stream]
 

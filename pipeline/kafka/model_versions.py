@@ -51,15 +51,15 @@ def newest_manifests(settings: Settings, cluster: Cluster) -> tuple[dict[str, by
 
     It reads backwards until it has found every model in the settings, so a long history costs nothing.
     """
-    place = TopicNames.of(settings).models, 0
-    first, end = cluster.start_offsets(place[:1])[place], cluster.end_offsets(place[:1])[place]
+    tp = TopicNames.of(settings).models, 0
+    first, end = cluster.start_offsets(tp[:1])[tp], cluster.end_offsets(tp[:1])[tp]
     start, look_back = end, _FIRST_LOOK_BACK
     newest: dict[str, bytes] = {}
     with Reader(settings) as reader:
         while start > first and not settings.models.keys() <= newest.keys():
             start, until, look_back = max(first, start - look_back), start, look_back * 16
             older: dict[str, bytes] = {}
-            for records in reader.seek({place: start}).until({place: until}):
+            for records in reader.seek({tp: start}).until({tp: until}):
                 older |= newest_of(records)
             newest = older | newest
     return newest, end

@@ -27,5 +27,5 @@ class QualityReader:
         """Returns the figures over one of `monitor.time_series.SPANS`. Parts of them are cached, so change none."""
         for records in self._reader.until(self._cluster.end_offsets([self._topic])):
             for record in records:
-                self._overview.hear(topic_partition_of(record)[1], record.key() or b"", record.value())
+                self._overview.observe(topic_partition_of(record)[1], record.key() or b"", record.value())
         return self._overview.figures(span)

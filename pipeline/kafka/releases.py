@@ -64,7 +64,7 @@ def _key(model: str, shape: type[_ReleaseRecord]) -> bytes:
 
 
 class Releases:
-    """Holds the topic's records up to `end`. Call `hear` with the records from there on."""
+    """Holds the topic's records up to `end`. Call `observe` with the records from there on."""
 
     def __init__(self, settings: Settings, cluster: Cluster, *, past_open_transactions: bool = False) -> None:
         topics = [TopicNames.of(settings).releases]
@@ -74,9 +74,9 @@ class Releases:
         if starts != self.end:
             with Reader(settings) as reader:
                 for records in reader.seek(starts).until(self.end):
-                    self.hear(records)
+                    self.observe(records)
 
-    def hear(self, records: Iterable[Message]) -> None:
+    def observe(self, records: Iterable[Message]) -> None:
         self._records.update((record.key() or b"", record.value()) for record in records)
 
     def models(self) -> list[str]:

@@ -17,8 +17,7 @@ centred. No x may be above 1, or its share would be overstated and the weights c
 A weight that an ad names twice is updated once.
 
 Every 256 instances, log V takes a normalised gradient step toward what would have predicted better, using each weight
-as it was before the request's own labels. Users with a very long history have families of their own, so that an id
-which many people share does not decide the others' variances.
+as it was before the request's own labels.
 
 Recent-history weights lose half their evidence in 2 hours (user), 4 hours (ad) or 8 hours (user and topic), and are not
 learned from a log whose times are whole days. Other weights lose half in 14 days, but never fall below an n of 10. A

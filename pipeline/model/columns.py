@@ -1,8 +1,4 @@
-"""Copies the weights of one ad into columns, so that the processor can work on many of them at once.
-
-Sums are taken in fixed point. Integer sums do not depend on how many weights the processor takes at once, so every
-processor gets the same result.
-"""
+"""Copies the weights of one ad into columns, so that the processor can work on many of them at once."""
 
 from typing import NamedTuple
 

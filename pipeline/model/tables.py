@@ -27,7 +27,7 @@ type Digests = dict[str, int]
 
 @dataclass(frozen=True)
 class Sparse:
-    """A large table that starts as zeros. A snapshot holds its other rows, and a delta the rows that were touched.
+    """A large table that starts as zeros. A snapshot holds its nonzero rows, and a delta the rows that were touched.
 
     A row's size is a multiple of 8 bytes. A hash table keeps its keys in a column of the rows.
     """
@@ -51,7 +51,7 @@ class Dense:
     """Replaces a row that holds a number that is not finite. By default, just that number becomes 0."""
 
 
-class Changes(NamedTuple):
+class StateRows(NamedTuple):
     """The part of a state that one version holds."""
 
     indices: Arrays
@@ -150,35 +150,35 @@ class State:
             name: np.flatnonzero(functools.reduce(np.bitwise_or, each)).astype(INDEX) for name, each in columns.items()
         }
 
-    def changes(self, indices: Arrays) -> Changes:
+    def changes(self, indices: Arrays) -> StateRows:
         """Copies out those rows of the sparse tables, and the dense tables."""
         arrays = self.arrays()
-        return Changes(indices, {name: _take(arrays[name], at) for name, at in self._places(indices, arrays).items()})
+        return StateRows(indices, {name: _take(arrays[name], at) for name, at in self._places(indices, arrays).items()})
 
-    def size_of(self, changes: Changes) -> int:
+    def size_of(self, changes: StateRows) -> int:
         """Returns their size in bytes, without the tables that have `in_use`, which are too small to count."""
         counted = (name for name, table in self.tables().items() if isinstance(table, Sparse) or not table.in_use)
         return sum(changes.rows[name].nbytes for name in counted)
 
     @classmethod
     def stored_types(cls) -> list[np.dtype[Any]]:
-        """Returns the type of each of `Changes.arrays`."""
+        """Returns the type of each of `StateRows.arrays`."""
         types = ([INDEX, table.row] if isinstance(table, Sparse) else [table.row] for table in cls.tables().values())
         return [each for some in types for each in some]
 
     @classmethod
-    def read_changes(cls, arrays: list[Array]) -> Changes | None:
-        """Reverses `Changes.arrays`. Returns None if they are damaged."""
+    def read_changes(cls, arrays: list[Array]) -> StateRows | None:
+        """Reverses `StateRows.arrays`. Returns None if they are damaged."""
         stored, indices, rows = iter(arrays), {}, {}
         for name, table in cls.tables().items():
             if isinstance(table, Sparse):
                 indices[name] = next(stored)
             rows[name] = next(stored)
-        changes = Changes(indices, rows)
+        changes = StateRows(indices, rows)
         are_rising = all(len(at) == len(rows[name]) and (at[1:] > at[:-1]).all() for name, at in indices.items())
         return changes if are_rising and changes.are_finite() and cls.is_in_range(rows) else None
 
-    def accepts(self, changes: Changes) -> bool:
+    def accepts(self, changes: StateRows) -> bool:
         """Decides whether each of their rows has a place of its own in this state."""
         return all(
             len(at) == len(changes.rows[name])
@@ -187,14 +187,14 @@ class State:
             for name, at in self._places(changes.indices, changes.rows).items()
         )
 
-    def digests_after(self, changes: Changes, digests: Digests) -> Digests:
+    def digests_after(self, changes: StateRows, digests: Digests) -> Digests:
         """Returns what this state's `digests` would be after `apply`."""
         return {
             name: digests[name] + digest_of(at, changes.rows[name]) - digest_of(at, _take(getattr(self, name), at))
             for name, at in changes.indices.items()
         }
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: StateRows) -> None:
         for name, at in self._places(changes.indices, changes.rows).items():
             _opaque(getattr(self, name)).put(at, _opaque(changes.rows[name]))
 

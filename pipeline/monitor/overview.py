@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Any
 
 from pipeline.config.settings import DEFAULT_MODEL
@@ -38,7 +39,7 @@ class Overview:
         self._clock_ms = NEVER
         self._clocks_ms: dict[int, int] = {}
 
-    def hear(self, partition: int, key: bytes, value: bytes | None) -> None:
+    def observe(self, partition: int, key: bytes, value: bytes | None) -> None:
         if key == CLOCK_KEY:
             self._clocks_ms[partition] = unpack_clock(value or b"")
             self._clock_ms = max(self._clocks_ms.values())
@@ -51,7 +52,7 @@ class Overview:
                 del buckets[min(buckets)]
 
     def figures(self, span: str | None = None) -> dict[str, Any]:
-        """Returns the figures for a span that ends at the join's clock. The default is the shortest that holds all."""
+        """Returns the figures for a span that ends at the watermark. The default is the shortest that holds all."""
         span = span or next((name for name in SPANS if self._holds_everything(name)), list(SPANS)[-1])
         if span not in SPANS:
             raise PctrError(f"The span must be one of {', '.join(SPANS)}.")
@@ -60,9 +61,9 @@ class Overview:
         busiest = sorted(arms, key=lambda arm: (-traffic(arms[arm])["requests"], arm))
         minor = frozenset(busiest[MOST_ARMS:])
         total = added(arms.values())
-        # Events that are ahead of the clock count in the totals, but one that is months ahead has no place on a chart.
-        chart_end_ms = min(buckets, default=0) + 2 * SPANS[span].buckets * SPANS[span].bucket_ms
-        charted = {start_ms: bucket for start_ms, bucket in buckets.items() if start_ms < chart_end_ms}
+        # Events ahead of the watermark count in the totals, but one that is months from the rest is not charted.
+        middle_ms, reach_ms = median_low(buckets or [0]), SPANS[span].buckets * SPANS[span].bucket_ms
+        charted = {start_ms: bucket for start_ms, bucket in buckets.items() if abs(start_ms - middle_ms) < 2 * reach_ms}
         return {
             "span": span,
             "spans": list(SPANS),

@@ -22,7 +22,7 @@ from pipeline.types.ads import amounts_of, arms_of
 from pipeline.types.instances import NEGATIVE, POSITIVE, SERVED, InstanceBatch
 
 MOST_SCORES_AHEAD = 200_000
-"""How many of the scorer's facts may wait for the join's clock."""
+"""How many of the scorer's facts may wait for the join's watermark."""
 LEAST_SWEPT = 50_000
 """A smaller window is left as it is, so a short log gives the same figures however far one role lags."""
 _SWEEP_GROWTH = 1.25
@@ -84,14 +84,14 @@ class Monitor:
             if key != CLOCK_KEY:
                 self._series.restore(key, value)
 
-    def hear_scores(self, facts: Facts) -> None:
+    def observe_scores(self, facts: Facts) -> None:
         if len(facts.rows):
             self.scores_ms = int(np.median(facts.rows["request_time"]))
             if self.scores_ms > self.saved.clock_ms:
                 self._scores_ahead.append((self.scores_ms, len(facts.rows) + _ROWS_PER_BLOCK))
             self._enqueue(self._window.adopt(facts))
 
-    def hear_instances(self, batch: InstanceBatch) -> None:
+    def observe_instances(self, batch: InstanceBatch) -> None:
         # Both go back when the join's watermark does.
         self.saved.horizon_ms = batch.horizon_ms
         if batch.through.time_ms != NEVER:

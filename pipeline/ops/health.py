@@ -7,17 +7,22 @@ and the alerts PctrUnhealthy and PctrNeedsAttention fire on that.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline.config.settings import DEFAULT_MODEL
-from pipeline.ops.status_report import SEVERITIES, Finding, Health, StatusReport
+from pipeline.ops.status_types import (
+    SEVERITIES,
+    Health,
+    HealthFinding,
+    KafkaStatus,
+    LiveEventCounts,
+    ProcessStatus,
+    StatusReport,
+)
 from pipeline.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Duration, format_instant
-
-if TYPE_CHECKING:
-    from pipeline.ops.status_types import EventCounts, KafkaStatus, ProcessStatus
-    from pipeline.training.versions import Manifest
+from pipeline.training.versions import Manifest
 
 _STOPPED_AFTER_MS = _STALE_AFTER_MS = MINUTE_MS
 _LONGEST_IDLE_PERIOD_MS = 10 * MINUTE_MS
@@ -30,7 +35,7 @@ _BACKLOG_RECORDS = 10_000
 _LEARNING_ROLES = ("ingest", "join", "train")
 
 
-type _Rule[S] = Callable[[S], Iterable[Finding]]
+type _Rule[S] = Callable[[S], Iterable[HealthFinding]]
 
 
 class Check(NamedTuple):
@@ -61,18 +66,18 @@ def _kafka_check(name: str, meaning: str) -> Callable[[_Rule[KafkaStatus]], None
 
 
 @_check("kafka", "This worker cannot read Kafka.")
-def _kafka(report: StatusReport) -> Iterator[Finding]:
+def _kafka(report: StatusReport) -> Iterator[HealthFinding]:
     if not report.kafka_error:
         return
     summary = "Kafka cannot be read, so the model may have stopped learning."
     if (served := report.serving.get(DEFAULT_MODEL)) and served.version:
         age = _rounded(served.stale_ms)
         summary = f"Kafka cannot be read. This scorer still serves version {served.version}, which is {age} old."
-    yield Finding("critical", summary, report.kafka_error)
+    yield HealthFinding("critical", summary, report.kafka_error)
 
 
 @_check("stale_model", "This scorer has not loaded a newer version that is neither held nor pinned.")
-def _stale_model(report: StatusReport) -> Iterator[Finding]:
+def _stale_model(report: StatusReport) -> Iterator[HealthFinding]:
     for model, served in report.serving.items():
         behind = served.newest - served.version
         if behind <= 0 or served.held or served.pinned is not None or report.kafka_error:
@@ -80,7 +85,7 @@ def _stale_model(report: StatusReport) -> Iterator[Finding]:
         # After an idle period the served version is old for the moment that it takes to load the next.
         has_had_time = report.now_ms - (served.newest_published_ms or 0) > _STALE_AFTER_MS
         if has_had_time or (behind > _VERSIONS_IN_FLIGHT and served.stale_ms > _STALE_AFTER_MS):
-            yield Finding(
+            yield HealthFinding(
                 "critical" if model == DEFAULT_MODEL else "warning",
                 f"This scorer serves version {served.version} of {model}, which is {_rounded(served.stale_ms)} "
                 f"old. The newest is {served.newest}.",
@@ -96,13 +101,13 @@ def _is_stopped(process: ProcessStatus, status: KafkaStatus) -> bool:
 
 
 @_kafka_check("stopped", "A role has input to read, and no worker is processing it.")
-def _stopped(status: KafkaStatus) -> Iterator[Finding]:
+def _stopped(status: KafkaStatus) -> Iterator[HealthFinding]:
     for name, process in status.processes.items():
         if _is_stopped(process, status):
             what = "has never run" if process.committed_ms is None else "has stopped"
             wait = f"has waited over {_rounded(process.wait_ms)}" if process.wait_ms else "is waiting"
             harm = " The model is going stale." if name.partition(".")[0] in _LEARNING_ROLES else ""
-            yield Finding(
+            yield HealthFinding(
                 "critical" if name in _LEARNING_ROLES else "warning",
                 f"The {name} role {what}, and its input {wait}.{harm}",
                 f"Look at its worker's log, or start one: `pctr run {name.partition('.')[0]}`.",
@@ -111,18 +116,18 @@ def _stopped(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("data_lost", "Records were deleted or truncated before they were read.")
-def _data_lost(status: KafkaStatus) -> Iterator[Finding]:
+def _data_lost(status: KafkaStatus) -> Iterator[HealthFinding]:
     if lost := status.lost:
         is_new = status.recent.lost > 0
-        yield Finding(
+        yield HealthFinding(
             "critical" if is_new else "notice",
             f"{'Data has been lost' if is_new else 'Data was lost earlier'}: retention deleted "
             f"{sum(lost.values()):,} records before they were read, from {', '.join(lost)}.",
-            "They cannot be recovered. Raise `retention.ms` on those topics.",
+            "Raise `retention.ms` on those topics. If the events are kept elsewhere, send them again.",
         )
     if resets := status.resets:
         is_new = status.recent.resets > 0
-        yield Finding(
+        yield HealthFinding(
             "critical" if is_new else "notice",
             f"Kafka {'has lost' if is_new else 'earlier lost'} records of {', '.join(resets)}: a partition was "
             "truncated, or its topic was made again. Any that had not been read are gone.",
@@ -132,13 +137,13 @@ def _data_lost(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("behind", "The join waits for a stream that has fallen behind the others.")
-def _behind(status: KafkaStatus) -> Iterator[Finding]:
+def _behind(status: KafkaStatus) -> Iterator[HealthFinding]:
     # In a backlog, ingest may take one topic before another.
     for stream, since_ms in {} if status.lag["ingest"] > _BACKLOG_RECORDS else status.behind.items():
         if stream == "engagements" and DEFAULT_MODEL in _outages(status):
             continue
         what = "have not begun" if since_ms is None else f"have got only to {format_instant(since_ms)}"
-        yield Finding(
+        yield HealthFinding(
             "warning",
             f"The {stream}, or some of their partitions, {what}, while other events go on. Learning waits for them, "
             "and scorers serve the last version.",
@@ -148,11 +153,11 @@ def _behind(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("clicks_stopped", "Engagements have stopped while impressions go on.")
-def _clicks_stopped(status: KafkaStatus) -> Iterator[Finding]:
+def _clicks_stopped(status: KafkaStatus) -> Iterator[HealthFinding]:
     if outages := _outages(status):
         # The other models may have targets of their own.
         which = "Engagements" if DEFAULT_MODEL in outages else f"The engagements that train {', '.join(outages)}"
-        yield Finding(
+        yield HealthFinding(
             "critical" if DEFAULT_MODEL in outages else "warning",
             f"{which} stopped at {format_instant(min(outages.values()))}, while impressions go on.",
             "Check the click logger. Once clicks are back, learning goes on by itself.",
@@ -183,13 +188,13 @@ def _in_training(status: KafkaStatus) -> dict[str, Manifest]:
 
 
 @_kafka_check("impressions_stopped", "Impressions have stopped while requests go on.")
-def _impressions_stopped(status: KafkaStatus) -> Iterator[Finding]:
+def _impressions_stopped(status: KafkaStatus) -> Iterator[HealthFinding]:
     recent, ever = status.recent.events, status.events
     # They are expected once some have come, and not in a backlog, where ingest may take one topic before another.
     is_expected = ever["impressions"].read and not status.processes["ingest"].wait_ms
     requests = recent["requests"].read
     if is_expected and requests >= _FEWEST_UNSHOWN_REQUESTS and not recent["impressions"].read:
-        yield Finding(
+        yield HealthFinding(
             "warning",
             f"There have been {requests:,} requests lately, and no impressions. Nothing is learned without them.",
             "Check whatever logs impressions, and that ads are winning.",
@@ -197,7 +202,7 @@ def _impressions_stopped(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("held", "A model's newest version is held back from scorers.")
-def _held(status: KafkaStatus) -> Iterator[Finding]:
+def _held(status: KafkaStatus) -> Iterator[HealthFinding]:
     for model, manifest in _in_training(status).items():
         if not manifest.held or model in _outages(status):
             continue
@@ -212,13 +217,13 @@ def _held(status: KafkaStatus) -> Iterator[Finding]:
                 f"without them: `pctr model rewind VERSION --skip FROM..TO{_model_flag(model)}`."
             )
         summary = f"Version {manifest.version} of {model} is held back. {manifest.held}"
-        yield Finding("warning", summary, step, model)
+        yield HealthFinding("warning", summary, step, model)
 
 
 @_kafka_check("pinned", "A model is pinned, so nothing that it has learned since is served.")
-def _pinned(status: KafkaStatus) -> Iterator[Finding]:
+def _pinned(status: KafkaStatus) -> Iterator[HealthFinding]:
     for model, version in status.pins.items():
-        yield Finding(
+        yield HealthFinding(
             "warning",
             f"Version {version} of {model} is pinned, so nothing learned since is served.",
             f"When the newest is good again: `pctr model unpin{_model_flag(model)}`.",
@@ -227,7 +232,7 @@ def _pinned(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("calibration", "A model predicts far more or far fewer clicks than there are.")
-def _calibration(status: KafkaStatus) -> Iterator[Finding]:
+def _calibration(status: KafkaStatus) -> Iterator[HealthFinding]:
     # The monitor's figures go by event time, so without events they would stay as they are for ever.
     if _quiet_ms(status) > _LONGEST_IDLE_PERIOD_MS:
         return
@@ -235,7 +240,7 @@ def _calibration(status: KafkaStatus) -> Iterator[Finding]:
         predicted, clicks = settled.predicted, settled.clicks
         is_far = max(predicted, clicks) > _CALIBRATION_FACTOR * min(predicted, clicks)
         if is_far and abs(predicted - clicks) > _CALIBRATION_SIGMAS * math.sqrt(max(predicted, clicks)):
-            yield Finding(
+            yield HealthFinding(
                 "warning",
                 f"Calibration is off: {model} predicted {predicted:,.0f} clicks lately, and there were {clicks:,}.",
                 "Check that engagements are all logged, and for bots. To go back, see `pctr model list`, then "
@@ -245,11 +250,11 @@ def _calibration(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("lag", "A role is running, but its oldest unread record has waited over a minute.")
-def _lag(status: KafkaStatus) -> Iterator[Finding]:
+def _lag(status: KafkaStatus) -> Iterator[HealthFinding]:
     for name, process in status.processes.items():
         if process.wait_ms and not _is_stopped(process, status):
             cure = "give it a core of its own" if name.startswith("train") else f"add a worker: `pctr run {name}`"
-            yield Finding(
+            yield HealthFinding(
                 "warning",
                 f"The {name} role is over {_rounded(process.wait_ms)} behind.",
                 f"After a backfill or a restart, wait. If its lag does not fall, {cure}.",
@@ -258,11 +263,11 @@ def _lag(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("rejected", "Over 1% of a stream's recent events were rejected.")
-def _rejected(status: KafkaStatus) -> Iterator[Finding]:
+def _rejected(status: KafkaStatus) -> Iterator[HealthFinding]:
     for stream, fraction in _streams_with_many(status, lambda counts: counts.rejected, _MOST_REJECTED):
         reasons = status.recent.rejected_reasons.get(stream)
         mostly = f", mostly for {max(reasons, key=reasons.__getitem__)}" if reasons else ""
-        yield Finding(
+        yield HealthFinding(
             "warning",
             f"{fraction:.1%} of recent {stream} were rejected{mostly}.",
             "`pctr dead-letters` shows them. Mend their sender, and resend them.",
@@ -271,9 +276,9 @@ def _rejected(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("late", "Over 5% of a stream's recent events came late.")
-def _late(status: KafkaStatus) -> Iterator[Finding]:
+def _late(status: KafkaStatus) -> Iterator[HealthFinding]:
     for stream, fraction in _streams_with_many(status, lambda counts: counts.late, _MOST_LATE):
-        yield Finding(
+        yield HealthFinding(
             "warning",
             f"{fraction:.1%} of recent {stream} came late. They are learned out of order, and may miss their pairs.",
             "Check their sender's clock and batching, or raise `join.max_disorder`.",
@@ -282,14 +287,14 @@ def _late(status: KafkaStatus) -> Iterator[Finding]:
 
 
 @_kafka_check("no_events", "No events have arrived for ten minutes, or ever.")
-def _no_events(status: KafkaStatus) -> Iterator[Finding]:
+def _no_events(status: KafkaStatus) -> Iterator[HealthFinding]:
     if status.lag["ingest"]:
         return
     if not any(counts.read for counts in status.events.values()):
         step = "Send some to the topics. To try it: `pctr simulate events`, then `pctr produce events`."
-        yield Finding("notice", "No events have arrived yet.", step)
+        yield HealthFinding("notice", "No events have arrived yet.", step)
     elif (quiet_ms := _quiet_ms(status)) > _LONGEST_IDLE_PERIOD_MS:
-        yield Finding(
+        yield HealthFinding(
             "notice", f"No events have arrived for {_rounded(quiet_ms)}.", "If some should, check their senders."
         )
 
@@ -299,7 +304,7 @@ def _quiet_ms(status: KafkaStatus) -> int:
 
 
 def _streams_with_many(
-    status: KafkaStatus, faults_of: Callable[[EventCounts], int], most: float
+    status: KafkaStatus, faults_of: Callable[[LiveEventCounts], int], most: float
 ) -> Iterator[tuple[str, float]]:
     """Yields each stream in which more than that fraction of recent events had a fault, with its fraction."""
     for stream, counts in status.recent.events.items():

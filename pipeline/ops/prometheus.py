@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict
 from prometheus_client import REGISTRY, Metric, generate_latest
@@ -15,13 +15,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from pipeline.ops.health import CHECKS
-from pipeline.ops.status_report import SEVERITIES, StatusReport
+from pipeline.ops.status_types import SEVERITIES, KafkaStatus, StatusReport
 from pipeline.serving.metrics import HTTP_METRICS, MetricSpec
 from pipeline.times import SECOND_MS
 from pipeline.types.counts import STREAM_OUTCOMES
-
-if TYPE_CHECKING:
-    from pipeline.ops.status_types import KafkaStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _YIELD_GIL_S = 0.0002
@@ -123,6 +120,12 @@ _kafka_metric(
     "",
     "Records that retention deleted before they were read.",
     lambda s: [(sum(s.lost.values()),)],
+)
+_kafka_metric(
+    "pctr_partition_resets_total",
+    "",
+    "Times that a role found a partition truncated or recreated.",
+    lambda s: [(sum(s.resets.values()),)],
 )
 _kafka_metric(
     "pctr_model_newest_version",

@@ -1,37 +1,27 @@
 """The routes for operators: the dashboard, its data, and the metrics for Prometheus."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
 
 from pipeline.config.settings import Settings
+from pipeline.monitor.time_series import SPANS
 from pipeline.ops import dashboard, prometheus
-from pipeline.ops.status_cache import StatusCache, StatusSource
-from pipeline.ops.status_report import ServingStatus
+from pipeline.ops.status import KafkaStatusReader
+from pipeline.ops.status_cache import StatusCache
+from pipeline.ops.status_types import ServingStatus
 from pipeline.serving.middleware import refusal
-
-if TYPE_CHECKING:
-    from pipeline.serving.models import ModelFollower
-
-SPANS = ("10m", "2h", "1d", "7d", "30d")
-"""These repeat the monitor's spans, which cannot be imported without numba."""
+from pipeline.serving.models import ModelFollower
 
 
 def routes(settings: Settings, follower: ModelFollower | None) -> list[web.RouteDef]:
     """Returns routes that connect to Kafka only when they are called."""
 
-    def connect() -> StatusSource:
-        # A worker that does not score would otherwise load numba just in case.
-        from pipeline.ops.status import KafkaStatusReader
-
-        return KafkaStatusReader(settings)
-
     def serving() -> dict[str, ServingStatus]:
         return msgspec.convert(follower.report() if follower else {}, dict[str, ServingStatus], from_attributes=True)
 
-    return routes_of(settings, StatusCache(connect, serving))
+    return routes_of(settings, StatusCache(lambda: KafkaStatusReader(settings), serving))
 
 
 def routes_of(settings: Settings, cache: StatusCache) -> list[web.RouteDef]:

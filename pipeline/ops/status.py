@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from typing import Any
 
 import msgspec
 
@@ -21,8 +20,8 @@ from pipeline.ops.lag import Lag
 from pipeline.ops.status_types import (
     CheckpointStatus,
     Clocks,
-    EventCounts,
     KafkaStatus,
+    LiveEventCounts,
     MonitorHistory,
     MonitorStatus,
     ProcessStatus,
@@ -131,12 +130,6 @@ class KafkaStatusReader:
         return msgspec.convert(self._quality.now(span), MonitorHistory)
 
 
-def read_status(settings: Settings) -> Any:
-    """Returns the checkpoints' part of `pctr status --json` as dicts and lists, for scripts."""
-    with closing(CheckpointStatusReader(settings)) as reader:
-        return msgspec.to_builtins(reader.read())
-
-
 def monitor_status(history: MonitorHistory, manifests: Mapping[str, Manifest]) -> MonitorStatus:
     """Returns the history's totals, and each model's settled clicks since it last predicted a constant."""
     settled: dict[str, SettledClicks] = defaultdict(SettledClicks)
@@ -159,8 +152,8 @@ def _counts(checkpoints: _ByRole) -> Counts:
     return total(checkpoint.counts for role in ROLES for checkpoint in checkpoints[role])
 
 
-def _events(counts: Counts) -> dict[str, EventCounts]:
-    return {stream: EventCounts(**each) for stream, each in summarise(counts, live=True)["events"].items()}
+def _events(counts: Counts) -> dict[str, LiveEventCounts]:
+    return {stream: LiveEventCounts(**each) for stream, each in summarise(counts, live=True)["events"].items()}
 
 
 def _rejected_reasons(counts: Counts) -> dict[str, dict[str, int]]:

@@ -8,18 +8,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
 
 from pipeline.errors import PctrError
 from pipeline.ops.health import assess
-from pipeline.ops.status_report import ServingStatus, StatusReport
+from pipeline.ops.status_types import KafkaStatus, MonitorHistory, ServingStatus, StatusReport
 from pipeline.times import SECOND_MS, now_ms
-
-if TYPE_CHECKING:
-    from pipeline.ops.status_types import KafkaStatus, MonitorHistory
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +77,7 @@ class StatusCache:
         return bool(self._job and not self._job.done())
 
     def _kafka_error(self, serving: Mapping[str, ServingStatus]) -> str | None:
-        """A reading takes a long time to fail, so a long silence towards it or the scorer counts as an error too."""
+        """A reading is slow to fail, so it is also an error if Kafka leaves it or the scorer unanswered for 10 s."""
         if self._error or not self._is_busy:
             return self._error
         silences_ms = [now_ms() - each.answered_ms for each in serving.values() if each.answered_ms]
@@ -124,7 +121,7 @@ class StatusCache:
 
 
 def _with_staleness(model: str, served: ServingStatus, report: StatusReport) -> ServingStatus:
-    # A scorer whose thread has failed or hangs takes itself to be up to date, so Kafka's newest version overrides its.
+    # A scorer whose thread has failed or hangs takes itself to be up to date, so Kafka says which version is newest.
     if report.kafka and (newest := report.kafka.models.get(model)) and newest.version > served.newest:
         served = replace(served, newest=newest.version, newest_published_ms=newest.published_ms)
         served.held, served.pinned = newest.held, report.kafka.pins.get(model)

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.ops.status_report import Health, ServingStatus
-from pipeline.ops.status_types import KafkaStatus, MonitorHistory
+from pipeline.ops.status_types import Health, KafkaStatus, MonitorHistory, ServingStatus
 
 
 class Status(KafkaStatus, kw_only=True):

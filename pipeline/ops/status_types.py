@@ -1,9 +1,8 @@
-"""The part of the status that is read from Kafka. Each field is a key of `pctr status --json` and of `/v1/status`.
+"""The pipeline's status, as structs. Each field is a key of `pctr status --json` and of `/v1/status`."""
 
-Importing this loads numba, by way of `Manifest`, so modules that every HTTP process loads import it only for typing.
-"""
+from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pipeline.model.metrics import Quality
 from pipeline.training.versions import Manifest
@@ -27,7 +26,7 @@ class DetailedPredictions(Predictions, frozen=True, kw_only=True):
     reliability: list[ReliabilityBin]
 
 
-class Traffic(Struct, forbid_unknown_fields=True):
+class TrafficFigures(Struct, forbid_unknown_fields=True):
     """What was requested, shown and clicked. A ratio is null if its denominator is 0."""
 
     requests: int
@@ -41,7 +40,7 @@ class Traffic(Struct, forbid_unknown_fields=True):
     served: Predictions
 
 
-class TotalTraffic(Traffic):
+class TotalTraffic(TrafficFigures):
     """The traffic of all arms. `left_out` and `unscored` count the shown ads that are not in the models' figures."""
 
     left_out: int
@@ -52,7 +51,7 @@ class DetailedTotal(TotalTraffic):
     served: DetailedPredictions
 
 
-class DetailedArm(Traffic):
+class DetailedArm(TrafficFigures):
     served: DetailedPredictions
     models: dict[str, Predictions]
 
@@ -63,7 +62,7 @@ class Bucket(Struct, forbid_unknown_fields=True):
     time_ms: int
     total: TotalTraffic
     models: dict[str, Predictions]
-    arms: dict[str, Traffic]
+    arms: dict[str, TrafficFigures]
 
 
 class MonitorTotals(Struct, forbid_unknown_fields=True):
@@ -95,7 +94,7 @@ class MonitorStatus(MonitorTotals):
     settled: dict[str, SettledClicks]
 
 
-class EventCounts(Struct):
+class LiveEventCounts(Struct):
     """How many events of a stream were read, and their outcomes. `late` and `ahead` events also have an outcome."""
 
     read: int
@@ -128,7 +127,7 @@ class Clocks(Struct):
 class RecentCounts(Struct):
     """How much the counts have risen in the last ten minutes."""
 
-    events: dict[str, EventCounts]
+    events: dict[str, LiveEventCounts]
     rejected_reasons: dict[str, dict[str, int]]
     lost: int
     resets: int
@@ -143,7 +142,7 @@ class CheckpointStatus(Struct):
     clock: Clocks
     behind: dict[str, int | None]
     """Each stream that the join waits for, and the event time that it has reached, if it has begun."""
-    events: dict[str, EventCounts]
+    events: dict[str, LiveEventCounts]
     instances: dict[str, int]
     ignored_kinds: dict[str, int]
     unclaimed_types: dict[str, int]
@@ -164,3 +163,56 @@ class KafkaStatus(CheckpointStatus):
 
     pins: dict[str, int]
     monitor: MonitorStatus
+
+
+Severity = Literal["critical", "warning", "notice"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The worst comes first. A notice is worth knowing, and leaves the pipeline healthy."""
+
+
+class HealthFinding(Struct, frozen=True):
+    """A problem that a health check found. `subject` is the process, model or stream that it concerns."""
+
+    severity: Severity
+    summary: str
+    next_step: str
+    """Commands and settings are in backticks."""
+    subject: str | None = None
+    check: str = ""
+    """`health.assess` fills this in."""
+
+
+class Health(Struct, frozen=True):
+    """The findings come worst first. The verdict is unknown while Kafka has neither answered nor failed."""
+
+    verdict: Literal["healthy", "warning", "critical", "unknown"]
+    findings: tuple[HealthFinding, ...]
+
+
+class ServingStatus(Struct):
+    """The version of a model that one scorer serves, and what the scorer knows of the newest. 0 is the prior."""
+
+    version: int
+    newest: int
+    pinned: int | None
+    held: str | None
+    published_ms: int | None
+    newest_published_ms: int | None
+    answered_ms: int | None
+    """When Kafka last answered the scorer."""
+    stale_ms: int = 0
+    """The age of the served version if a newer one exists or might. The newest is not stale, however old it is."""
+
+
+class StatusReport(Struct):
+    now_ms: int
+    kafka: KafkaStatus | None
+    """The last reading that succeeded, if any has."""
+    kafka_error: str | None = None
+    serving: dict[str, ServingStatus] = {}
+    health: Health = Health("unknown", ())
+
+    def json_fields(self) -> dict[str, object]:
+        """Returns the members of the object that `pctr status --json` prints, in which Kafka's part is not nested."""
+        from_kafka = structs.asdict(self.kafka) if self.kafka else {}
+        return {"health": self.health, **from_kafka, "now_ms": self.now_ms, "kafka_error": self.kafka_error}

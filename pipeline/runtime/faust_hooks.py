@@ -65,7 +65,7 @@ class Hooks(NamedTuple):
     """It is called in the consumer's thread, and ends the role unless the error is a `KafkaTrouble`."""
     rename: Callable[[], str]
     """Gives this worker a new instance id."""
-    watches_for_quiet: bool
+    watches_for_idle: bool
     is_patient: bool = False
     """Whether the broker may gather a trickle of records before it answers."""
 
@@ -168,6 +168,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
         with suppress(KafkaError, TimeoutError):
             await asyncio.wait_for(self._ensure_consumer().commit(keyed), _COMMIT_OFFSETS_S)
 
+    def close(self) -> None:
+        """Faust calls this on a rebalance during shutdown, from another thread than the one that is closing too."""
+
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Does nothing, because Faust would take a partition that is paused on purpose for a stuck one."""
 
@@ -204,7 +207,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         is_backlogged = any(feed.is_backlogged for feed in self.feeds.values())
         if has_batches or is_backlogged or not self.feeds:
             self._busy_at = time.monotonic()
-        is_idle = not self.hooks.watches_for_quiet and time.monotonic() > self._busy_at + _IDLE_AFTER_S
+        is_idle = not self.hooks.watches_for_idle and time.monotonic() > self._busy_at + _IDLE_AFTER_S
         wait_s = _IDLE_WAIT_S if is_idle else _FETCH_WAIT_S
         is_patient = self.hooks.is_patient and not is_backlogged
         fetcher._fetch_max_wait_ms = int(1000 * (_PATIENT_WAIT_S if is_patient else wait_s))

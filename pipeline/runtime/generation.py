@@ -1,6 +1,6 @@
 """Runs the tasks of one assignment of partitions: fences their earlier owners, restores them, runs and closes them.
 
-Nothing is ever retried in tp. After any failure the outcome of a transaction may be unknown, so the generation ends,
+Nothing is ever retried in place. After any failure the outcome of a transaction may be unknown, so the generation ends,
 the group is asked again who owns what, and the next generation starts from what Kafka says was committed.
 """
 

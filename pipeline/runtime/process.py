@@ -38,7 +38,7 @@ class Runtime:
         self._app = make_app(role.settings, role.name)
         rename = partial(new_instance_id, role.settings, role.name)
         self._group = GroupMember(
-            self._app, Hooks(role.task_of, self._fail_from_thread, rename, role.watches_for_quiet, role.is_patient)
+            self._app, Hooks(role.task_of, self._fail_from_thread, rename, role.watches_for_idle, role.is_patient)
         )
         self._generation = Generation(role, ())
         self._running: asyncio.Future[Any] = asyncio.ensure_future(asyncio.sleep(0))

@@ -65,7 +65,7 @@ class Task(ABC):
 
 
 class Role(ABC):
-    watches_for_quiet = False
+    watches_for_idle = False
     """Whether it keeps fetching often while all its partitions are idle, to know promptly that they still are."""
     compresses = True
     """Whether Kafka's client is to compress what it writes. It is little use on weights, or on compressed batches."""

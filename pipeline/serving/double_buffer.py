@@ -21,28 +21,28 @@ class DoubleBuffer:
         """This mapping is never changed in place. Outside `current`, only the models' manifests may be read."""
         self._back_buffers: dict[str, LoadedModel] = {}
         self._changed = threading.Condition()
-        self._epoch = 0
+        self._swaps = 0
         self._readers: Counter[int] = Counter()
 
     @contextmanager
     def current(self) -> Iterator[Mapping[str, LoadedModel]]:
         with self._changed:
-            epoch, models = self._epoch, self.models
-            self._readers[epoch] += 1
+            swaps, models = self._swaps, self.models
+            self._readers[swaps] += 1
         try:
             yield models
         finally:
             with self._changed:
-                self._readers[epoch] -= 1
-                if not self._readers[epoch]:
-                    del self._readers[epoch]
+                self._readers[swaps] -= 1
+                if not self._readers[swaps]:
+                    del self._readers[swaps]
                     self._changed.notify()
 
     def put(self, name: str, loaded: LoadedModel | None) -> None:
         self._back_buffers.pop(name, None)
         with self._changed:
             self.models = {other: kept for other, kept in {**self.models, name: loaded}.items() if kept}
-            self._epoch += 1
+            self._swaps += 1
 
     def advance(self, name: str, deltas: Iterable[Version]) -> list[Version]:
         """Applies the deltas, and shows readers only the last. If any of them fails, nothing changes."""
@@ -53,7 +53,7 @@ class DoubleBuffer:
             applied.append(delta)
         self.put(name, back)
         with self._changed:
-            self._changed.wait_for(lambda: self._readers.keys() <= {self._epoch})
+            self._changed.wait_for(lambda: self._readers.keys() <= {self._swaps})
         for delta in applied:
             old.apply(delta, back.digests)
         self._back_buffers[name] = old

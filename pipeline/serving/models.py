@@ -180,7 +180,7 @@ class ModelFollower:
                     if cluster.topic_id(self._names.models) != self._label.topic_id:
                         raise PctrError(f"{self._names.models} has been made again.")
                     self._answered_ms, asked_at = now_ms(), time.monotonic()
-                releases.hear(record for record in records if record.topic() == self._names.releases)
+                releases.observe(record for record in records if record.topic() == self._names.releases)
                 newest = newest_of([record for record in records if record.topic() == self._names.models])
                 self._thread.succeeded()
 

@@ -65,7 +65,7 @@ def description(status_schemas: dict[str, Schema], *, has_token: bool) -> Schema
         "/": _get("dashboard", "The dashboard.", _TEXT, media="text/html"),
         "/openapi.json": _get("description", "This description.", {"type": "object"}),
     }
-    span = "Adds the monitor's figures over a span, such as 2h, or over the shortest that holds them `all`."
+    span = "Adds the monitor's figures over a span, such as 2h. With `all`, it uses the shortest that holds them."
     paths["/v1/status"]["get"]["parameters"] = [
         {"name": "history", "in": "query", "description": span, "schema": _TEXT}
     ]

@@ -1,7 +1,7 @@
 """Opens a DuckDB database that stays offline, spills to a scratch folder, and reports progress."""
 
 import glob
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-Advance = Callable[[float], None]
+from pipeline.system.progress import Advance
 
 _MEMORY = "600MB"
 _THREADS = 2  # each holds buffers of its own, which come out of _MEMORY

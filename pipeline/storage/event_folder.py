@@ -73,7 +73,7 @@ class EventFolder:
 def _way_to_have(folder: Path, stream: str) -> str:
     alike = sorted(path.name for path in folder.iterdir() if path.name.lower().startswith(stream[:-1]))
     if not alike:
-        return "If there are none, make it empty"
+        return f"If your {stream} are in another file, rename it. If there are none, make it empty"
     return f"If {printable(alike[0])} is JSON lines, rename it. If not, convert it, and join several files with `cat`"
 
 

@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -23,6 +24,8 @@ from pipeline.system.processes import spawn, stop
 from pipeline.system.tether import die_with
 
 log = logging.getLogger(__name__)
+
+_KILLING_S = 5.0
 
 TITLE = "pctr: "
 """In `ps`, each process is shown as this and its name."""
@@ -60,8 +63,11 @@ class ForkServer:
     def close(self, grace_s: float) -> None:
         """Sends SIGTERM to every process, and SIGKILL to those that are left after `grace_s`."""
         if self._server:
-            self._connection.close()
-            stop([self._server], grace_s)
+            with self._connection:
+                with suppress(ConnectionError):
+                    self._connection.send(grace_s)
+                # The connection stays open meanwhile, because closing it with reports unread would reset it.
+                stop([self._server], grace_s + _KILLING_S)
             self._server = None
 
     def _spawn(self) -> None:
@@ -79,7 +85,10 @@ class ForkServer:
 
 
 def serve(prepare: Callable[[bytes], Callable[[str], object]]) -> None:
-    """Is the server. `prepare` takes the `setup`, and returns the function that each process runs with its name."""
+    """Runs the fork server until it is told to stop.
+
+    `prepare` takes the `setup`, and returns the function that each process runs with its name.
+    """
     connection, server = Connection(int(sys.argv[-1])), os.getpid()
     run = prepare(connection.recv_bytes())
     setproctitle(f"{TITLE}fork server")
@@ -91,9 +100,10 @@ def serve(prepare: Callable[[bytes], Callable[[str], object]]) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         run(name)
 
-    # The server has to outlast its processes, so it stops only when its connection is closed.
+    # The server has to outlast its processes, so it stops only when it is sent a grace period.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     children: list[BaseProcess] = []
+    deadline = 0.0
     with suppress(EOFError, ConnectionError):
         while True:
             ready = wait([connection, *(child.sentinel for child in children)])
@@ -102,7 +112,9 @@ def serve(prepare: Callable[[bytes], Callable[[str], object]]) -> None:
                 children.remove(child)
                 connection.send((child.name, child.exitcode))
             if connection in ready:
-                name = connection.recv()
+                if not isinstance(name := connection.recv(), str):
+                    deadline = time.monotonic() + name
+                    break
                 child = multiprocessing.get_context("fork").Process(target=run_child, name=name, args=[name])
                 try:
                     child.start()
@@ -113,4 +125,6 @@ def serve(prepare: Callable[[bytes], Callable[[str], object]]) -> None:
     for child in children:
         child.terminate()
     for child in children:
+        child.join(max(0.0, deadline - time.monotonic()))
+        child.kill()
         child.join()

@@ -20,7 +20,7 @@ from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.metrics import Quality
 from pipeline.model.pending import PENDING, PendingQueue, QueueTail
 from pipeline.model.state import ModelState, totals_are_in_range
-from pipeline.model.tables import Changes, Digests, State
+from pipeline.model.tables import Digests, State, StateRows
 from pipeline.training.instance_filter import InstanceFilter, within_time
 from pipeline.types.ads import WORD
 from pipeline.types.counts import INSTANCE_KINDS
@@ -128,7 +128,7 @@ def _format_for(manifest: Manifest) -> Format:
 
 class Version(NamedTuple):
     manifest: Manifest
-    changes: Changes
+    changes: StateRows
     vectors: Vectors
     """Only a snapshot has any."""
     added: QueueTail

@@ -1,8 +1,4 @@
-"""Training instances in columns, the order in which they are learned, and their format in the `instances` topic.
-
-A SERVED row is not an instance. The join emits one at each ad's request, so that the trainer predicts there, exactly as
-a replay does.
-"""
+"""Training instances in columns, the order in which they are learned, and their format in the `instances` topic."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -50,7 +46,7 @@ INSTANCE = record_type(
 class Watermark(NamedTuple):
     """A point in the learning order.
 
-    An instance that is on time is learned at (its time, 0). A late one is learned at (the join's clock, a turn). The
+    An instance that is on time is learned at (its time, 0). A late one is learned at (the watermark, a turn). The
     turn is a sequence number that rises with the join's input, so a late instance sorts after every watermark that the
     join has already sent. When the time goes back, a new epoch begins, which sorts after the whole of the last one.
     """

@@ -11,12 +11,11 @@ from pipeline.config.settings import Topics
 from pipeline.errors import PctrError
 from pipeline.kafka.clients import producer
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from tests.support.commands import call, callback, ready, refusal, request, send, status_when
 from tests.support.mapped import MAPPING, PAGE_VIEW, framed, theirs
 from tests.support.traffic import traffic, write_folder
-from tools.harness import RunningWorker, differences_from_replay, output, pctr, tailed
+from tools.harness import RunningWorker, differences_from_replay, output, pctr, read_status, tailed
 
 
 @pytest.fixture

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Model
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from tests.support.commands import call, callback, ready, request, send
-from tools.harness import RunningWorker, output, pctr, tailed
+from tools.harness import RunningWorker, output, pctr, read_status, tailed
 
 
 def catch_up(settings, *roles):

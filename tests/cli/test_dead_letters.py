@@ -4,9 +4,8 @@ import json
 
 from pipeline.kafka.clients import Cluster
 from pipeline.kafka.topics import TopicNames, create_topics
-from pipeline.ops.status import read_status
 from tests.support.commands import callback, refusal, request, send
-from tools.harness import output, pctr
+from tools.harness import output, pctr, read_status
 
 
 def test_rejected_records_are_summarised_corrected_and_sent_back(settings, tmp_path):

@@ -12,11 +12,10 @@ from confluent_kafka.admin import AdminClient
 from pipeline.kafka.checkpoints import Checkpoint
 from pipeline.kafka.clients import client_config, producer
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from tests.support.commands import callback, request, send
 from tools.faults import kinds
 from tools.faults.__main__ import run
-from tools.harness import output, pctr, tailed
+from tools.harness import output, pctr, read_status, tailed
 
 pytestmark = pytest.mark.live
 

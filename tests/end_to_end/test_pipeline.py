@@ -13,9 +13,8 @@ from pipeline.config.settings import Topics
 from pipeline.config.streams import STREAMS
 from pipeline.kafka.clients import Cluster, client_config
 from pipeline.kafka.topics import create_topics
-from pipeline.ops.status import read_status
 from tests.support.commands import T0, callback, ready, refusal, request, send, status_when
-from tools.harness import RunningWorker, differences_from_replay, output, pctr, tailed, wait_for
+from tools.harness import RunningWorker, differences_from_replay, output, pctr, read_status, tailed, wait_for
 
 
 @pytest.fixture(scope="module")

@@ -109,6 +109,6 @@ def test_the_demo_learns_answers_its_curl_line_and_cleans_up_after_ctrl_c(instal
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
-    assert len(children) == len([*ROLES, "http", "kafka"])
+    assert len(children) == len([*ROLES, "http", "fork server", "kafka"])
     assert not any(map(is_alive, children))
     assert list(tmp_path.glob("pctr*")) == []

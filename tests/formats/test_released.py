@@ -16,10 +16,15 @@ from pipeline.config.settings import ROLES, Model, Settings
 from pipeline.errors import FormatError
 from pipeline.formats.container import decode_json
 from pipeline.formats.framing import Assembler
+from pipeline.formats.migrations import MIGRATIONS
 from pipeline.ingest.dead_letter import DeadLetter
+from pipeline.join import window
+from pipeline.join.index import CLICKED, ENTRY, SKIPPED
+from pipeline.join.progress import SOURCE
 from pipeline.join.state_table import BLOCK, BLOCK_RANGE, ENTRIES, HELD, META
 from pipeline.kafka import releases
 from pipeline.model.learner import Learner
+from pipeline.model.state import TOTALS
 from pipeline.monitor.step import Monitor
 from pipeline.runtime.role_states import ScoreState, TrainState
 from pipeline.serving.disk_cache import DiskCache, Label
@@ -56,6 +61,23 @@ def test_the_window_holds_every_kind_of_record(release):
         value[:6] for value in values.values()
     }
     assert any(value is None for _, value in release.records("join-changelog"))
+
+
+def test_a_migrated_window_keeps_every_field_of_its_entries():
+    values = Release(FOLDERS[0]).changelog().store.values
+    entries = np.concatenate([window._FORMAT.unpack(value)[0] for key, value in values.items() if key[:1] == ENTRIES])
+    shown = entries[np.isin(entries["state"], [SKIPPED, CLICKED])]
+    assert len(shown)
+    assert (shown["state_ms"] >= shown["time"]).all()
+
+
+@pytest.mark.parametrize(
+    ("tag", "position", "present", "dropped"),
+    [(b"PCEV", 1, SOURCE, 0), (b"PCWE", 0, ENTRY, 0), (b"PCWT", 5, TOTALS, 21)],
+)
+def test_no_migration_loses_a_field_to_a_rename(tag, position, present, dropped):
+    lost = set(MIGRATIONS[tag, 1].old_types[position].names) - set(present.names)
+    assert len(lost) == dropped, lost
 
 
 def test_the_join_goes_on_from_its_changelog_and_the_batches_that_were_waiting(release):

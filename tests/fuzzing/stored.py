@@ -174,12 +174,12 @@ def facts() -> Target:
         except FormatError:
             return
         monitor, overview = Monitor(release.settings, MonitorProgress()), Overview()
-        monitor.hear_scores(heard)
-        monitor.hear_instances(release.batch)
+        monitor.observe_scores(heard)
+        monitor.observe_instances(release.batch)
         window, changed = monitor.step()
         Monitor(release.settings, monitor.saved).restore_window(window | {b"9": data})
         for key, value in changed.items():
-            overview.hear(0, key, value)
+            overview.observe(0, key, value)
         json.dumps(overview.figures(), allow_nan=False)
 
     seeds = [value for topic in ("scores", "monitor-changelog") for _, value in release.records(topic)]
@@ -194,12 +194,12 @@ def sums() -> Target:
 
     def run(data: bytes) -> None:
         overview = Overview()
-        overview.hear(0, CLOCK_KEY, clock)
+        overview.observe(0, CLOCK_KEY, clock)
         with suppress(FormatError):
-            overview.hear(0, key, data)
+            overview.observe(0, key, data)
             json.dumps(overview.figures("30d"), allow_nan=False)
         with suppress(FormatError):
-            overview.hear(0, CLOCK_KEY, data)
+            overview.observe(0, CLOCK_KEY, data)
 
     return Target(run, mutator(set_field, set_field, move_rows), [records[key], clock])
 

@@ -1,6 +1,6 @@
 """Seeded logs of (stream, event), and seeded schedules to run them by."""
 
-from pipeline.join.progress import QUIET_MS
+from pipeline.join.progress import IDLE_MS
 from pipeline.types.events import ENGAGEMENTS, IMPRESSIONS, REQUESTS
 from tests.support.driver import EPOCH_MS, settings_with
 from tests.support.oracle import Single
@@ -91,7 +91,7 @@ def stir(random, topology, moves, *, waits=True):
         elif move == "crash":
             topology.restart_join(partition)
         elif move == "wait":
-            topology.wait(random.choice([100, QUIET_MS, 3 * QUIET_MS]))
+            topology.wait(random.choice([100, IDLE_MS, 3 * IDLE_MS]))
         else:
             stir_training(random, topology.training, partition)
 

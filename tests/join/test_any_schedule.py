@@ -75,7 +75,7 @@ def test_so_does_a_window_on_rocksdb_with_no_cache_of_ads(random, tmp_path):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_so_do_events_that_are_written_while_the_agents_run(random, monkeypatch):
-    # A idle period is kept only if one step can clear it.
+    # An idle period is kept only if one step can clear it.
     monkeypatch.setattr(joiner, "STEP_ROWS", 10_000)
     settings = small_windows(random)
     topology = Topology(settings, **layout(random))
@@ -83,7 +83,7 @@ def test_so_do_events_that_are_written_while_the_agents_run(random, monkeypatch)
     latest = accumulate(map(time_of, arriving), max)
     for written, (entry, latest_ms) in enumerate(zip(arriving, latest, strict=True), 1):
         topology.write([entry], partition=random.randrange(6))
-        # A idle period releases everything, so it comes only when nothing older is still to be written.
+        # An idle period releases everything, so it comes only when nothing older is still to be written.
         in_order = latest_ms < min(map(time_of, arriving[written:]), default=FOREVER)
         stir(random, topology, 8 if in_order else 1, waits=in_order)
     assert_same_as_oracle_and_replay(topology, arriving)

@@ -350,7 +350,7 @@ def test_a_damaged_record_is_refused_or_does_no_harm():
     (task,), refused = live.tasks, 0
     cell = next(iter(compacted(task.quality).values()))
     for record, read in (
-        (live.scores[0][0], lambda data: task.monitor.hear_scores(Facts.unpack(data))),
+        (live.scores[0][0], lambda data: task.monitor.observe_scores(Facts.unpack(data))),
         (cell, sums.unpack),
     ):
         for at in range(len(record)):

@@ -55,6 +55,8 @@ tests:
       - {series: 'pctr_lost_records_total{job="nothing", instance="a"}', values: 0+0x40}
       - {series: 'pctr_lost_records_total{job="before the first scrape", instance="a"}', values: 7+0x40}
       - {series: 'pctr_lost_records_total{job="while watched", instance="a"}', values: 0+0x19 7+0x20}
+      - {series: 'pctr_partition_resets_total{job="nothing", instance="a"}', values: 0+0x40}
+      - {series: 'pctr_partition_resets_total{job="truncated", instance="a"}', values: 0+0x19 1+0x20}
       - {series: 'pctr_lost_records_total{job="while down", instance="a"}', values: 7+0x7 _x12 9+0x20}
       - {series: 'pctr_lost_records_total{job="between workers", instance="a"}', values: 0+0x19}
       - {series: 'pctr_lost_records_total{job="between workers", instance="b"}', values: _x20 7+0x20}
@@ -74,6 +76,7 @@ tests:
         eval_time: 200m
         exp_samples:
           - {labels: '{job="while watched"}', value: 1}
+          - {labels: '{job="truncated"}', value: 1}
           - {labels: '{job="while down"}', value: 1}
           - {labels: '{job="between workers"}', value: 1}
           - {labels: '{job="after starting over"}', value: 1}

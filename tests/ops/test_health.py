@@ -7,7 +7,7 @@ from pipeline.kafka.checkpoints import RECENT_MS, CheckpointHistory
 from pipeline.monitor import time_series as monitor
 from pipeline.ops.health import CHECKS
 from pipeline.ops.routes import SPANS
-from pipeline.ops.status_report import Health
+from pipeline.ops.status_types import Health
 from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
 from tests.support.statuses import UNREACHABLE, Pipeline, history, quality
 

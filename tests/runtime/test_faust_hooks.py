@@ -90,10 +90,10 @@ def test_an_answer_is_still_made_from_what_we_expect():
 def test_a_failure_of_the_task_that_watches_the_group_ends_the_role(settings):
     create_topics(settings, 1)
     program = (
-        "from pipeline.runtime import faust_hooks; faust_hooks._WATCH_GROUP_S = 'no number';"
-        "from pipeline.agents.__main__ import main; main()"
+        "import sys; from pipeline.runtime import faust_hooks; faust_hooks._WATCH_GROUP_S = 'no number';"
+        "from pipeline.agents.__main__ import _prepare; _prepare(sys.stdin.buffer.read())('ingest')"
     )
-    command, options = [sys.executable, "-c", program, "ingest"], WorkerOptions(settings).encode()
-    ended = subprocess.run(command, input=options, capture_output=True, timeout=200)
+    options = WorkerOptions(settings).encode()
+    ended = subprocess.run([sys.executable, "-c", program], input=options, capture_output=True, timeout=200)
     assert ended.returncode == 1
     assert b"in watch_group" in ended.stderr

@@ -11,9 +11,8 @@ from pipeline.kafka.checkpoints import Checkpoints
 from pipeline.kafka.clients import Cluster, client_config
 from pipeline.kafka.topics import TopicNames, create_topics
 from pipeline.kafka.transactions import Transactor
-from pipeline.ops.status import read_status
 from tests.support.commands import call, callback, ready, request, send, status_when
-from tools.harness import RunningWorker, output, pctr, wait_for
+from tools.harness import RunningWorker, output, pctr, read_status, wait_for
 
 
 def delete(settings, name):

@@ -17,7 +17,7 @@ from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.join.behind import LagDetector
 from pipeline.join.by_user import EventBatch, by_user
-from pipeline.join.progress import QUIET_MS, SOURCE, ProgressTracker
+from pipeline.join.progress import IDLE_MS, SOURCE, ProgressTracker
 from pipeline.join.state_table import MemoryStore
 from pipeline.join.step import Join
 from pipeline.model.learner import ModelSpec
@@ -212,8 +212,8 @@ class Topology:
         seen_ms = {
             at: self.wall_ms if each.offset == len(self._inputs[at]) else NEVER for at, each in self._sources.items()
         }
-        quiet = {place for place, source in self._sources.items() if source.is_quiet(seen_ms[place])}
-        self._behind.judge(list(self._sources.values()), quiet, {at for at, ms in seen_ms.items() if ms == NEVER})
+        idle = {place for place, source in self._sources.items() if source.is_idle(seen_ms[place])}
+        self._behind.judge(list(self._sources.values()), idle, {at for at, ms in seen_ms.items() if ms == NEVER})
         sources = {place: self._sources[place] for place in places or self.places}
         packed = self._packed([self._behind.row_of(each, seen_ms[at]) for at, each in sources.items()], [])
         self.deliver(packed)
@@ -241,7 +241,7 @@ class Topology:
                 self.join(partition)
 
     def flow(self, log=(), places=None, takes_ms=200):
-        """Writes the events; and ingests and joins all that is in those input partitions, without going quiet."""
+        """Writes the events; and ingests and joins all that is in those input partitions, without going idle."""
         self.write(log)
         self.wait(takes_ms)
         for place in places or self.places:
@@ -251,9 +251,9 @@ class Topology:
         self.join_all()
 
     def settle(self, log=()):
-        """Writes the events, and lets all input be joined and go quiet."""
+        """Writes the events, and lets all input be joined and go idle."""
         self.flow(log)
-        self.flow(takes_ms=max(QUIET_MS, self.settings.join.max_disorder))
+        self.flow(takes_ms=max(IDLE_MS, self.settings.join.max_disorder))
 
     def instances(self):
         batches = (InstanceBatch.unpack(packed) for partition in self.instance_topic for packed in partition)

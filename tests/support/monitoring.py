@@ -44,9 +44,9 @@ class Task:
     def read(self, topic, count=None):
         for packed in self._topics[topic][self._read[topic] :][:count]:
             if topic == "scores":
-                self.monitor.hear_scores(Facts.unpack(packed))
+                self.monitor.observe_scores(Facts.unpack(packed))
             else:
-                self.monitor.hear_instances(InstanceBatch.unpack(packed))
+                self.monitor.observe_instances(InstanceBatch.unpack(packed))
             self._read[topic] += 1
 
     def commit(self):
@@ -102,5 +102,5 @@ class Monitored(Topology):
             task.finish()
             for changes in task.quality:
                 for key, value in changes.items():
-                    overview.hear(partition, key, value)
+                    overview.observe(partition, key, value)
         return overview.figures(span)

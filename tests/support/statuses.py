@@ -17,8 +17,7 @@ from pipeline.errors import KafkaTrouble
 from pipeline.ops.routes import SPANS, routes_of
 from pipeline.ops.status import monitor_status
 from pipeline.ops.status_cache import StatusCache
-from pipeline.ops.status_report import ServingStatus
-from pipeline.ops.status_types import CheckpointStatus, KafkaStatus, MonitorHistory
+from pipeline.ops.status_types import CheckpointStatus, KafkaStatus, MonitorHistory, ServingStatus
 from pipeline.serving.connections import accepting
 from pipeline.serving.middleware import guarded
 from pipeline.times import HOUR_MS, MINUTE_MS, SECOND_MS, now_ms

@@ -58,7 +58,7 @@ def test_closing_lets_a_process_finish_and_kills_one_that_will_not(server, runni
     processes = [running("join"), running("stubborn")]
     server.close(grace_s=1)
     assert (tmp_path / "finished").exists()
-    wait_for(lambda: not any(map(is_alive, processes)), "their end", timeout_s=5)
+    assert not any(map(is_alive, processes))
 
 
 def test_processes_die_with_the_server_and_can_be_started_again(server, running):

@@ -11,9 +11,8 @@ import shutil
 import sys
 
 from pipeline.config.settings import Join
-from pipeline.ops.status import read_status
 from tools.benchmark.ratios import report
-from tools.harness import output
+from tools.harness import output, read_status
 from tools.measuring import cost_of_catching_up, cpu_s, measured
 from tools.workbench import LEARNING_ROLES, PEERS, events_read, figures_in, verdict
 

@@ -16,14 +16,13 @@ from pipeline.config.settings import ROLES, Join, Model, Settings
 from pipeline.kafka.quality import QualityReader
 from pipeline.kafka.topics import create_topics
 from pipeline.monitor.time_series import SPANS
-from pipeline.ops.status import read_status
 from pipeline.system.processes import interrupt_on_sigterm
 from pipeline.times import Duration
 from tools.brokers import Brokers
 from tools.faults.kinds import WEIGHTS
 from tools.faults.load import Load
 from tools.faults.scene import Scene
-from tools.harness import differences_from_replay, output, tailed
+from tools.harness import differences_from_replay, output, read_status, tailed
 
 
 def run(folder, faults, seed, brokers=1, broken_role=None):

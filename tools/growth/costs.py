@@ -7,10 +7,9 @@ from pipeline.config.settings import ROLES, Join, Topics
 from pipeline.config.streams import STREAMS
 from pipeline.evaluation.simulator import World, simulate
 from pipeline.kafka.sender import EventSender
-from pipeline.ops.status import read_status
 from pipeline.storage.model_file import read_model
 from pipeline.times import HOUR_MS
-from tools.harness import output
+from tools.harness import output, read_status
 from tools.measuring import cost_of_catching_up, cpu_s, folder_mb
 from tools.recovery import send_window
 from tools.workbench import events_read

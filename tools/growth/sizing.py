@@ -85,7 +85,7 @@ def _model_bytes(bits):
 
 
 def _bytes(size):
-    unit, power = next(((unit, power) for unit, power in (("TB", 40), ("GB", 30)) if size >= 2**power), ("MB", 20))
+    unit, power = next(((unit, power) for unit, power in (("TiB", 40), ("GiB", 30)) if size >= 2**power), ("MiB", 20))
     return f"{size / 2**power:,.1f} {unit}"
 
 

@@ -2,8 +2,7 @@
 
 import json
 
-from pipeline.ops.status import read_status
-from tools.harness import output
+from tools.harness import output, read_status
 from tools.measuring import cost_of_catching_up, measured_pctr
 from tools.workbench import LEARNING_ROLES, TINY, events_read, verdict
 

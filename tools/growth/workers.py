@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from pipeline.ops.status import read_status
+from tools.harness import read_status
 from tools.measuring import cores, measured_pctr
 from tools.workbench import LEARNING_ROLES
 

@@ -5,8 +5,7 @@ import sys
 import orjson
 
 from pipeline.config.settings import ROLES
-from pipeline.ops.status import read_status
-from tools.harness import environment_for, output
+from tools.harness import environment_for, output, read_status
 from tools.measuring import measured, measured_pctr
 from tools.wide.gaps import gap_table
 from tools.wide.inputs import inputs, requests_of, table_of

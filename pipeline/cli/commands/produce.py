@@ -9,7 +9,7 @@ import click
 from pipeline.cli.options.common import with_kafka_settings
 from pipeline.cli.output.progress import progress
 from pipeline.cli.output.rejections import RejectionReport
-from pipeline.cli.output.tables import listed
+from pipeline.cli.output.tables import listed_counts
 from pipeline.config.settings import Settings
 
 _EXAMPLES = """\b
@@ -55,6 +55,6 @@ def command(folder: Path, settings: Settings) -> None:
     totals: Counter[str] = Counter()
     for stream, topic, count in zip(STREAMS, TopicNames.of(settings).inputs, sent.tolist(), strict=True):
         totals[stream if len(settings.sharing_with(stream)) == 1 else f"records to {topic}"] += count
-    click.echo(f"Sent {listed(totals)}.")
+    click.echo(f"Sent {listed_counts(totals)}.")
     if left_out:
         click.echo(f"Left out {left_out:,} lines that are too long for a Kafka record.")

@@ -9,14 +9,13 @@ import click
 import msgspec
 
 from pipeline.cli.options.common import with_kafka_settings
-from pipeline.cli.output.tables import describe_counts, describe_version, listed, metric_titles, table
+from pipeline.cli.output.tables import describe_counts, describe_version, listed_counts, metric_titles, table
 from pipeline.config.settings import Settings
-from pipeline.ops.status_report import Health, StatusReport
 from pipeline.times import format_instant
 from pipeline.wording import printable
 
 if TYPE_CHECKING:
-    from pipeline.ops.status_types import KafkaStatus, MonitorStatus
+    from pipeline.ops.status_types import Health, KafkaStatus, MonitorStatus
 
 _VERDICTS = {"healthy": "Healthy.", "warning": "Needs attention.", "critical": "UNHEALTHY."}
 _LAG_UNITS = {"train": "instances", "score": "requests"}
@@ -35,9 +34,10 @@ Examples:
 @click.option("--check", is_flag=True, help=f"Exits with status {_UNHEALTHY} unless the pipeline is healthy.")
 @with_kafka_settings
 def command(as_json: bool, check: bool, settings: Settings) -> None:
-    """Shows health, lag, the clock, what became of each event, model versions and quality. Needs only Kafka."""
+    """Shows health, lag, the watermark, what became of each event, model versions and quality. Needs only Kafka."""
     from pipeline.ops.health import assess
     from pipeline.ops.status import KafkaStatusReader
+    from pipeline.ops.status_types import StatusReport
 
     with closing(KafkaStatusReader(settings)) as reader:
         status = reader.read()
@@ -62,14 +62,14 @@ def _health(health: Health) -> list[str]:
 def _progress(status: KafkaStatus) -> list[str]:
     lags = (f"{role} {lag:,} {_LAG_UNITS.get(role, 'records')}" for role, lag in status.lag.items())
     clock_ms = status.clock.release_ms
-    return [f"Lag: {', '.join(lags)}", f"Clock: {'not started' if clock_ms is None else format_instant(clock_ms)}"]
+    return [f"Lag: {', '.join(lags)}", f"Watermark: {'not started' if clock_ms is None else format_instant(clock_ms)}"]
 
 
 def _events(status: KafkaStatus) -> list[str]:
     lines = [describe_counts(msgspec.to_builtins(status)), f"Predictions: {status.predictions:,}"]
-    lines += [f"Rejected {stream}: {listed(reasons)}" for stream, reasons in status.rejected_reasons.items()]
+    lines += [f"Rejected {stream}: {listed_counts(reasons)}" for stream, reasons in status.rejected_reasons.items()]
     if status.lost:
-        lines.append(f"DATA LOST: retention deleted records before they were read: {listed(status.lost)}")
+        lines.append(f"DATA LOST: retention deleted records before they were read: {listed_counts(status.lost)}")
     return lines
 
 
@@ -91,5 +91,5 @@ def _quality(monitor: MonitorStatus) -> list[list[str]]:
         arms = ([name, arm.requests, arm.ctr, arm.rpmq, *metrics_of(arm.served)] for name, arm in monitor.arms.items())
         parts.append([table([["arm", "requests", "CTR", "RPMq", *titles], *arms])])
     if parts:
-        parts[0].insert(0, f"What was served, over the last {monitor.span} of events:")
+        parts[0].insert(0, f"Live predictions, over the last {monitor.span} of events:")
     return parts

@@ -12,7 +12,8 @@ from pipeline.config.loading import load_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import PctrError
 from pipeline.evaluation.model_selection import select_models
-from pipeline.evaluation.options import HistoryOptions, ignore
+from pipeline.evaluation.options import HistoryOptions
+from pipeline.system.progress import ignore
 
 _EXAMPLES = """\b
 Examples:

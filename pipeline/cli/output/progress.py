@@ -3,12 +3,13 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from pipeline.system.progress import Advance
 
 log = logging.getLogger(__name__)
 
-Advance = Callable[[float], None]
 
 _LINE_EVERY_S = 5.0
 

@@ -6,15 +6,15 @@ import click
 
 from pipeline.cli.output.tables import cell, metric_titles, table
 from pipeline.evaluation.studies.ablations import Ablation
-from pipeline.evaluation.studies.study import Findings
+from pipeline.evaluation.studies.study import StudyResults
 from pipeline.evaluation.studies.sweeps import Sweep
 
 
-def print_findings(findings: Findings, as_json: bool) -> None:
+def print_findings(findings: StudyResults, as_json: bool) -> None:
     click.echo(json.dumps(findings.summary()) if as_json else "\n\n".join(describe_findings(findings)))
 
 
-def describe_findings(findings: Findings) -> list[str]:
+def describe_findings(findings: StudyResults) -> list[str]:
     return [*map(_sweep, findings.sweeps), *map(_ablation, findings.ablations)]
 
 

@@ -35,13 +35,13 @@ def describe_counts(summary: Mapping[str, Any], *, without: Sequence[str] = ()) 
     columns = [name for name in events["requests"] if name not in without]
     lines = [table([["", *columns], *([stream, *map(counts.get, columns)] for stream, counts in events.items())])]
     if summary["ignored_kinds"]:
-        lines.append(f"Ignored kinds: {listed(summary['ignored_kinds'])}")
+        lines.append(f"Ignored kinds: {listed_counts(summary['ignored_kinds'])}")
     if summary["unclaimed_types"]:
-        lines.append(f"Types that no stream claims: {listed(summary['unclaimed_types'])}")
-    return "\n".join([*lines, "", f"Instances: {listed(summary['instances'])}"])
+        lines.append(f"Types that no stream claims: {listed_counts(summary['unclaimed_types'])}")
+    return "\n".join([*lines, "", f"Instances: {listed_counts(summary['instances'])}"])
 
 
-def listed(counts: Mapping[str, int]) -> str:
+def listed_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {printable(name)}" for name, count in counts.items())
 
 

@@ -56,7 +56,8 @@ def _sample(versions: Sequence[_Row]) -> list[_Row]:
 
 
 def _cells(version: _Row) -> list[object]:
-    times = format_instant(version["published_ms"]), format_instant(version["learned_ms"])
+    learned = format_instant(version["learned_ms"]) if version["learned_ms"] > 0 else "nothing"
+    times = format_instant(version["published_ms"]), learned
     metrics = version["metrics"]
     return [str(version["version"]), *times, version["counts"]["positive"], metrics["nrig"], metrics["calibration"]]
 

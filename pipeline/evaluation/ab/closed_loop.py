@@ -19,7 +19,6 @@ from pipeline.config.targets import all_kinds
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
 from pipeline.evaluation.history import History
 from pipeline.evaluation.model_selection import select_models
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.replay import joined
 from pipeline.evaluation.simulator import START_MS, WEEK_MS
 from pipeline.evaluation.simulator.lines import Event, Sales
@@ -32,6 +31,7 @@ from pipeline.ingest.parse import parse
 from pipeline.ingest.step import Ingest, Selection
 from pipeline.model.learner import Learner, ModelSpec
 from pipeline.scoring.auction import hold_auctions
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import DAY_MS, MINUTE_MS
 from pipeline.types.counts import Counts
 from pipeline.types.events import REQUESTS, Events

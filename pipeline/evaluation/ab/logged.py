@@ -5,11 +5,11 @@ from typing import Any
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.ab.ledger import Accounts, Ledger
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.replay import Replay
 from pipeline.ingest.step import Rejection, Selection
 from pipeline.model.learner import Learner, ModelSpec
 from pipeline.native.kernels import Array
+from pipeline.system.progress import Advance, ignore
 from pipeline.training.instance_filter import TimeRange
 from pipeline.types.events import REQUESTS
 from pipeline.types.raw_records import RawRecords

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.significance import Interval, interval
 from pipeline.evaluation.studies.trials import Trial, TrialResult, run_trials
 from pipeline.evaluation.tuning.search import with_model
 from pipeline.features.families import GROUPS, KINDS, NAMED_CROSS
 from pipeline.model.metrics import Quality
+from pipeline.system.progress import Advance, ignore
 
 
 class Removal(NamedTuple):

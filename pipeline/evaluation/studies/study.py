@@ -33,7 +33,7 @@ MOST_ADS_UNASKED = 200_000
 """Up to this many shown ads, the usual sweeps and ablations cost seconds rather than minutes."""
 
 
-class Findings(NamedTuple):
+class StudyResults(NamedTuple):
     sweeps: list[Sweep]
     ablations: list[Ablation]
 
@@ -68,13 +68,13 @@ class Study:
         if self._options.report or self._fields:
             self._names.see(requests)
 
-    def run(self, history: History) -> Findings:
+    def run(self, history: History) -> StudyResults:
         """Runs the sweeps and ablations that were asked for explicitly."""
         present = list(dict.fromkeys([*self._names.seen.values(), "position"]))
         for field in *self._fields, *map(full_name, self._options.slices):
             _require_present(field, present)
         fields = field_removals(self._fields, present)
-        return Findings(
+        return StudyResults(
             [self._sweep(history, self._models, variation) for variation in self._variations],
             [
                 self._ablate(history, model, removals)
@@ -83,7 +83,7 @@ class Study:
             ],
         )
 
-    def report(self, history: History, comparison: Comparison, findings: Findings) -> str:
+    def report(self, history: History, comparison: Comparison, findings: StudyResults) -> str:
         """Returns the report, as an HTML page."""
         from pipeline.evaluation.report.page import Contents, render
 
@@ -92,13 +92,13 @@ class Study:
         title, slices = _title(self._source), self._options.slices
         return render(Contents(title, self._settings, history, comparison, self._names, slices, *findings))
 
-    def _filled(self, asked: Findings, history: History, comparison: Comparison) -> Findings:
+    def _filled(self, asked: StudyResults, history: History, comparison: Comparison) -> StudyResults:
         """Adds the usual studies for the report's main model. Tuning the others at every value would take minutes."""
         subject = subject_of(comparison)
         if history.size > MOST_ADS_UNASKED or subject.quality.clicks < FEWEST_CLICKS:
             return asked
         models = [subject.name]
-        return Findings(
+        return StudyResults(
             asked.sweeps or [self._sweep(history, models, variation) for variation in self._usual_variations(models)],
             asked.ablations or [self._ablate(history, subject.name, self._groups(subject.name))],
         )

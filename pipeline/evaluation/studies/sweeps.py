@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Model, Settings
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.evaluation.studies.trials import Trial, run_trials
 from pipeline.evaluation.tuning.search import parameters_of, with_model
 from pipeline.model.methods import PARAMETERS
 from pipeline.model.metrics import Quality
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import Duration
 
 Rejoin = Callable[[Settings], AbstractContextManager[History]]

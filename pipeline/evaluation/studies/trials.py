@@ -6,11 +6,11 @@ from typing import NamedTuple
 from pipeline.config.settings import Settings
 from pipeline.evaluation.comparison import quality_with_resamples
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance
 from pipeline.evaluation.tuning import search
 from pipeline.model.learner import ModelSpec
 from pipeline.model.metrics import Quality
 from pipeline.native.kernels import Array
+from pipeline.system.progress import Advance
 
 _AT_ONCE = 8
 """Each trial holds a prediction for every shown ad until it is scored."""

@@ -1,8 +1,4 @@
-"""Fits Platt's calibration: the sigmoid that turns scores into the most likely probabilities.
-
-The slope is at most 1, because a steeper fit only means that the weights are still growing, and would be too steep a
-day later.
-"""
+"""Fits Platt's calibration: the sigmoid that turns scores into the most likely probabilities."""
 
 import numpy as np
 from scipy.optimize import minimize

@@ -3,9 +3,7 @@
 It is a coordinate search: each setting in turn moves along its grid to the best likelihood by progressive validation,
 until none moves.
 
-Each candidate learns the warm-up from nothing, and is scored on the last three quarters of its ads. If the learning
-rate has moved, it is finally lowered by one value, because a new model does best at a higher rate than suits a long
-run.
+Each candidate learns the warm-up from nothing, and is scored on the last three quarters of its ads.
 """
 
 from collections.abc import Sequence
@@ -16,10 +14,10 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.history import History
-from pipeline.evaluation.options import Advance, ignore
 from pipeline.model.learner import ModelSpec
 from pipeline.model.methods import METHODS, Hyperparameters
 from pipeline.model.metrics import entropy
+from pipeline.system.progress import Advance, ignore
 from pipeline.times import Duration
 
 FEWEST_CLICKS = 10

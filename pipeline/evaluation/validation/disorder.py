@@ -4,12 +4,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from pipeline.join.progress import MOST_OUTLIERS, SAMPLE, TRUSTED_LEAD_MS, running_median
+from pipeline.join.progress import MOST_OUTLIERS, SAMPLE, TRUSTED_GAPS, TRUSTED_LEAD_MS, running_median
 from pipeline.native.kernels import Array
 from pipeline.times import NEVER
 
 _RECENT = 2 * MOST_OUTLIERS
-_TRUSTED_GAPS = 16
 _STEPS_PER_DOUBLING = 8
 _STEPS = 50 * _STEPS_PER_DOUBLING
 
@@ -53,7 +52,7 @@ class Disorder:
 def _latest_trusted(recent: Array) -> Array:
     """Returns, for each row of sorted times, the last that follows on from the median, by `ProgressTracker`'s rule."""
     gaps = np.diff(recent)
-    longest_ms = np.maximum(TRUSTED_LEAD_MS, _TRUSTED_GAPS * np.median(gaps[:, :MOST_OUTLIERS], axis=1, keepdims=True))
+    longest_ms = np.maximum(TRUSTED_LEAD_MS, TRUSTED_GAPS * np.median(gaps[:, :MOST_OUTLIERS], axis=1, keepdims=True))
     steps = np.logical_and.accumulate(gaps[:, MOST_OUTLIERS:] <= longest_ms, axis=1).sum(axis=1)
     latest: Array = recent[np.arange(len(recent)), MOST_OUTLIERS + steps]
     return latest

@@ -9,7 +9,6 @@ import numpy as np
 
 from pipeline.config.settings import Settings
 from pipeline.evaluation.event_sources import NoEvents, PastEvents
-from pipeline.evaluation.options import Progress
 from pipeline.evaluation.replay import Replay
 from pipeline.evaluation.validation.validator import Validator
 from pipeline.evaluation.validation.volumes import check_paths
@@ -20,6 +19,7 @@ from pipeline.kafka.input_topics import TopicRecords
 from pipeline.kafka.reader import topic_partition_of
 from pipeline.native.kernels import Array
 from pipeline.storage.event_folder import Lines
+from pipeline.system.progress import Progress
 from pipeline.types.counts import summarise
 
 _EXAMPLES_PER_REASON = 5

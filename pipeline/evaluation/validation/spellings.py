@@ -84,7 +84,10 @@ _TESTS = {
     _with_an_affix: Misspelling("prefix", "by a prefix or a suffix", "Send it in one form."),
 }
 UNRELATED = Misspelling(
-    "unrelated", "altogether", "A callback must repeat the three ids of its request. Check which field is being sent."
+    "unrelated",
+    "altogether",
+    "A callback must repeat the three ids of its request. Check which field is being sent, "
+    "and whether the request was rejected.",
 )
 SWAPPED = Misspelling("swapped", "", "Swap them back where they are sent, or in the config's mapping.")
 

@@ -70,6 +70,7 @@ def _describe_difference(difference: Difference, match: Match) -> tuple[str, str
     what = f"{field} differs from the request's {misspelling.how}"
     if misspelling == UNRELATED and field == "request_id":
         what = "no request has that request_id, though the user was sent that ad within minutes"
+        example = f"{callback.place} has request_id {ours}, but the nearest request with that user and ad is {theirs}"
     return f"ids:{field}:{misspelling.code}", what, misspelling.advice, example
 
 

@@ -26,7 +26,7 @@ const chartsIn = (id, measures) => measures.map((measure) => [new Chart(byId(id)
 const [modelCharts, armCharts] = [chartsIn("model-charts", MODEL_MEASURES), chartsIn("arm-charts", ARM_MEASURES)];
 
 /** The busiest get a colour each, in the order of their names, so that colours stay put. The rest are not drawn. */
-function withPens(history, group, size) {
+function withColours(history, group, size) {
   const entries = Object.entries(history[group]).filter(([, figures]) => size(figures));
   const drawn = new Set(entries.toSorted(([, a], [, b]) => size(b) - size(a)).slice(0, COLOURS).map(([name]) => name));
   const rank = (name) => (drawn.has(name) ? 2 : 0) + (name === "default");
@@ -67,7 +67,7 @@ const qualityCells = (of) => [fixed(4)(of.nrig), fixed(3)(of.auc), fixed(2)(of.c
 
 function showModels(history) {
   const { served, left_out: leftOut } = history.total;
-  const models = withPens(history, "models", (of) => of.shown);
+  const models = withColours(history, "models", (of) => of.shown);
   const asServed = served.shown ? [{ name: "as served", colour: "served", figures: served, within: (bucket) => bucket.total.served }] : [];
   const rows = [...models, ...asServed];
   const backfill = leftOut
@@ -90,7 +90,7 @@ function showModels(history) {
 }
 
 function showArms(history) {
-  const arms = withPens(history, "arms", (of) => of.requests + of.impressions);
+  const arms = withColours(history, "arms", (of) => of.requests + of.impressions);
   byId("arm-quality").hidden = !arms.length;
   byId("no-arms").hidden = arms.length > 0;
   const points = plot(armCharts, history, arms.slice(0, COLOURS));

@@ -1,0 +1,27 @@
+import pytest
+
+from pipeline.config.settings import Join
+from pipeline.join.behind import LagDetector
+from pipeline.join.progress import SOURCE, ProgressTracker
+from pipeline.times import DAY_MS, FOREVER, NEVER
+from pipeline.types.events import IMPRESSIONS, REQUESTS
+from tests.support.driver import EPOCH_MS
+
+
+@pytest.mark.parametrize(
+    ("every_s", "backlogged", "is_waited_for"),
+    [(1, None, False), (6, None, False), (1, (IMPRESSIONS, 1), False), (1, (REQUESTS, 0), True)],
+    ids=["steady", "sparse", "beside a backlog", "in a backlog of its own"],
+)
+def test_a_partition_that_stays_a_day_behind_is_not_waited_for(every_s, backlogged, is_waited_for):
+    detector = LagDetector(Join())
+    for second in range(31):
+        walls_ms = [EPOCH_MS + 1000 * (second - second % every_s), *[EPOCH_MS + 1000 * second] * 3]
+        times_ms = [walls_ms[0] - DAY_MS, *walls_ms[1:]]
+        sources = [
+            ProgressTracker(REQUESTS, number, second, time_ms, time_ms, time_ms, wall_ms)
+            for number, (time_ms, wall_ms) in enumerate(zip(times_ms, walls_ms, strict=True))
+        ]
+        detector.judge(sources, set(), {backlogged} if backlogged and second % 4 == 0 else set())
+    row = dict(zip(SOURCE.names, detector.row_of(sources[0], NEVER), strict=True))
+    assert (row["progress_ms"] != FOREVER) == is_waited_for
