@@ -113,10 +113,10 @@ def joined(
     table = StateTable(store)
     joiner = Joiner(settings, table, JoinerState(), settings.join.cache_mb << 20)
     for events, through_ms in batches:
-        limits = JoinBounds(release_ms=through_ms, expiry_ms=through_ms, turn=0, quiet=False)
+        bounds = JoinBounds(release_ms=through_ms, expiry_ms=through_ms, turn=0, idle=False)
         advance(len(events.rows))
-        while joiner.has_work(limits):
-            instances = joiner.step(events, limits).instances
+        while joiner.has_work(bounds):
+            instances = joiner.step(events, bounds).instances
             store.write(table.take_changes())
             yield instances
             events = events.between(0, 0)
