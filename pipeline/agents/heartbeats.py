@@ -36,6 +36,8 @@ _ROWS_PER_RECORD = 8192
 _LINGER_S = 3.0
 """How long after the pipeline's last commit they go on, beyond `max_disorder`. An idle pipeline writes nothing."""
 _FLUSH_S = 5.0
+_FRESH_MS = 3 * SECOND_MS
+"""The broker answers a fetch of an idle partition more often than this."""
 
 
 class CommittedProgress(NamedTuple):
@@ -62,6 +64,12 @@ class Heartbeats:
         self._others: list[ProgressTracker] = []
         """The progress of all inputs according to the checkpoints, while other workers own some."""
         self._judged: object = None
+        self._caught_up: set[Feed] = set()
+        """The partitions that this worker had just seen to be caught up, at the last heartbeat."""
+
+    def watermark_for(self, feed: Feed, source: ProgressTracker) -> int:
+        """Estimates the join's watermark for an input. The join waits for one that nobody was reading."""
+        return self.behind.watermark_for(source) if feed in self._caught_up else NEVER
 
     def report(self, reports: list[CommittedProgress], input_partitions: Array, user_partitions: int) -> None:
         """A task calls this, from its own thread, with what it has just committed."""
@@ -92,6 +100,10 @@ class Heartbeats:
         caught_up_ms = [_caught_up_ms(report, now) for report in reports]
         if not self._judge(reports, caught_up_ms, now):
             caught_up_ms = [NEVER] * len(reports)
+        fresh = (
+            report.feed for report, then_ms in zip(reports, caught_up_ms, strict=True) if then_ms > now - _FRESH_MS
+        )
+        self._caught_up = set(fresh)
         rows = np.array(
             [
                 self.behind.row_of(report.source, then_ms, is_final=report.is_final)

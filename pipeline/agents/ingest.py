@@ -107,7 +107,7 @@ class _IngestTask(Task):
         mapped = self._mapper.translate(batch.texts, min(sources))
         for parts, rejections, end in self._ingest.read(mapped, written_ms):
             for stream, part in parts:
-                watermark_ms = self._heartbeats.behind.watermark_for(sources[stream])
+                watermark_ms = self._heartbeats.watermark_for(batch.feed, sources[stream])
                 sources[stream].observe(part.times, batch.read_ms, watermark_ms, self._disorder_ms)
             self._move(batch.feed, int(batch.records.rows["offset"][end - 1]) + 1)
             letters = [_dead_letter(batch, at, int(written_ms[at]), why) for at, why in sorted(rejections.items())]

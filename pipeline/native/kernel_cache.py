@@ -15,7 +15,7 @@ import platformdirs
 
 log = logging.getLogger(__name__)
 
-_ROOT = Path(__file__).parent.parent
+_ROOT = Path(__file__).parents[2]
 
 
 @functools.cache

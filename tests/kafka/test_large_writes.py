@@ -64,7 +64,9 @@ def test_snapshots_and_pins_get_through_and_a_crash_leaves_nothing_behind(settin
     send(settings, "impressions", [callback(n, n, ad=f"a{n}", user=f"u{n}") for n in range(ADS)])
     output("run", "ingest", "join", "--until-caught-up", settings=settings)
     expected = json.loads(output("replay", "--json", settings=settings))["models"]["default"]["checksum"]
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nif 'pipeline.agents' in sys.orig_argv: exec({SLOW_KAFKA!r})")
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys\nif 'pipeline.agents' in sys.orig_argv: exec({SLOW_KAFKA!r})"
+    )
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
 
     with RunningWorker(settings, settings.state_dir, "train", PYTHONPATH=path) as worker:
