@@ -1,4 +1,4 @@
-"""Runs `pctr` as a user does: in processes of its own, with settings in their environment."""
+"""Runs `pctr` as a user does, with its settings in the environment."""
 
 import json
 import os
@@ -13,7 +13,9 @@ from pathlib import Path
 
 import msgspec
 import psutil
+from click.testing import CliRunner
 
+from pipeline.cli.main import main
 from pipeline.config.loading import dump_settings, setting_types, variable_name
 from pipeline.config.settings import DEFAULT_MODEL, Arm, Model, Settings
 from pipeline.ops.status import CheckpointStatusReader
@@ -46,9 +48,15 @@ def pctr(*arguments, settings=None, timeout=120, **variables):
 
 
 def output(*arguments, settings=None, timeout=600):
-    """What a command that must succeed prints."""
-    result = pctr(*arguments, settings=settings, timeout=timeout)
-    assert result.returncode == 0, f"pctr {arguments[0]} failed:\n{result.stderr}"
+    """What a command that must succeed prints. Only a worker gets a process of its own, since starting one is slow."""
+    if arguments[0] == "run":
+        result = pctr(*arguments, settings=settings, timeout=timeout)
+        status = result.returncode
+    else:
+        environment = dict.fromkeys(os.environ) | environment_for(settings or Settings())
+        result = CliRunner().invoke(main, list(map(str, arguments)), env=environment, catch_exceptions=False)
+        status = result.exit_code
+    assert status == 0, f"pctr {arguments[0]} failed:\n{result.stderr}"
     return result.stdout
 
 

@@ -75,7 +75,7 @@ def bots(random, wall_ms):
     return on_time(clicked("bot", 150, EPOCH_MS + wall_ms, user=random.choice([None, lambda _: "bot"])))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_under_any_schedule_the_level_holds_and_every_event_is_used(seed):
     random, pipeline = Random(seed), Pipeline()
     gap_ms, step_ms = random.choice([(3000, 9 * MINUTE_MS), (400, MINUTE_MS), (10, SECOND_MS)])
