@@ -82,7 +82,8 @@ class ProgressTracker(msgspec.Struct):
         median_ms = int(np.partition(last, MOST_OUTLIERS)[MOST_OUTLIERS])
         trusted_ms = _latest_trusted_ms(np.sort(self.recent), max(0, read_ms - self.recent_read_ms[0]))
         medians = running_median(series[1 - SAMPLE - len(times) :])
-        self.reach_ms = max(self.reach_ms, trusted_ms)
+        # An outlier of an earlier batch must not come to be trusted when the traffic draws near to it.
+        self.reach_ms = max(self.reach_ms, min(trusted_ms, int(times.max())))
         self.progress_ms = min(int(medians[-1]), self.reach_ms)
 
         outliers, setbacks = SAMPLE // 2, np.maximum.accumulate(medians) - times

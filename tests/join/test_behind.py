@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from pipeline.config.settings import Join
@@ -25,3 +26,13 @@ def test_a_partition_that_stays_a_day_behind_is_not_waited_for(every_s, backlogg
         detector.judge(sources, set(), {backlogged} if backlogged and second % 4 == 0 else set())
     row = dict(zip(SOURCE.names, detector.row_of(sources[0], NEVER), strict=True))
     assert (row["progress_ms"] != FOREVER) == is_waited_for
+
+
+def test_a_dozen_events_from_a_fast_clock_are_not_trusted_once_sparse_traffic_draws_near():
+    source = ProgressTracker(IMPRESSIONS, 0, 0)
+    for minute in range(0, 120, 2):
+        time_ms = EPOCH_MS + minute * 60_000
+        source.observe(np.array([time_ms]), EPOCH_MS, NEVER, 1000)
+        if minute == 80:
+            source.observe(np.full(12, time_ms + 50 * 60_000), EPOCH_MS, NEVER, 1000)
+        assert source.reach_ms <= time_ms

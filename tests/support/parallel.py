@@ -33,9 +33,9 @@ def _note_of(config):
 
 
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, since live tests wait for about half of their time."""
+    """One for each core. With more, live tests miss their deadlines on a slow machine, and end no sooner."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores + 1, _MOST_WORKERS)
+    return min(cores, _MOST_WORKERS)
 
 
 def pytest_configure_node(node):

@@ -14,7 +14,8 @@ import msgspec
 
 from pipeline.config.settings import ROLES, Settings
 from pipeline.errors import KafkaTrouble
-from pipeline.ops.routes import SPANS, routes_of
+from pipeline.monitor.time_series import SPANS
+from pipeline.ops.routes import routes_of
 from pipeline.ops.status import monitor_status
 from pipeline.ops.status_cache import StatusCache
 from pipeline.ops.status_types import CheckpointStatus, KafkaStatus, MonitorHistory, ServingStatus
@@ -52,7 +53,7 @@ def history(arms=("control", "trial"), buckets=120, calibration=1.0):
 
     end_ms = now_ms() // MINUTE_MS * MINUTE_MS
     series = [{"time_ms": end_ms - n * MINUTE_MS, **figures(1, math.sin(n / 9))} for n in range(buckets, 0, -1)]
-    frame = {"span": "2h", "spans": SPANS, "bucket_ms": MINUTE_MS, "clock_ms": end_ms if buckets else None}
+    frame = {"span": "2h", "spans": list(SPANS), "bucket_ms": MINUTE_MS, "clock_ms": end_ms if buckets else None}
     totals = figures(buckets)
     for arm in totals["arms"].values():
         arm["models"] = {}
