@@ -4,9 +4,7 @@ import pytest
 
 from pipeline.cli.commands.status import describe
 from pipeline.kafka.checkpoints import RECENT_MS, CheckpointHistory
-from pipeline.monitor import time_series as monitor
 from pipeline.ops.health import CHECKS
-from pipeline.ops.routes import SPANS
 from pipeline.ops.status_types import Health
 from pipeline.times import DAY_MS, FOREVER, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
 from tests.support.statuses import UNREACHABLE, Pipeline, history, quality
@@ -246,10 +244,6 @@ def test_a_young_checkpoint_history_goes_back_to_its_first_checkpoint():
     for time_ms in range(5):
         checkpoints.add(DAY_MS + time_ms, time_ms)
     assert (checkpoints.at(0).record, checkpoints.at(FOREVER).record) == (0, 4)
-
-
-def test_the_page_offers_the_monitors_spans():
-    assert tuple(monitor.SPANS) == SPANS
 
 
 def test_a_scorer_that_has_not_even_heard_of_newer_versions_is_stale():

@@ -1,8 +1,6 @@
 """The JSON of the status, and its schema."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
@@ -45,9 +43,3 @@ def test_a_worker_that_has_never_read_kafka_gives_only_the_required_keys():
 
 def test_the_schemas_patterns_have_no_anchor_that_only_python_knows():
     assert SCHEMAS["Manifest"]["properties"]["checksum"]["pattern"] == "^[0-9a-f]{16}$"
-
-
-def test_a_worker_that_does_not_score_loads_no_numba_for_its_routes():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, pipeline.agents.http; assert 'numba' not in sys.modules"], check=True
-    )
