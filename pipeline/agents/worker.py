@@ -31,7 +31,6 @@ _COMMAND = (sys.executable, "-P", "-m", "pipeline.agents")
 
 @dataclass
 class _Child:
-    is_running: bool = False
     starts_at: float = 0.0
     deaths: int = 0
 
@@ -77,15 +76,16 @@ class Worker:
         for role, child in self._children.items():
             status = exits.get(role)
             if status == EXIT_WITHOUT_KAFKA:
-                child.is_running, child.starts_at = False, now + _KAFKA_BACKOFF_S
+                child.starts_at = now + _KAFKA_BACKOFF_S
             elif status == EXIT_FATAL:
                 self._back_off(role, child, "cannot go on, for the reason that it has logged", is_fatal=True)
             elif status is not None:
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
                 self._back_off(role, child, how)
-            if not child.is_running and now >= child.starts_at and (role == HTTP or not self.holds_roles):
+            is_due = role not in self._processes.running and now >= child.starts_at
+            if is_due and (role == HTTP or not self.holds_roles):
                 try:
-                    child.is_running, child.starts_at = True, now
+                    child.starts_at = now
                     self._processes.start(role)
                 except OSError as error:
                     self._back_off(role, child, f"could not be started ({error})")
@@ -95,7 +95,7 @@ class Worker:
         deaths = 1 + (child.deaths if now - child.starts_at < _HEALTHY_AFTER_S else 0)
         child.deaths = max(deaths, _MOST_DEATHS if is_fatal else 0)
         backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(child.deaths - 1, 16), _LONGEST_BACKOFF_S)
-        child.is_running, child.starts_at = False, now + backoff_s
+        child.starts_at = now + backoff_s
         trouble = f"The {role} role {how if is_fatal else f'has died {deaths} times in a row'}."
         if child.deaths < _MOST_DEATHS:
             log.warning("The %s role %s. Restarting it in %g s.", role, how, backoff_s)

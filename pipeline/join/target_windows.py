@@ -5,6 +5,7 @@ import numpy as np
 from pipeline.config.settings import Settings
 from pipeline.config.targets import DEFAULT_TARGET, targets_of
 from pipeline.formats.container import take_rows
+from pipeline.ingest.parse import kind_digests
 from pipeline.join.retention import covering
 from pipeline.join.state_table import ENTRIES, StateTable
 from pipeline.join.window import Cutoff, Emitted, Expiry, Window
@@ -21,10 +22,8 @@ class TargetWindows:
         self._expired = np.array(expiry.ranges, np.int64).reshape(-1, 2)
         self._windows = [Window(settings.join, table, target.tag, expiry, serial) for target in self._targets]
         self._digests: list[Array] = []
-        # With one target, ingest has passed on just its kinds, and the join is spared loading the parser.
+        # With one target, ingest has passed on just its kinds.
         if len(self._targets) > 1:
-            from pipeline.ingest.parse import kind_digests
-
             self._digests = [kind_digests(target.kinds) for target in self._targets]
 
     @property

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from typing import Any
 
 import msgspec
 
@@ -76,7 +77,7 @@ class CheckpointStatusReader:
             processes={name: self._process(name, lag, read_ms) for name in self._processes},
             clock=_clocks(joins, latest["ingest"]),
             behind={stream: ms if ms >= 0 else None for join in joins for stream, ms in join.waiting_ms.items()},
-            events=_events(counts),
+            events=_events(summary),
             instances=summary["instances"],
             ignored_kinds=summary["ignored_kinds"],
             unclaimed_types=summary["unclaimed_types"],
@@ -85,7 +86,7 @@ class CheckpointStatusReader:
             lost=dict(lost),
             resets=dict(resets),
             recent=RecentCounts(
-                events=_events(recent),
+                events=_events(summarise(recent, live=True)),
                 rejected_reasons=_rejected_reasons(recent),
                 lost=(lost - _by_topic(earlier, "lost")).total(),
                 resets=(resets - _by_topic(earlier, "resets")).total(),
@@ -152,8 +153,8 @@ def _counts(checkpoints: _ByRole) -> Counts:
     return total(checkpoint.counts for role in ROLES for checkpoint in checkpoints[role])
 
 
-def _events(counts: Counts) -> dict[str, LiveEventCounts]:
-    return {stream: LiveEventCounts(**each) for stream, each in summarise(counts, live=True)["events"].items()}
+def _events(summary: Mapping[str, Any]) -> dict[str, LiveEventCounts]:
+    return {stream: LiveEventCounts(**each) for stream, each in summary["events"].items()}
 
 
 def _rejected_reasons(counts: Counts) -> dict[str, dict[str, int]]:

@@ -37,7 +37,8 @@ class ForkServer:
     def __init__(self, command: Sequence[str], setup: bytes, logs: IO[bytes] | None, fds: Sequence[int] = ()) -> None:
         self._command, self._setup, self._logs, self._fds = command, setup, logs, fds
         self._server: subprocess.Popen[bytes] | None = None
-        self._running: set[str] = set()
+        self.running: set[str] = set()
+        """The names of the processes that have been started, and that `exits` has not yet reported."""
 
     def start(self, name: str) -> None:
         # If the server has just died, `exits` reports this process with the others.
@@ -45,7 +46,7 @@ class ForkServer:
             if self._server is None:
                 self._spawn()
             self._connection.send(name)
-        self._running.add(name)
+        self.running.add(name)
 
     def exits(self) -> dict[str, int]:
         """Returns the exit status of each process that has ended since the last call. A signal's is negative."""
@@ -55,9 +56,9 @@ class ForkServer:
                 name, statuses[name] = self._connection.recv()
         except EOFError, ConnectionError:
             assert self._server
-            statuses = dict.fromkeys(self._running, self._server.wait()) | statuses
+            statuses = dict.fromkeys(self.running, self._server.wait()) | statuses
             self.close(0)
-        self._running -= statuses.keys()
+        self.running -= statuses.keys()
         return statuses
 
     def close(self, grace_s: float) -> None:

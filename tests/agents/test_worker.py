@@ -11,20 +11,22 @@ from tools.harness import wait_for
 
 def stand_in(monkeypatch, statuses):
     """Returns the names of the processes that are started. Those in `statuses` end at once, or cannot start if None."""
-    started, ended = [], {}
+    started = []
 
     class Processes:
         def __init__(self, *_):
-            pass
+            self.running = set()
 
         def start(self, name):
             started.append(name)
             if statuses.get(name, 0) is None:
                 raise OSError("Cannot allocate memory")
-            ended[name] = statuses.get(name)
+            self.running.add(name)
 
         def exits(self):
-            return {name: ended.pop(name) for name in list(ended)}
+            ended = {name: statuses[name] for name in self.running & statuses.keys()}
+            self.running -= ended.keys()
+            return ended
 
         def close(self, grace_s):
             pass
